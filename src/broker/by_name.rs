@@ -1,0 +1,179 @@
+//! The calls that take names where the others take handles. Types are checked as they run.
+
+use super::message_builder::{publish, publish_async};
+use super::{Broker, MessageBuilder};
+use crate::consume::{Consumer, Delivery};
+use crate::error::{PublishError, Resource, Result};
+use crate::options::DeleteIf;
+use crate::publish::{Address, Terms};
+use crate::routing::Binding;
+use crate::stats::Receipt;
+
+impl Broker {
+    /// [`Exchange::publish`](crate::Exchange::publish) by name. The exchange `""` sends to the queue
+    /// that `key` names.
+    ///
+    /// # Errors
+    ///
+    /// As for `Exchange::publish`, and [`Error::NotFound`](crate::Error::NotFound) or
+    /// [`Error::TypeMismatch`](crate::Error::TypeMismatch) if the name is wrong or carries another type.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use leveret::Broker;
+    /// let broker = Broker::new();
+    /// broker.queue::<String>("hello").declare()?;
+    /// broker.publish("", "hello", String::from("Hello, world"))?;
+    ///
+    /// let delivery = broker.subscribe::<String>("hello")?.recv()?;
+    /// assert_eq!(delivery.body(), "Hello, world");
+    /// broker.ack(delivery);
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    #[inline]
+    pub fn publish<T: Clone + Send + 'static>(
+        &self,
+        exchange: &str,
+        key: &str,
+        body: T,
+    ) -> Result<Receipt, PublishError<T>> {
+        let quick = self.0.directory.publish_quickly(self.hub(), exchange, key, body);
+        quick.or_else(|body| publish(self.hub(), self.address(exchange), key, body, Terms::default()))
+    }
+
+    /// Like [`publish`](Self::publish), on any executor.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`publish`](Self::publish).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Exchange::publish_async`](crate::Exchange::publish_async).
+    #[inline]
+    pub fn publish_async<'a, T: Clone + Send + 'static>(
+        &'a self,
+        exchange: &'a str,
+        key: &str,
+        body: T,
+    ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
+        let quick = move |body| self.0.directory.publish_quickly(self.hub(), exchange, key, body);
+        publish_async(self.hub(), move || self.address(exchange), key, body, quick)
+    }
+
+    /// [`Exchange::message`](crate::Exchange::message) by name.
+    pub fn message<'a, T: Clone + Send + 'static>(
+        &'a self,
+        exchange: &'a str,
+        key: &'a str,
+        body: T,
+    ) -> MessageBuilder<'a, T> {
+        MessageBuilder::new(self.hub(), self.address(exchange), key, body)
+    }
+
+    fn address<'a, T: Clone>(&'a self, exchange: &'a str) -> Address<'a, T> {
+        Address::Named(&self.0.directory, exchange, T::clone)
+    }
+
+    /// [`Queue::subscribe`](crate::Queue::subscribe) by name.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`QueueBuilder::open`](crate::QueueBuilder::open) and of `Queue::subscribe`.
+    pub fn subscribe<T: Send + 'static>(&self, queue: &str) -> Result<Consumer<T>> {
+        self.queue(queue).open()?.subscribe()
+    }
+
+    /// The same as [`Delivery::ack`], for code that reads better this way.
+    #[inline]
+    pub fn ack<T: Send + 'static>(&self, delivery: Delivery<T>) {
+        delivery.ack();
+    }
+
+    /// Binds a queue to an exchange. Once this returns, every later publish obeys it.
+    ///
+    /// # Errors
+    ///
+    /// If either is missing, their types differ, the exchange is `""`, the key is over 255 bytes, or
+    /// the broker is closed.
+    pub fn bind(&self, queue: &str, exchange: &str, binding: impl Into<Binding>) -> Result<()> {
+        let binding = binding.into();
+        self.hub().change(|editor| editor.bind(exchange, &Resource::queue(queue), binding))
+    }
+
+    /// Undoes [`bind`](Self::bind). It succeeds if the binding or either of its ends is missing.
+    ///
+    /// # Errors
+    ///
+    /// If the exchange is `""`, or a name or the key is over 255 bytes.
+    pub fn unbind(&self, queue: &str, exchange: &str, binding: impl Into<Binding>) -> Result<()> {
+        let binding = binding.into();
+        self.hub().change(|editor| editor.unbind(exchange, &Resource::queue(queue), &binding))
+    }
+
+    /// Binds one exchange to another, so that `destination` routes on what `source` matches.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`bind`](Self::bind).
+    pub fn bind_exchange(&self, destination: &str, source: &str, binding: impl Into<Binding>) -> Result<()> {
+        let binding = binding.into();
+        self.hub().change(|editor| editor.bind(source, &Resource::exchange(destination), binding))
+    }
+
+    /// Undoes [`bind_exchange`](Self::bind_exchange).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`unbind`](Self::unbind).
+    pub fn unbind_exchange(
+        &self,
+        destination: &str,
+        source: &str,
+        binding: impl Into<Binding>,
+    ) -> Result<()> {
+        let binding = binding.into();
+        self.hub().change(|editor| editor.unbind(source, &Resource::exchange(destination), &binding))
+    }
+
+    /// Deletes an exchange and the bindings to and from it. It succeeds if there is none of that name.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Reserved`](crate::Error::Reserved) for `""` and `amq.*`.
+    pub fn delete_exchange(&self, name: &str) -> Result<()> {
+        self.hub().change(|editor| editor.delete_exchange(name, false))
+    }
+
+    /// Like [`delete_exchange`](Self::delete_exchange), unless something is bound to receive from it.
+    ///
+    /// # Errors
+    ///
+    /// Those of `delete_exchange`, and [`Error::InUse`](crate::Error::InUse).
+    pub fn delete_exchange_if_unused(&self, name: &str) -> Result<()> {
+        self.hub().change(|editor| editor.delete_exchange(name, true))
+    }
+
+    /// Deletes a queue with its bindings, and returns how many ready, delayed and parked messages
+    /// went with it: 0 if there is none of that name.
+    ///
+    /// Its consumers get [`RecvError::QueueDeleted`](crate::RecvError::QueueDeleted), and publishers
+    /// blocked on it route again.
+    ///
+    /// # Errors
+    ///
+    /// If the name is over 255 bytes.
+    pub fn delete_queue(&self, name: &str) -> Result<usize> {
+        self.hub().change(|editor| editor.delete_queue(name, None))
+    }
+
+    /// Like [`delete_queue`](Self::delete_queue), only if the condition holds.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InUse`](crate::Error::InUse) or [`Error::NotEmpty`](crate::Error::NotEmpty) if it does not.
+    pub fn delete_queue_if(&self, name: &str, condition: DeleteIf) -> Result<usize> {
+        self.hub().change(|editor| editor.delete_queue(name, Some(condition)))
+    }
+}

@@ -1,0 +1,157 @@
+//! Closing, draining and shutting down.
+
+use std::sync::{Arc, Weak};
+use std::task::Poll;
+use std::time::Duration;
+
+use super::Broker;
+use crate::error::{Error, Result};
+use crate::queue::{AnyQueue, Phase};
+use crate::stats::ShutdownReport;
+use crate::sync::{Ticket, run_blocking, yield_sometimes};
+use crate::timer::{Caller, Deadline};
+
+impl Broker {
+    /// Makes every publish, declaration and bind fail from now on, blocked publishes included.
+    ///
+    /// Consumers get what is ready or delayed, then [`RecvError::Closed`](crate::RecvError::Closed).
+    /// To let one stage of a pipeline go on publishing to the next, use [`shutdown`](Self::shutdown).
+    pub fn close(&self) {
+        self.hub().change(|editor| editor.advance_to(Phase::Closed));
+    }
+
+    /// Whether it has been closed or shut down.
+    pub fn is_closed(&self) -> bool {
+        self.hub().read(|topology| topology.phase() != Phase::Open)
+    }
+
+    /// Waits for a moment at which no queue has a ready, delayed or unsettled message.
+    ///
+    /// A stage that publishes before it acks is never missed between two queues. Parked messages do
+    /// not count, and after a shutdown nothing does.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Busy`], naming a busy queue, if `timeout` passes first.
+    pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
+        run_blocking(self.idle(timeout, Caller::Thread))
+    }
+
+    /// Like [`wait_idle`](Self::wait_idle), on any executor. Dropping the future changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`wait_idle`](Self::wait_idle).
+    pub async fn wait_idle_async(&self, timeout: Duration) -> Result<()> {
+        self.idle(timeout, Caller::Task).await
+    }
+
+    /// Waits up to `timeout` until idle, then closes, ends every thread that the broker started,
+    /// and reports what is left.
+    ///
+    /// Callbacks that are running finish first, however long they take; called from a callback, it
+    /// waits for no thread. Afterwards time stands still in the queues. Consumers get what is ready
+    /// and then `Closed`, and [`Queue::take_all`](crate::Queue::take_all) takes out everything.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use leveret::Broker;
+    /// let broker = Broker::new();
+    /// let unattended = broker.queue("unattended").declare()?;
+    /// unattended.send("letter")?;
+    ///
+    /// let report = broker.shutdown(Duration::from_millis(10));
+    /// assert_eq!((report.total(), report.left[0].name.as_str()), (1, "unattended"));
+    /// assert_eq!(*unattended.take_all()[0].body(), "letter");
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn shutdown(&self, timeout: Duration) -> ShutdownReport {
+        run_blocking(self.shut_down(timeout, Caller::Thread))
+    }
+
+    /// Like [`shutdown`](Self::shutdown), on any executor.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropped while it waits for the queues, it changes nothing. After that the broker is closed
+    /// and its threads end by themselves.
+    pub async fn shutdown_async(&self, timeout: Duration) -> ShutdownReport {
+        self.shut_down(timeout, Caller::Task).await
+    }
+
+    async fn shut_down(&self, timeout: Duration, caller: Caller) -> ShutdownReport {
+        // The report says what is still busy.
+        _ = self.idle(timeout, caller).await;
+        let hub = self.hub();
+        hub.change(|editor| editor.advance_to(Phase::Stopped));
+
+        let mut crews: Vec<_> = hub.crews.lock().iter().filter_map(Weak::upgrade).collect();
+        crews.push(Arc::clone(hub.services.clocks.crew()));
+        crews.iter().for_each(|crew| crew.stop());
+        if !crews.iter().any(|crew| crew.includes_this_thread()) {
+            let mut forever = Deadline::new(&hub.services.clocks, Duration::MAX);
+            for crew in &crews {
+                forever.wait(caller, |waker| crew.poll_joined(waker)).await;
+            }
+        }
+        let mut left = self.queues();
+        left.retain(|queue| queue.stats.held() > 0);
+        hub.services.feeds.end();
+        ShutdownReport { left }
+    }
+
+    /// Finds each queue idle in turn, until two rounds in a row see the same traffic. Then no queue
+    /// had work between them, so there was one moment at which all were idle.
+    async fn idle(&self, timeout: Duration, caller: Caller) -> Result<()> {
+        let hub = self.hub();
+        let mut deadline = Deadline::new(&hub.services.clocks, timeout);
+        let mut earlier = None;
+        loop {
+            let queues: Vec<_> = hub.read(|topology| topology.typed_queues().collect());
+            let mut traffic = Vec::new();
+            for (spec, queue) in queues {
+                let busy = || Error::Busy { queue: spec.name.to_string(), stats: Box::new(queue.stats()) };
+                let mut idler = Idler { queue: &*queue, ticket: None };
+                let count = match queue.poll_idle(&mut idler.ticket, None) {
+                    Poll::Ready(count) => count,
+                    Poll::Pending => {
+                        let idle =
+                            deadline.wait(caller, |waker| queue.poll_idle(&mut idler.ticket, Some(waker)));
+                        idle.await.ok_or_else(busy)?
+                    }
+                };
+                let seen = (spec.serial, count);
+                let has_changed = |earlier: &Vec<_>| earlier.get(traffic.len()) != Some(&seen);
+                if count > 0 {
+                    if earlier.as_ref().is_some_and(has_changed) && deadline.has_passed() {
+                        return Err(busy());
+                    }
+                    traffic.push(seen);
+                }
+            }
+            if earlier.as_ref() == Some(&traffic) {
+                return Ok(());
+            }
+            earlier = Some(traffic);
+            if caller == Caller::Task {
+                yield_sometimes(64).await;
+            }
+        }
+    }
+}
+
+/// Gives up its place among those waiting for a queue to be idle.
+struct Idler<'a> {
+    queue: &'a dyn AnyQueue,
+    ticket: Option<Ticket>,
+}
+
+impl Drop for Idler<'_> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            self.queue.stop_waiting_for_idle(ticket);
+        }
+    }
+}

@@ -1,0 +1,250 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::message_builder::{publish, publish_async};
+use super::{Broker, MessageBuilder};
+use crate::consume::Listener;
+use crate::error::{BatchError, Error, PublishError, Resource, Result};
+use crate::options::Overflow;
+use crate::publish::{Address, Router, Terms, publish_batch};
+use crate::routing::Binding;
+use crate::stats::{BatchReceipt, Receipt};
+use crate::sync::run_blocking;
+use crate::timer::Caller;
+use crate::topology::Topology;
+
+/// A handle to an exchange that routes messages of type `T` to queues.
+///
+/// A body moves into one matching queue and is cloned for each other, so put a large one in an
+/// [`Arc`]. Handles are cheap to clone, and dropping one deletes nothing.
+///
+/// # Examples
+///
+/// ```
+/// # use leveret::{Broker, ExchangeKind};
+/// let broker = Broker::new();
+/// let logs = broker.exchange::<String>("logs").declare(ExchangeKind::Direct)?;
+/// broker.queue("pager").bind(&logs, "error").declare()?;
+/// broker.queue("archive").bind(&logs, "error").bind(&logs, "info").declare()?;
+///
+/// assert_eq!(logs.publish("error", "disk full".into())?.queued, 2);
+/// assert!(logs.publish("debug", "tick".into())?.is_unroutable());
+/// # Ok::<(), leveret::Error>(())
+/// ```
+///
+/// A body of another type does not compile, nor does binding a queue of another type:
+///
+/// ```compile_fail,E0308
+/// # use leveret::{Broker, ExchangeKind};
+/// let counts = Broker::new().exchange::<u32>("counts").declare(ExchangeKind::Fanout).unwrap();
+/// counts.publish("", "seven");
+/// ```
+///
+/// ```compile_fail,E0308
+/// # use leveret::{Broker, ExchangeKind};
+/// let broker = Broker::new();
+/// let counts = broker.exchange::<u32>("counts").declare(ExchangeKind::Fanout).unwrap();
+/// broker.queue::<String>("names").bind(&counts, "").declare();
+/// ```
+pub struct Exchange<T> {
+    pub(super) broker: Broker,
+    pub(super) router: Arc<Router<T>>,
+}
+
+impl<T> Exchange<T> {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.router.exchange.name
+    }
+
+    /// Fails unless this is a live exchange of `broker`, whose topology is given.
+    pub(super) fn check(&self, broker: &Broker, topology: &Topology) -> Result<()> {
+        if !Arc::ptr_eq(self.broker.hub(), broker.hub()) {
+            return Err(Error::OtherBroker(Resource::exchange(self.name())));
+        }
+        topology.check_exchange(&self.router.exchange)
+    }
+}
+
+impl<T: Clone + Send + 'static> Exchange<T> {
+    /// Gives a message to every queue that `key` matches, or to none.
+    ///
+    /// If a blocking queue is full, this waits for room, for 30 s unless the broker has another
+    /// default. A message that matches no queue is counted and dropped, and the receipt says so.
+    ///
+    /// # Errors
+    ///
+    /// Each hands the body back, and leaves no copy in any queue.
+    ///
+    /// - [`Error::Full`] if no room came in time, or [`Error::TooHeavy`] if none ever could.
+    /// - [`Error::Closed`], [`Error::Deleted`], [`Error::Internal`], or [`Error::TooLong`] for the key.
+    /// - [`Error::TypeMismatch`] if a built-in exchange routes it to a queue of another type.
+    /// - [`Error::NotFound`] if this is the exchange `""` and `key` names no queue.
+    #[inline]
+    pub fn publish(&self, key: &str, body: T) -> Result<Receipt, PublishError<T>> {
+        self.quickly(key, body)
+            .or_else(|body| publish(self.broker.hub(), self.address(), key, body, Terms::default()))
+    }
+
+    /// Like [`publish`](Self::publish), but fails at once where that would wait for room.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`publish`](Self::publish).
+    #[inline]
+    pub fn try_publish(&self, key: &str, body: T) -> Result<Receipt, PublishError<T>> {
+        self.quickly(key, body)
+            .or_else(|body| publish(self.broker.hub(), self.address(), key, body, Terms::NO_WAIT))
+    }
+
+    /// Like [`publish`](Self::publish), on any executor.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`publish`](Self::publish).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future before it is ready publishes nothing, and drops the body. To get the body
+    /// back instead, set a [`timeout`](MessageBuilder::timeout).
+    #[inline]
+    pub fn publish_async(
+        &self,
+        key: &str,
+        body: T,
+    ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
+        publish_async(self.broker.hub(), || self.address(), key, body, move |body| self.quickly(key, body))
+    }
+
+    /// Publishes each key and body in order, more cheaply than one call each.
+    ///
+    /// Each message is all or nothing by itself, and may wait for room as [`publish`](Self::publish)
+    /// does. Up to 256 are read ahead, so pass what is at hand, not an iterator that blocks.
+    ///
+    /// # Errors
+    ///
+    /// It stops at the first error of [`publish`](Self::publish), and hands back that message and all
+    /// the rest, for which it reads the iterator to its end.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use leveret::{Broker, ExchangeKind};
+    /// let ticks = Broker::new().exchange::<u32>("ticks").declare(ExchangeKind::Direct)?;
+    /// let mut even = ticks.listen("even")?;
+    ///
+    /// let receipt = ticks.publish_batch((0..10).map(|n| (if n % 2 == 0 { "even" } else { "odd" }, n)))?;
+    /// assert_eq!((receipt.published, receipt.unroutable), (10, 5));
+    /// assert_eq!(even.recv_batch(100)?.len(), 5);
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn publish_batch<K: AsRef<str>>(
+        &self,
+        messages: impl IntoIterator<Item = (K, T)>,
+    ) -> Result<BatchReceipt, BatchError<T>> {
+        run_blocking(publish_batch(self.broker.hub(), &self.router, messages.into_iter(), Caller::Thread))
+    }
+
+    /// Like [`publish_batch`](Self::publish_batch), on any executor.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`publish_batch`](Self::publish_batch).
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future leaves some prefix of the batch published, and drops the rest.
+    pub fn publish_batch_async<K: AsRef<str>>(
+        &self,
+        messages: impl IntoIterator<Item = (K, T)>,
+    ) -> impl Future<Output = Result<BatchReceipt, BatchError<T>>> {
+        publish_batch(self.broker.hub(), &self.router, messages.into_iter(), Caller::Task)
+    }
+
+    /// Starts a message that is to have headers, a priority, a delay or another property.
+    #[inline]
+    pub fn message<'a>(&'a self, key: &'a str, body: T) -> MessageBuilder<'a, T> {
+        MessageBuilder::new(self.broker.hub(), self.address(), key, body)
+    }
+
+    /// Listens through a temporary queue of its own, which goes when the listener is dropped.
+    ///
+    /// The queue has the broker's default capacity and overflow, so a listener that stalls will hold
+    /// publishers up. Where it must not, use [`listen_latest`](Self::listen_latest).
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Queue::bind`](crate::Queue::bind).
+    pub fn listen(&self, binding: impl Into<Binding>) -> Result<Listener<T>> {
+        self.broker.temporary_queue().bind(self, binding).declare()?.listen()
+    }
+
+    /// Like [`listen`](Self::listen), keeping only the latest `capacity` messages, so that it never
+    /// slows a publisher. [`Listener::missed`] counts the others.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`listen`](Self::listen), and [`Error::InvalidOption`] for a capacity of 0.
+    pub fn listen_latest(&self, binding: impl Into<Binding>, capacity: usize) -> Result<Listener<T>> {
+        if capacity == 0 {
+            let (subject, problem) =
+                ("`listen_latest`".into(), "0 would drop every message; keep at least 1");
+            return Err(Error::InvalidOption { subject, option: "capacity", problem });
+        }
+        let queue = self.broker.temporary_queue().capacity(capacity).overflow(Overflow::DropOldest);
+        queue.bind(self, binding).declare()?.listen()
+    }
+
+    /// Makes this exchange route on what `source` matches. Diamonds and cycles are fine: a queue
+    /// still gets one copy.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Queue::bind`](crate::Queue::bind).
+    pub fn bind(&self, source: &Exchange<T>, binding: impl Into<Binding>) -> Result<()> {
+        let binding = binding.into();
+        self.broker.hub().change(|editor| {
+            [self, source].iter().try_for_each(|exchange| exchange.check(&self.broker, editor))?;
+            editor.bind(source.name(), &Resource::exchange(self.name()), binding)
+        })
+    }
+
+    /// Undoes [`bind`](Self::bind). It succeeds if the binding or either of its ends is gone.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Queue::unbind`](crate::Queue::unbind).
+    pub fn unbind(&self, source: &Exchange<T>, binding: impl Into<Binding>) -> Result<()> {
+        let binding = binding.into();
+        self.broker.hub().change(|editor| {
+            match [source, self].iter().try_for_each(|exchange| exchange.check(&self.broker, editor)) {
+                Err(Error::Deleted(_)) => Ok(()),
+                live => live
+                    .and_then(|()| editor.unbind(source.name(), &Resource::exchange(self.name()), &binding)),
+            }
+        })
+    }
+
+    #[inline]
+    fn quickly(&self, key: &str, body: T) -> Result<Receipt, T> {
+        self.router.publish_quickly(self.broker.hub(), key, body)
+    }
+
+    #[inline]
+    fn address(&self) -> Address<'_, T> {
+        Address::Exchange(&self.router, T::clone)
+    }
+}
+
+impl<T> Clone for Exchange<T> {
+    fn clone(&self) -> Self {
+        Self { broker: self.broker.clone(), router: Arc::clone(&self.router) }
+    }
+}
+
+impl<T> fmt::Debug for Exchange<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let kind = self.router.exchange.options.kind;
+        f.debug_struct("Exchange").field("name", &self.name()).field("kind", &kind).finish_non_exhaustive()
+    }
+}

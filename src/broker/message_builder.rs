@@ -1,0 +1,176 @@
+//! A message with properties, and the two ways into a [`Publication`]: from a thread, from a task.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::error::{PublishError, Result};
+use crate::message::{HeaderValue, Properties};
+use crate::publish::{Address, Publication, Terms};
+use crate::stats::Receipt;
+use crate::sync::{run_blocking, yield_sometimes};
+use crate::timer::Caller;
+use crate::topology::Hub;
+
+#[inline(never)]
+pub(super) fn publish<T: Send + 'static>(
+    hub: &Arc<Hub>,
+    address: Address<'_, T>,
+    key: &str,
+    body: T,
+    terms: Terms,
+) -> Result<Receipt, PublishError<T>> {
+    run_blocking(Publication::run(hub, address, key, body, terms, Caller::Thread))
+}
+
+/// The slow half is boxed, so that the future of a publish that goes the quick way is small.
+#[inline]
+pub(super) async fn publish_async<'a, T: Send + 'static>(
+    hub: &Arc<Hub>,
+    address: impl FnOnce() -> Address<'a, T>,
+    key: &str,
+    body: T,
+    quick: impl FnOnce(T) -> Result<Receipt, T>,
+) -> Result<Receipt, PublishError<T>> {
+    yield_sometimes(1).await;
+    let slow = match quick(body) {
+        Ok(receipt) => return Ok(receipt),
+        Err(body) => Box::pin(Publication::run(hub, address(), key, body, Terms::default(), Caller::Task)),
+    };
+    slow.await
+}
+
+/// A message that is being given its properties. Nothing is sent until it is published.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use leveret::Broker;
+/// let alerts = Broker::new().queue("alerts").max_priority(9).declare()?;
+/// alerts.send("disk at 80%")?;
+/// alerts.message("disk full").priority(9).ttl(Duration::from_secs(60)).header("host", "db1").publish()?;
+///
+/// assert_eq!(alerts.try_recv()?.ack_into_body(), "disk full");
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[must_use = "a message is not sent until `publish`, `try_publish` or `publish_async` is called"]
+pub struct MessageBuilder<'a, T> {
+    hub: &'a Arc<Hub>,
+    address: Address<'a, T>,
+    key: &'a str,
+    body: T,
+    terms: Terms,
+}
+
+impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
+    #[inline]
+    pub(super) fn new(hub: &'a Arc<Hub>, address: Address<'a, T>, key: &'a str, body: T) -> Self {
+        Self { hub, address, key, body, terms: Terms::default() }
+    }
+
+    #[inline]
+    fn with(mut self, set: impl FnOnce(&mut Properties)) -> Self {
+        set(self.terms.properties.get_or_insert_default());
+        self
+    }
+
+    /// Sets one header.
+    pub fn header(self, name: impl Into<String>, value: impl Into<HeaderValue>) -> Self {
+        self.with(|properties| _ = properties.headers.insert(name, value))
+    }
+
+    /// Sets several headers, such as those of a message that is being passed on.
+    pub fn headers(
+        self,
+        headers: impl IntoIterator<Item = (impl Into<String>, impl Into<HeaderValue>)>,
+    ) -> Self {
+        self.with(|properties| properties.headers.extend(headers))
+    }
+
+    /// Higher goes first, in queues that have a [`max_priority`](crate::QueueBuilder::max_priority).
+    /// The default is 0.
+    pub fn priority(self, priority: u8) -> Self {
+        self.with(|properties| properties.priority = priority)
+    }
+
+    /// Expires it this long after it is published, or sooner if the queue's own
+    /// [`ttl`](crate::QueueBuilder::ttl) is shorter. A delay counts towards it.
+    pub fn ttl(self, ttl: Duration) -> Self {
+        self.with(|properties| properties.ttl = Some(ttl))
+    }
+
+    /// Holds it back for this long, after which it joins the back of its queues. It is routed now,
+    /// and takes up room meanwhile.
+    pub fn delay(self, delay: Duration) -> Self {
+        self.with(|properties| properties.delay = Some(delay))
+    }
+
+    /// Gives it an id. The broker only carries it.
+    pub fn id(self, id: impl Into<String>) -> Self {
+        self.with(|properties| properties.id = Some(id.into().into()))
+    }
+
+    /// Ties a reply to its request. The broker only carries it.
+    pub fn correlation_id(self, id: impl Into<String>) -> Self {
+        self.with(|properties| properties.correlation_id = Some(id.into().into()))
+    }
+
+    /// Names the queue for a reply. The broker only carries it.
+    pub fn reply_to(self, queue: impl Into<String>) -> Self {
+        self.with(|properties| properties.reply_to = Some(queue.into().into()))
+    }
+
+    /// Makes it an error, [`Unroutable`](crate::Error::Unroutable), if no queue matches.
+    pub fn mandatory(mut self) -> Self {
+        self.terms.mandatory = true;
+        self
+    }
+
+    /// How long to wait for room, in place of the broker's default. `Duration::MAX` means for ever.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.terms.timeout = Some(timeout);
+        self
+    }
+
+    /// Publishes it, waiting for room if need be.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Exchange::publish`](crate::Exchange::publish).
+    pub fn publish(self) -> Result<Receipt, PublishError<T>> {
+        publish(self.hub, self.address, self.key, self.body, self.terms)
+    }
+
+    /// Publishes it if there is room now.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Exchange::publish`](crate::Exchange::publish).
+    pub fn try_publish(self) -> Result<Receipt, PublishError<T>> {
+        self.timeout(Duration::ZERO).publish()
+    }
+
+    /// Like [`publish`](Self::publish), on any executor.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Exchange::publish`](crate::Exchange::publish).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Exchange::publish_async`](crate::Exchange::publish_async).
+    pub async fn publish_async(self) -> Result<Receipt, PublishError<T>> {
+        yield_sometimes(1).await;
+        Publication::run(self.hub, self.address, self.key, self.body, self.terms, Caller::Task).await
+    }
+}
+
+impl<T> fmt::Debug for MessageBuilder<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("MessageBuilder")
+            .field("exchange", &self.address.exchange())
+            .field("routing_key", &self.key)
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,141 @@
+//! The public handles and their builders.
+
+mod builder;
+mod by_name;
+mod ending;
+mod exchange;
+mod exchange_builder;
+mod message_builder;
+mod queue;
+mod queue_builder;
+
+use std::fmt;
+use std::sync::Arc;
+
+pub use builder::BrokerBuilder;
+pub use exchange::Exchange;
+pub use exchange_builder::ExchangeBuilder;
+pub use message_builder::MessageBuilder;
+pub use queue::Queue;
+pub use queue_builder::QueueBuilder;
+
+use crate::events::Events;
+use crate::publish::Directory;
+use crate::queue::Phase;
+use crate::routing::BindingInfo;
+use crate::stats::{ExchangeInfo, QueueInfo};
+use crate::topology::Hub;
+
+/// Owns a set of exchanges and queues. Clones are cheap and share it.
+///
+/// It starts no thread until something needs a timer. It closes when asked to or, like a channel,
+/// when the last `Broker`, [`Exchange`] and [`Queue`] handle is dropped.
+///
+/// # Examples
+///
+/// ```
+/// use leveret::{Broker, ExchangeKind};
+///
+/// let broker = Broker::new();
+/// let orders = broker.exchange::<u64>("orders").declare(ExchangeKind::Topic)?;
+/// let billing = broker.queue("billing").bind(&orders, "*.paid").declare()?;
+/// orders.publish("eu.paid", 1042)?;
+///
+/// let delivery = billing.subscribe()?.recv()?;
+/// assert_eq!(*delivery.body(), 1042);
+/// delivery.ack();
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Broker(Arc<Owner>);
+
+/// Held by everything that can publish. Consumers and deliveries hold only the hub.
+struct Owner {
+    hub: Arc<Hub>,
+    directory: Directory,
+}
+
+impl Drop for Owner {
+    fn drop(&mut self) {
+        self.hub.change(|editor| editor.advance_to(Phase::Closed));
+    }
+}
+
+impl Broker {
+    /// Makes a broker with the standard defaults, holding only the built-in exchanges: `""`,
+    /// `amq.direct`, `amq.fanout`, `amq.topic`, `amq.headers` and `amq.match`.
+    pub fn new() -> Self {
+        Self::builder().assemble()
+    }
+
+    /// Starts a broker with other defaults, or another clock.
+    pub fn builder() -> BrokerBuilder {
+        BrokerBuilder::default()
+    }
+
+    #[inline]
+    pub(crate) fn hub(&self) -> &Arc<Hub> {
+        &self.0.hub
+    }
+
+    /// Starts to declare or open the exchange `name`, for messages of type `T`.
+    pub fn exchange<T: Clone + Send + 'static>(&self, name: impl Into<String>) -> ExchangeBuilder<T> {
+        ExchangeBuilder::new(self.clone(), name.into())
+    }
+
+    /// Starts to declare or open the queue `name`, for messages of type `T`.
+    pub fn queue<T: Send + 'static>(&self, name: impl Into<String>) -> QueueBuilder<T> {
+        QueueBuilder::new(self.clone(), Some(name.into()))
+    }
+
+    /// Starts to declare a queue that the broker names (`amq.gen-…`).
+    ///
+    /// It is exclusive, and goes with all that it holds when its consumer leaves or, if it never had
+    /// one, with its last handle. It parks nothing: what it would park, it discards and counts.
+    pub fn temporary_queue<T: Send + 'static>(&self) -> QueueBuilder<T> {
+        QueueBuilder::new(self.clone(), None)
+    }
+
+    /// Every exchange with its counters, in order of name.
+    pub fn exchanges(&self) -> Vec<ExchangeInfo> {
+        self.hub().exchanges()
+    }
+
+    /// Every queue with its counters, in order of name.
+    pub fn queues(&self) -> Vec<QueueInfo> {
+        self.hub().queues()
+    }
+
+    /// Every binding, in order of source, destination and key. The default exchange lists none.
+    pub fn bindings(&self) -> Vec<BindingInfo> {
+        self.hub().bindings()
+    }
+
+    /// Opens a feed of what the broker does from now on. A slow reader never slows the broker.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use leveret::{Broker, Event};
+    /// let broker = Broker::new();
+    /// let events = broker.events();
+    /// broker.publish("amq.topic", "nobody.listens", 7)?;
+    /// assert!(matches!(events.try_recv(), Ok(Event::Unroutable { key, .. }) if key == "nobody.listens"));
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn events(&self) -> Events {
+        self.hub().services.feeds.open()
+    }
+}
+
+impl Default for Broker {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Broker {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Broker").field("closed", &self.is_closed()).finish_non_exhaustive()
+    }
+}

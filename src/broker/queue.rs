@@ -1,0 +1,274 @@
+use std::fmt;
+use std::sync::Arc;
+
+use super::message_builder::{publish, publish_async};
+use super::{Broker, Exchange, MessageBuilder};
+use crate::consume::{Consumer, Delivery, Lease, Listener, Workers};
+use crate::error::{Error, PublishError, RecvError, Resource, Result};
+use crate::message::{Envelope, Message};
+use crate::publish::{Address, Terms, push_one};
+use crate::queue::{self, AnyQueue};
+use crate::routing::Binding;
+use crate::stats::{QueueStats, Receipt};
+
+/// A handle to a bounded queue of messages of type `T`, which need not be `Clone`.
+///
+/// Handles are cheap to clone. Dropping the last deletes nothing, unless the queue is
+/// [temporary](Broker::temporary_queue) and has never had a consumer.
+///
+/// # Examples
+///
+/// A job can carry the channel for its own reply:
+///
+/// ```
+/// # use std::sync::mpsc;
+/// # use leveret::Broker;
+/// let squares = Broker::new().queue::<(u32, mpsc::Sender<u32>)>("squares").declare()?;
+/// let _workers = squares.handle(2, |job| {
+///     let (number, reply) = job.body();
+///     reply.send(number * number)
+/// })?;
+///
+/// let (reply, answer) = mpsc::channel();
+/// squares.send((12, reply))?;
+/// assert_eq!(answer.recv(), Ok(144));
+/// # Ok::<(), leveret::Error>(())
+/// ```
+///
+/// A body of another type does not compile:
+///
+/// ```compile_fail,E0308
+/// let counts = leveret::Broker::new().queue::<u32>("counts").declare().unwrap();
+/// counts.send("seven");
+/// ```
+pub struct Queue<T>(Arc<Handle<T>>);
+
+/// What the clones of one handle share.
+struct Handle<T> {
+    /// For `try_recv`, which delivers with no consumer.
+    lease: Arc<Lease<T>>,
+    /// Of every message that is sent straight to the queue.
+    envelope: Envelope,
+    broker: Broker,
+}
+
+impl<T> Drop for Handle<T> {
+    fn drop(&mut self) {
+        let queue = &self.lease.queue;
+        if queue.remove_handle() && queue.spec.options.temporary {
+            self.broker.hub().delete_if_unused(&queue.spec);
+        }
+    }
+}
+
+impl<T> Queue<T> {
+    /// Its name.
+    pub fn name(&self) -> &str {
+        &self.core().spec.name
+    }
+
+    #[inline]
+    fn core(&self) -> &Arc<queue::Queue<T>> {
+        &self.0.lease.queue
+    }
+}
+
+impl<T: Send + 'static> Queue<T> {
+    /// The caller has counted this handle with the queue.
+    pub(super) fn new(broker: Broker, queue: Arc<queue::Queue<T>>) -> Self {
+        let envelope = Envelope::new("", &queue.spec.name);
+        Self(Arc::new(Handle { lease: Lease::new(broker.hub(), &queue, None), envelope, broker }))
+    }
+
+    /// Becomes a consumer that settles each delivery itself.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deleted`], or [`Error::Exclusive`] if the queue allows only the consumer that it has.
+    pub fn subscribe(&self) -> Result<Consumer<T>> {
+        Consumer::new(self.0.broker.hub(), self.core())
+    }
+
+    /// Becomes a consumer whose messages are acknowledged as they are received.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`subscribe`](Self::subscribe).
+    pub fn listen(&self) -> Result<Listener<T>> {
+        Listener::new(self.0.broker.hub(), self.core())
+    }
+
+    /// Starts `workers` threads, named after the queue, that run `callback` for each message.
+    ///
+    /// `Ok` acknowledges the message. `Err` or a panic retries it after the queue's backoff; the
+    /// text is logged and kept as the message's [`last_error`](Message::last_error), and the worker
+    /// lives on. A callback may call anything on the broker.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`subscribe`](Self::subscribe); [`Error::InvalidOption`] unless `workers` is from 1
+    /// to 4,096; [`Error::Spawn`]; and [`Error::Closed`] after a shutdown.
+    pub fn handle<E: fmt::Display>(
+        &self,
+        workers: usize,
+        callback: impl Fn(&Message<T>) -> Result<(), E> + Send + Sync + 'static,
+    ) -> Result<Workers> {
+        Workers::start(self.0.broker.hub(), self.core(), workers, callback)
+    }
+
+    /// Takes one delivery, if one is ready, without becoming a consumer.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Consumer::try_recv`].
+    pub fn try_recv(&self) -> Result<Delivery<T>, RecvError> {
+        loop {
+            match self.0.lease.deliver() {
+                Some(delivery) => return Ok(delivery),
+                None => self.0.lease.check()?,
+            }
+        }
+    }
+
+    /// Puts a message straight into this queue, as the exchange `""` would, waiting for room if need be.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Exchange::publish`].
+    #[inline]
+    pub fn send(&self, body: T) -> Result<Receipt, PublishError<T>> {
+        self.quickly(body).or_else(|body| self.message(body).publish())
+    }
+
+    /// Like [`send`](Self::send), but fails at once where that would wait for room.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Exchange::publish`].
+    #[inline]
+    pub fn try_send(&self, body: T) -> Result<Receipt, PublishError<T>> {
+        self.quickly(body)
+            .or_else(|body| publish(self.0.broker.hub(), self.address(), self.name(), body, Terms::NO_WAIT))
+    }
+
+    /// Like [`send`](Self::send), on any executor.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`Exchange::publish`].
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Exchange::publish_async`].
+    #[inline]
+    pub fn send_async(&self, body: T) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
+        publish_async(self.0.broker.hub(), || self.address(), self.name(), body, |body| self.quickly(body))
+    }
+
+    /// Starts a message for this queue that is to have headers, a priority, a delay or another property.
+    #[inline]
+    pub fn message(&self, body: T) -> MessageBuilder<'_, T> {
+        MessageBuilder::new(self.0.broker.hub(), self.address(), self.name(), body)
+    }
+
+    /// Binds it to `exchange`. Once this returns, every later publish on any thread obeys it.
+    /// Binding twice makes one binding.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deleted`] for either end, [`Error::DefaultExchange`], [`Error::OtherBroker`],
+    /// [`Error::TooLong`] for the key, or [`Error::Closed`].
+    pub fn bind(&self, exchange: &Exchange<T>, binding: impl Into<Binding>) -> Result<()> {
+        let binding = binding.into();
+        self.0.broker.hub().change(|editor| {
+            exchange.check(&self.0.broker, editor).and_then(|()| editor.check_queue(&self.core().spec))?;
+            editor.bind(exchange.name(), &Resource::queue(self.name()), binding)
+        })
+    }
+
+    /// Undoes [`bind`](Self::bind). It succeeds if the binding or either of its ends is gone.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::DefaultExchange`], [`Error::OtherBroker`], or [`Error::TooLong`] for the key.
+    pub fn unbind(&self, exchange: &Exchange<T>, binding: impl Into<Binding>) -> Result<()> {
+        let binding = binding.into();
+        self.0.broker.hub().change(|editor| {
+            match exchange.check(&self.0.broker, editor).and_then(|()| editor.check_queue(&self.core().spec))
+            {
+                Err(Error::Deleted(_)) => Ok(()),
+                live => live
+                    .and_then(|()| editor.unbind(exchange.name(), &Resource::queue(self.name()), &binding)),
+            }
+        })
+    }
+
+    /// Drops every ready, delayed and parked message, and returns how many there were. Unsettled
+    /// deliveries are left alone.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Deleted`].
+    pub fn purge(&self) -> Result<usize> {
+        self.core().purge()
+    }
+
+    /// Its counters. They can still be read once it is deleted.
+    pub fn stats(&self) -> QueueStats {
+        self.core().stats()
+    }
+
+    /// Sends every parked message to the back of the queue, with no attempts spent and a fresh time
+    /// to live, and returns how many there were.
+    pub fn replay_parked(&self) -> usize {
+        self.core().replay_parked()
+    }
+
+    /// Takes every parked message out, oldest first. [`Message::parking`] says why each was parked.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use leveret::{Broker, DeathReason};
+    /// let jobs = Broker::new().queue("jobs").max_attempts(1).declare()?;
+    /// jobs.send("doomed")?;
+    /// jobs.try_recv()?.retry();
+    ///
+    /// let parked = jobs.take_parked();
+    /// assert_eq!(parked[0].parking().map(|parking| parking.reason), Some(DeathReason::MaxAttempts));
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    #[must_use = "these messages are no longer in the queue"]
+    pub fn take_parked(&self) -> Vec<Message<T>> {
+        self.core().take_parked()
+    }
+
+    /// Takes out the parked messages and then the ready and delayed ones, oldest first: what a
+    /// [`shutdown`](Broker::shutdown) has left, for instance.
+    #[must_use = "these messages are no longer in the queue"]
+    pub fn take_all(&self) -> Vec<Message<T>> {
+        self.core().take_all()
+    }
+
+    #[inline]
+    fn quickly(&self, body: T) -> Result<Receipt, T> {
+        push_one(self.core(), &self.0.envelope, body).map(|()| Receipt { queued: 1, dropped: 0 })
+    }
+
+    #[inline]
+    fn address(&self) -> Address<'_, T> {
+        Address::Queue(self.core())
+    }
+}
+
+impl<T> Clone for Queue<T> {
+    fn clone(&self) -> Self {
+        Self(Arc::clone(&self.0))
+    }
+}
+
+impl<T> fmt::Debug for Queue<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Queue").field("name", &self.name()).finish_non_exhaustive()
+    }
+}

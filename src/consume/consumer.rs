@@ -1,0 +1,55 @@
+use std::fmt;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use super::inlet::Inlet;
+use super::receiver::receiver;
+use super::{Batch, Delivery};
+use crate::error::{RecvError, Result};
+use crate::queue::{Queue, Watcher};
+use crate::topology::Hub;
+
+/// Receives from one queue, and settles each [`Delivery`] itself.
+///
+/// Consumers of one queue compete: each message goes to one of them, whichever asks first. Dropping
+/// a consumer ends its subscription, and leaves its deliveries free to be settled.
+///
+/// # Examples
+///
+/// ```
+/// # use leveret::Broker;
+/// let broker = Broker::new();
+/// let jobs = broker.queue::<u32>("jobs").declare()?;
+/// let consumer = jobs.subscribe()?;
+/// let worker = std::thread::spawn(move || consumer.into_iter().map(|job| job.ack_into_body()).sum::<u32>());
+///
+/// jobs.send(20)?;
+/// jobs.send(22)?;
+/// broker.close();
+/// assert_eq!(worker.join().unwrap(), 42);
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[must_use = "dropping a consumer ends its subscription"]
+pub struct Consumer<T: Send + 'static> {
+    pub(super) inlet: Inlet<T>,
+}
+
+impl<T: Send + 'static> Consumer<T> {
+    pub(crate) fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>) -> Result<Self> {
+        Ok(Self { inlet: Inlet::new(hub, queue)? })
+    }
+
+    /// Limits how many unsettled deliveries it may have; at the limit, a receive waits for one to be
+    /// settled. There is no limit unless one is set and, as in RabbitMQ, 0 means none.
+    ///
+    /// Nothing is fetched ahead, so this matters only if deliveries are handed on to other threads
+    /// or tasks. Those already out do not count against a new limit.
+    pub fn prefetch(mut self, limit: usize) -> Self {
+        self.inlet.set_prefetch(Some(limit).filter(|limit| *limit > 0));
+        self
+    }
+}
+
+receiver!(Consumer gives Delivery by delivery, Batch<T>, by deliveries, iterates as Deliveries);

@@ -1,0 +1,158 @@
+use std::fmt;
+use std::ops::Deref;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::Lease;
+use crate::message::Message;
+use crate::queue::{Loan, Outcome};
+
+/// A message that a consumer must settle. It dereferences to [`Message`].
+///
+/// It owns its message and each way of settling consumes it, so it is settled exactly once. It may
+/// move to any thread, and outlive its consumer.
+///
+/// Dropped unsettled, by an early return, a panic or a cancelled task, it goes back to its queue
+/// with a warning: at once the first time, and after the queue's backoff from then on.
+///
+/// Every delivery counts as an attempt. Once the queue's `max_attempts` are spent, a message that
+/// would go back is dead-lettered or parked instead.
+///
+/// # Examples
+///
+/// ```
+/// # use leveret::Broker;
+/// let jobs = Broker::new().queue("jobs").declare()?;
+/// let mut worker = jobs.subscribe()?;
+/// jobs.send("resize")?;
+///
+/// worker.recv()?.requeue();
+/// let again = worker.recv()?;
+/// assert_eq!((*again.body(), again.attempt()), ("resize", 2));
+/// again.ack();
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[must_use = "a delivery that is dropped unsettled goes back to its queue; call `ack` when done"]
+pub struct Delivery<T: Send + 'static>(
+    /// `None` only once settled, for `Drop` to see.
+    Option<(Loan<T>, Arc<Lease<T>>)>,
+);
+
+impl<T: Send + 'static> Delivery<T> {
+    #[inline(always)]
+    pub(super) fn new(loan: Loan<T>, lease: Arc<Lease<T>>) -> Self {
+        Self(Some((loan, lease)))
+    }
+
+    #[inline(always)]
+    fn parts(&self) -> &(Loan<T>, Arc<Lease<T>>) {
+        self.0.as_ref().expect("settling consumes the delivery")
+    }
+
+    /// The name of the queue that it came from.
+    pub fn queue(&self) -> &str {
+        &self.parts().1.queue.spec.name
+    }
+
+    /// Which delivery of this message from this queue it is, counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.parts().0.failures().saturating_add(1)
+    }
+
+    /// Whether this queue has delivered it before, so that its work may be partly done.
+    pub fn redelivered(&self) -> bool {
+        self.attempt() > 1
+    }
+
+    /// Says that its work is done, and drops the message.
+    #[inline(always)]
+    pub fn ack(mut self) {
+        let (loan, lease) = self.parts();
+        lease.ack(1, [loan]);
+        self.0 = None;
+    }
+
+    /// Acknowledges it and keeps the body.
+    #[inline]
+    pub fn ack_into_body(mut self) -> T {
+        let (loan, lease) = self.0.take().expect("settling consumes the delivery");
+        lease.ack(1, [&loan]);
+        loan.message.body
+    }
+
+    /// Puts it back in its old place, ready at once.
+    pub fn requeue(mut self) {
+        self.settle(Outcome::Requeue);
+    }
+
+    /// Puts it back in its old place once the queue's backoff has passed. Others go ahead meanwhile.
+    pub fn retry(mut self) {
+        self.settle(Outcome::Retry);
+    }
+
+    /// Like [`retry`](Self::retry), with this wait in place of the backoff.
+    pub fn retry_after(mut self, wait: Duration) {
+        self.settle(Outcome::RetryAfter(wait));
+    }
+
+    /// Gives up on it. It goes to the queue's dead-letter exchange, or else is parked.
+    pub fn reject(mut self) {
+        self.settle(Outcome::Reject);
+    }
+
+    /// Throws it away, and counts it as discarded.
+    pub fn discard(mut self) {
+        self.settle(Outcome::Discard);
+    }
+
+    /// Notes why the work failed, for [`Message::last_error`] to tell wherever the message ends up.
+    ///
+    /// ```
+    /// # let jobs = leveret::Broker::new().queue("jobs").declare()?;
+    /// # jobs.send("resize")?;
+    /// jobs.try_recv()?.with_error("no such image").reject();
+    /// assert_eq!(jobs.take_parked()[0].last_error(), Some("no such image"));
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn with_error(mut self, error: impl fmt::Display) -> Self {
+        if let Some((loan, _)) = &mut self.0 {
+            loan.message.envelope.history_mut().last_error = Some(error.to_string().into());
+        }
+        self
+    }
+
+    #[inline(never)]
+    fn settle(&mut self, outcome: Outcome) {
+        if let Some((loan, lease)) = self.0.take() {
+            lease.settle(1, std::iter::once(loan), outcome);
+        }
+    }
+}
+
+impl<T: Send + 'static> Deref for Delivery<T> {
+    type Target = Message<T>;
+
+    #[inline(always)]
+    fn deref(&self) -> &Message<T> {
+        &self.parts().0.message
+    }
+}
+
+impl<T: Send + 'static> Drop for Delivery<T> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        if self.0.is_some() {
+            self.settle(Outcome::Abandon);
+        }
+    }
+}
+
+impl<T: Send + 'static> fmt::Debug for Delivery<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Delivery")
+            .field("queue", &self.queue())
+            .field("attempt", &self.attempt())
+            .field("message", &**self)
+            .finish()
+    }
+}

@@ -1,0 +1,67 @@
+//! What a consumer shares with its deliveries.
+
+use std::sync::Arc;
+
+use super::Delivery;
+use crate::error::RecvError;
+use crate::queue::{Loan, Outcome, Place, Queue, Window};
+use crate::topology::Hub;
+
+/// Aligned, because its reference count changes with every delivery.
+#[repr(align(128))]
+pub(crate) struct Lease<T> {
+    pub queue: Arc<Queue<T>>,
+    pub window: Option<Window>,
+    /// Kept alive so that a late `reject` still finds its dead-letter exchange.
+    pub hub: Arc<Hub>,
+}
+
+impl<T: Send + 'static> Lease<T> {
+    pub fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>, prefetch: Option<usize>) -> Arc<Self> {
+        Arc::new(Self { queue: Arc::clone(queue), window: prefetch.map(Window::new), hub: Arc::clone(hub) })
+    }
+
+    #[inline(always)]
+    pub fn deliver(self: &Arc<Self>) -> Option<Delivery<T>> {
+        if self.window.as_ref().is_some_and(|window| window.free() == 0) {
+            return None;
+        }
+        let lease = Arc::clone(self);
+        let loan = self.queue.lend()?;
+        self.occupy(1);
+        Some(Delivery::new(loan, lease))
+    }
+
+    #[inline]
+    pub fn occupy(&self, count: usize) {
+        if let Some(window) = &self.window {
+            window.occupy(count);
+        }
+    }
+
+    /// After a receive has found nothing: `Ok` if something has come since, or else why not.
+    pub fn check(&self) -> Result<(), RecvError> {
+        match self.queue.poll_ready(&mut Place::default(), self.window.as_ref(), None) {
+            std::task::Poll::Ready(outcome) => outcome,
+            std::task::Poll::Pending => Err(RecvError::Empty),
+        }
+    }
+
+    #[inline]
+    pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Loan<T>>) {
+        self.queue.ack(count, keyed);
+        self.reopen(count);
+    }
+
+    pub fn settle(&self, count: usize, loans: impl Iterator<Item = Loan<T>>, outcome: Outcome) {
+        self.queue.settle(loans, outcome);
+        self.reopen(count);
+    }
+
+    #[inline]
+    fn reopen(&self, count: usize) {
+        if let Some(window) = &self.window {
+            self.queue.reopen(window, count);
+        }
+    }
+}

@@ -1,0 +1,168 @@
+//! The calls that [`Consumer`](super::Consumer) and [`Listener`](super::Listener) have in common.
+//! They differ only in what a take gives, so the methods and their docs are written once, here.
+
+/// `$name` must be a struct whose one field, `inlet`, is an [`Inlet`](super::inlet::Inlet).
+macro_rules! receiver {
+    ($name:ident gives $one:ident by $take_one:ident, $many:ty, by $take_many:ident, iterates as $iter:ident) => {
+        impl<T: Send + 'static> $name<T> {
+            /// The name of its queue.
+            pub fn queue(&self) -> &str {
+                &self.inlet.lease.queue.spec.name
+            }
+
+            /// Waits for the next message, parking the thread.
+            ///
+            /// # Errors
+            ///
+            /// - [`RecvError::Closed`] once the broker is closed and the queue has drained.
+            /// - [`RecvError::QueueDeleted`] if the queue was deleted before or during the wait.
+            #[inline]
+            pub fn recv(&mut self) -> Result<$one<T>, RecvError> {
+                self.recv_timeout(Duration::MAX)
+            }
+
+            /// Takes the next message if one is ready.
+            ///
+            /// # Errors
+            ///
+            /// [`RecvError::Empty`] if none is, and those of [`recv`](Self::recv).
+            #[inline]
+            pub fn try_recv(&mut self) -> Result<$one<T>, RecvError> {
+                self.inlet.try_recv(Inlet::$take_one)
+            }
+
+            /// Like [`recv`](Self::recv), for no longer than `timeout`.
+            ///
+            /// # Errors
+            ///
+            /// [`RecvError::Timeout`] if nothing came, and those of [`recv`](Self::recv).
+            #[inline]
+            pub fn recv_timeout(&mut self, timeout: Duration) -> Result<$one<T>, RecvError> {
+                self.inlet.recv(timeout, || false, Inlet::$take_one)
+            }
+
+            /// Like [`recv`](Self::recv), on any executor. For a timeout, use the executor's own.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`recv`](Self::recv).
+            ///
+            /// # Cancel safety
+            ///
+            /// Dropping the future loses no message: one is taken only by the poll that returns it.
+            /// It does give up its turn among the consumers that wait.
+            #[inline]
+            pub fn recv_async(&mut self) -> impl Future<Output = Result<$one<T>, RecvError>> + Send {
+                self.inlet.recv_async(Inlet::$take_one)
+            }
+
+            /// Waits for one message, then takes all that are ready, up to `max`. A `max` of 0 acts as 1.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`recv`](Self::recv).
+            pub fn recv_batch(&mut self, max: usize) -> Result<$many, RecvError> {
+                self.recv_batch_timeout(max, Duration::MAX)
+            }
+
+            /// Like [`recv_batch`](Self::recv_batch), waiting no longer than `timeout` for the first.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`recv_timeout`](Self::recv_timeout).
+            pub fn recv_batch_timeout(&mut self, max: usize, timeout: Duration) -> Result<$many, RecvError> {
+                self.inlet.recv(timeout, || false, |inlet| inlet.$take_many(max))
+            }
+
+            /// Like [`recv_batch`](Self::recv_batch), on any executor.
+            ///
+            /// # Errors
+            ///
+            /// Those of [`recv`](Self::recv).
+            ///
+            /// # Cancel safety
+            ///
+            /// As for [`recv_async`](Self::recv_async).
+            pub fn recv_batch_async(&mut self, max: usize) -> impl Future<Output = Result<$many, RecvError>> + Send {
+                self.inlet.recv_async(move |inlet| inlet.$take_many(max))
+            }
+
+            /// A channel for crossbeam's `select!`, which is ready when [`try_recv`](Self::try_recv)
+            /// is worth calling: a message has come, or the queue has ended.
+            ///
+            /// Call `try_recv` each time that it fires, which arms it again. That may still find
+            /// nothing, as when another consumer was quicker. Under load, call `try_recv` until it
+            /// fails, so that one `select!` serves many messages.
+            pub fn ready(&mut self) -> crossbeam_channel::Receiver<()> {
+                self.inlet.ready()
+            }
+
+            /// How many messages its queue has dropped or evicted for want of room, since it was declared.
+            pub fn missed(&self) -> u64 {
+                self.inlet.lease.queue.missed()
+            }
+        }
+
+        /// It ends where [`recv`](Self::recv) would fail.
+        impl<T: Send + 'static> futures_core::Stream for $name<T> {
+            type Item = $one<T>;
+
+            #[inline]
+            fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<$one<T>>> {
+                self.get_mut().inlet.poll_recv(context, Watcher::Casual, &mut Inlet::$take_one).map(Result::ok)
+            }
+        }
+
+        /// No body is ever pinned.
+        impl<T: Send + 'static> Unpin for $name<T> {}
+
+        impl<T: Send + 'static> fmt::Debug for $name<T> {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.debug_struct(stringify!($name)).field("queue", &self.queue()).finish_non_exhaustive()
+            }
+        }
+
+        #[doc = concat!("Blocks for each item of a [`", stringify!($name), "`], owned or borrowed, until `recv` fails.")]
+        #[derive(Debug)]
+        #[must_use = "an iterator receives nothing until it is used"]
+        pub struct $iter<R>(R);
+
+        impl<T: Send + 'static> Iterator for $iter<$name<T>> {
+            type Item = $one<T>;
+
+            #[inline]
+            fn next(&mut self) -> Option<$one<T>> {
+                self.0.recv().ok()
+            }
+        }
+
+        impl<T: Send + 'static> Iterator for $iter<&mut $name<T>> {
+            type Item = $one<T>;
+
+            #[inline]
+            fn next(&mut self) -> Option<$one<T>> {
+                self.0.recv().ok()
+            }
+        }
+
+        impl<T: Send + 'static> IntoIterator for $name<T> {
+            type Item = $one<T>;
+            type IntoIter = $iter<Self>;
+
+            fn into_iter(self) -> $iter<Self> {
+                $iter(self)
+            }
+        }
+
+        impl<T: Send + 'static> IntoIterator for &mut $name<T> {
+            type Item = $one<T>;
+            type IntoIter = $iter<Self>;
+
+            fn into_iter(self) -> $iter<Self> {
+                $iter(self)
+            }
+        }
+    };
+}
+
+pub(super) use receiver;

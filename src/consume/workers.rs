@@ -1,0 +1,140 @@
+//! Threads that run a callback for each message.
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::inlet::Inlet;
+use super::{Consumer, Delivery};
+use crate::error::{Error, Resource, Result};
+use crate::message::Message;
+use crate::queue::{Concern, Phase, Queue};
+use crate::sync::{Crew, catch_panic, contain, run_blocking};
+use crate::timer::{Caller, Deadline};
+use crate::topology::Hub;
+
+/// The threads started by [`Queue::handle`](crate::Queue::handle). Dropping this stops them.
+///
+/// Each finishes the message in its hand, and the drop waits for that; the rest stay in the queue.
+/// Dropped from one of its own callbacks, it stops them without waiting.
+#[must_use = "dropping this stops the workers; keep it, or call `join` or `detach`"]
+pub struct Workers {
+    crew: Arc<Crew>,
+    queue: Arc<str>,
+    hub: Arc<Hub>,
+    detached: bool,
+}
+
+impl Workers {
+    pub(crate) fn start<T: Send + 'static, E: fmt::Display>(
+        hub: &Arc<Hub>,
+        queue: &Arc<Queue<T>>,
+        count: usize,
+        callback: impl Fn(&Message<T>) -> Result<(), E> + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let (name, options) = (&queue.spec.name, &queue.spec.options);
+        let problem = match count {
+            0 => Some("is 0, so nothing would be handled; ask for at least 1"),
+            2.. if options.exclusive => {
+                Some("is more than 1, but the queue is exclusive; use 1, or a shared queue")
+            }
+            4097.. => Some("is over 4,096, and each is a thread; use fewer, or tasks with `subscribe`"),
+            _ => None,
+        };
+        if let Some(problem) = problem {
+            return Err(Error::InvalidOption {
+                subject: Resource::queue(name).to_string(),
+                option: "workers",
+                problem,
+            });
+        }
+        let workers =
+            Self { crew: Arc::default(), queue: Arc::clone(name), hub: Arc::clone(hub), detached: false };
+        // Enlist before looking, so that a shutdown either finds this crew or is seen here.
+        hub.enlist(&workers.crew);
+        if hub.read(|topology| topology.phase() >= Phase::Stopped) {
+            return Err(Error::Closed);
+        }
+        let callback = Arc::new(callback);
+        for index in 0..count {
+            let (consumer, callback) = (Consumer::new(hub, queue)?, Arc::clone(&callback));
+            let spawned =
+                workers.crew.spawn(&format!("{name}-{index}"), move |crew| work(crew, consumer, &*callback));
+            spawned
+                .map_err(|cause| Error::Spawn { resource: Resource::queue(name), cause: Arc::new(cause) })?;
+        }
+        Ok(workers)
+    }
+
+    /// Waits until the workers end by themselves: the broker is closed and the queue has drained,
+    /// or the queue is deleted.
+    pub fn join(self) {
+        run_blocking(self.wait(Caller::Thread));
+    }
+
+    /// Like [`join`](Self::join), on any executor. Dropping the future stops the workers, and
+    /// blocks until each has finished its message.
+    pub async fn join_async(self) {
+        self.wait(Caller::Task).await;
+    }
+
+    /// Stops the workers and waits for them, as dropping does, without blocking the executor.
+    pub async fn stop_async(self) {
+        self.crew.stop();
+        self.join_async().await;
+    }
+
+    /// Lets the workers run until they end by themselves, or the broker shuts down.
+    pub fn detach(mut self) {
+        self.detached = true;
+    }
+
+    async fn wait(&self, caller: Caller) {
+        if !self.crew.includes_this_thread() {
+            let mut forever = Deadline::new(&self.hub.services.clocks, Duration::MAX);
+            forever.wait(caller, |waker| self.crew.poll_joined(waker)).await;
+        }
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        if !self.detached {
+            self.crew.stop();
+            run_blocking(self.wait(Caller::Thread));
+        }
+    }
+}
+
+impl fmt::Debug for Workers {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Workers").field("queue", &self.queue).finish_non_exhaustive()
+    }
+}
+
+fn work<T: Send + 'static, E: fmt::Display>(
+    crew: &Crew,
+    mut consumer: Consumer<T>,
+    callback: &impl Fn(&Message<T>) -> Result<(), E>,
+) {
+    while !crew.is_stopping()
+        && let Ok(delivery) = consumer.inlet.recv(Duration::MAX, || crew.is_stopping(), Inlet::delivery)
+    {
+        let queue = &consumer.inlet.lease.queue;
+        // `{:#}` makes `anyhow` and its like print their chain of causes.
+        match catch_panic(|| callback(&delivery).map_err(|error| format!("{error:#}"))) {
+            Ok(Ok(())) => contain(|| delivery.ack()),
+            Ok(Err(error)) => fail(queue, delivery, Concern::Failed, &error),
+            Err(panic) => fail(queue, delivery, Concern::Panicked, &panic),
+        }
+    }
+}
+
+#[cold]
+fn fail<T: Send + 'static>(queue: &Queue<T>, delivery: Delivery<T>, concern: Concern, error: &str) {
+    queue.warn(concern, |queue, suppressed| {
+        let attempt = delivery.attempt();
+        tracing::warn!(target: "leveret", queue, attempt, error, suppressed, "a callback failed");
+    });
+    delivery.with_error(error).retry();
+}

@@ -1,0 +1,301 @@
+//! What can go wrong. Each error names the thing, the cause and the cure, on one line.
+
+mod publish;
+
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io};
+
+pub use publish::{BatchError, PublishError};
+
+use crate::message::MAX_NAME;
+use crate::stats::QueueStats;
+
+/// A result whose error is [`Error`] unless stated.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// An exchange or a queue, by name.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[non_exhaustive]
+pub enum Resource {
+    /// The exchange of this name.
+    Exchange(String),
+    /// The queue of this name.
+    Queue(String),
+}
+
+impl Resource {
+    pub(crate) fn exchange(name: &str) -> Self {
+        Self::Exchange(name.into())
+    }
+
+    pub(crate) fn queue(name: &str) -> Self {
+        Self::Queue(name.into())
+    }
+
+    /// The name, whichever kind of thing it names.
+    pub fn name(&self) -> &str {
+        let (Self::Exchange(name) | Self::Queue(name)) = self;
+        name
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exchange(name) => write!(f, "exchange {name:?}"),
+            Self::Queue(name) => write!(f, "queue {name:?}"),
+        }
+    }
+}
+
+/// Why a call failed. `?` converts every other error of this crate into it.
+///
+/// # Examples
+///
+/// ```
+/// # use leveret::{Broker, Error};
+/// let broker = Broker::new();
+/// broker.queue::<u32>("jobs").declare()?;
+///
+/// let error = broker.queue::<String>("jobs").open().unwrap_err();
+/// assert!(matches!(error, Error::TypeMismatch { carries: "u32", .. }));
+/// # Ok::<(), Error>(())
+/// ```
+#[derive(Clone, Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Nothing has that name.
+    #[error("{0} does not exist; declare it first, or check the name")]
+    NotFound(Resource),
+
+    /// The handle outlived the thing that it was for.
+    #[error("{0} has been deleted; declare it again and use the new handle")]
+    Deleted(Resource),
+
+    /// Two handles in one call come from different brokers.
+    #[error("{0} belongs to another broker; declare both ends of a binding on the same one")]
+    OtherBroker(Resource),
+
+    /// The message type is not the one that the exchange or queue carries.
+    #[error("{resource} carries `{carries}`, not `{given}`; use that type, or another name for this one")]
+    #[non_exhaustive]
+    TypeMismatch {
+        /// What refused the type.
+        resource: Resource,
+        /// The type that it carries.
+        carries: &'static str,
+        /// The type that it was offered.
+        given: &'static str,
+    },
+
+    /// The name was already declared with other options.
+    #[error(
+        "{resource} exists with {option} = {existing}, not {requested}; declare it the same way, \
+         call `open` to take it as it is, or delete it first"
+    )]
+    #[non_exhaustive]
+    Conflict {
+        /// What was declared again.
+        resource: Resource,
+        /// The first option that differs.
+        option: &'static str,
+        /// Its value in force.
+        existing: String,
+        /// Its value in the refused declaration.
+        requested: String,
+    },
+
+    /// An option has a value that cannot work.
+    #[error("{subject}: {option} {problem}")]
+    #[non_exhaustive]
+    InvalidOption {
+        /// What the option was given for.
+        subject: String,
+        /// The option.
+        option: &'static str,
+        /// What is wrong, and what to do instead.
+        problem: &'static str,
+    },
+
+    /// The name is the broker's own, so it cannot be declared or deleted.
+    #[error(
+        "{0} has a reserved name: \"\" and names starting with \"amq.\" are the broker's; choose another"
+    )]
+    Reserved(Resource),
+
+    /// The default exchange cannot be bound or unbound.
+    #[error(
+        "the default exchange \"\" reaches every queue by name and takes no bindings; bind another exchange"
+    )]
+    DefaultExchange,
+
+    /// The exchange takes messages only from other exchanges.
+    #[error("{0} is internal; publish to an exchange that is bound to it")]
+    Internal(Resource),
+
+    /// A name or key has more than 255 bytes.
+    #[error("the {what} starting {start:?} has {length} bytes; shorten it to {MAX_NAME} or fewer")]
+    #[non_exhaustive]
+    TooLong {
+        /// What kind of name or key it is.
+        what: &'static str,
+        /// Its first few characters.
+        start: String,
+        /// Its length in bytes.
+        length: usize,
+    },
+
+    /// It was to be deleted only if unused, and is in use.
+    #[error("{0} is in use; remove its consumers or bindings first, or delete it without the condition")]
+    InUse(Resource),
+
+    /// The queue was to be deleted only if empty, and holds messages.
+    #[error(
+        "queue {queue:?} still holds messages ({held}); drain it first, or delete it without the condition"
+    )]
+    #[non_exhaustive]
+    NotEmpty {
+        /// The queue.
+        queue: String,
+        /// How many are ready, delayed or parked.
+        held: usize,
+    },
+
+    /// The queue allows one consumer at a time, and has one.
+    #[error("{0} is exclusive and already has a consumer; drop that one first")]
+    Exclusive(Resource),
+
+    /// A queue had no room, and no queue took the message.
+    #[error(fmt = full)]
+    #[non_exhaustive]
+    Full {
+        /// The queue with no room.
+        queue: String,
+        /// What it held at that moment.
+        stats: Box<QueueStats>,
+        /// How long the publish waited for room.
+        waited: Duration,
+    },
+
+    /// The message alone weighs more than the queue may hold.
+    #[error(
+        "queue {queue:?} has max_weight {max_weight} and this message weighs {weight}; split it or raise the limit"
+    )]
+    #[non_exhaustive]
+    TooHeavy {
+        /// The queue.
+        queue: String,
+        /// What the queue's weigher said.
+        weight: usize,
+        /// The queue's limit.
+        max_weight: usize,
+    },
+
+    /// A `mandatory` message matched no queue.
+    #[error(
+        "exchange {exchange:?} routes key {key:?} to no queue, and the message is mandatory; bind a queue first"
+    )]
+    #[non_exhaustive]
+    Unroutable {
+        /// The exchange that it was published to.
+        exchange: String,
+        /// Its routing key.
+        key: String,
+    },
+
+    /// The broker was still busy when the time ran out.
+    #[error(
+        "queue {queue:?} is still busy ({} ready, {} delayed, {} unsettled, {}); wait longer, or check \
+         that its consumers run and settle", stats.ready, stats.delayed, stats.unsettled, consumers(stats)
+    )]
+    #[non_exhaustive]
+    Busy {
+        /// One of the busy queues.
+        queue: String,
+        /// What it held at that moment.
+        stats: Box<QueueStats>,
+    },
+
+    /// The broker has been closed.
+    #[error("the broker is closed; finish this work before `close` or `shutdown`")]
+    Closed,
+
+    /// The system would not start a thread.
+    #[error(
+        "cannot start a thread for {resource}: {cause}; ask for fewer workers, or raise the system's limit"
+    )]
+    #[non_exhaustive]
+    Spawn {
+        /// What the thread was for.
+        resource: Resource,
+        /// The system's answer.
+        cause: Arc<io::Error>,
+    },
+
+    /// A receive failed.
+    #[error(transparent)]
+    Recv(#[from] RecvError),
+}
+
+impl Error {
+    #[inline]
+    pub(crate) fn check_length(what: &'static str, text: &str) -> Result<()> {
+        if text.len() <= MAX_NAME { Ok(()) } else { Err(Self::too_long(what, text)) }
+    }
+
+    #[cold]
+    fn too_long(what: &'static str, text: &str) -> Self {
+        Self::TooLong { what, start: text.chars().take(24).collect(), length: text.len() }
+    }
+}
+
+fn consumers(stats: &QueueStats) -> String {
+    format!("{} consumer{}", stats.consumers, if stats.consumers == 1 { "" } else { "s" })
+}
+
+fn full(queue: &String, stats: &QueueStats, waited: &Duration, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    write!(f, "queue {queue:?} is ")?;
+    if waited.is_zero() { write!(f, "full") } else { write!(f, "still full after {waited:?}") }?;
+    write!(f, " (capacity {}", stats.capacity)?;
+    if let Some(max_weight) = stats.max_weight {
+        write!(f, ", weight {} of {max_weight}", stats.weight)?;
+    }
+    write!(f, ": {} ready, ", stats.ready)?;
+    for (count, state) in [(stats.delayed, "delayed"), (stats.parked, "parked")] {
+        if count > 0 {
+            write!(f, "{count} {state}, ")?;
+        }
+    }
+    let cure = if stats.parked > stats.ready.max(stats.delayed) {
+        "replay or take the parked messages"
+    } else if stats.delayed > stats.ready {
+        "wait for the delayed messages"
+    } else if stats.consumers == 0 {
+        "start a consumer"
+    } else {
+        "add consumers, publish more slowly"
+    };
+    write!(f, "{}); {cure}, or raise the capacity", consumers(stats))
+}
+
+/// Why a receive returned no message.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum RecvError {
+    /// Only from `try_recv`: nothing is ready, or the consumer is at its prefetch limit.
+    #[error("no message is ready, or the consumer is at its prefetch limit; try later, or wait with `recv`")]
+    Empty,
+
+    /// Only from a receive with a timeout: nothing came in time.
+    #[error("no message came in time; receive again, and settle a delivery first if at the prefetch limit")]
+    Timeout,
+
+    /// The broker is closed and the queue has nothing more to give.
+    #[error("the broker is closed and the queue has drained; stop receiving")]
+    Closed,
+
+    /// The queue of this name was deleted before or during the wait.
+    #[error("queue {0:?} has been deleted; declare it and subscribe again")]
+    QueueDeleted(Arc<str>),
+}

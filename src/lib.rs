@@ -1,0 +1,55 @@
+//! RabbitMQ's model inside one process: exchanges, bindings, bounded queues and acknowledgements,
+//! carrying typed values between threads and tasks.
+//!
+//! ```
+//! use leveret::{Broker, ExchangeKind};
+//!
+//! let broker = Broker::new();
+//! let weather = broker.exchange::<String>("weather.exchange").declare(ExchangeKind::Fanout)?;
+//! let mut baidu = broker.queue("baidu.queue").bind(&weather, "").declare()?.subscribe()?;
+//! let mut sina = weather.listen("")?;
+//!
+//! weather.publish("", "Minus 10 degrees".into())?;
+//!
+//! let delivery = baidu.recv()?;
+//! assert_eq!(delivery.body(), "Minus 10 degrees");
+//! delivery.ack();
+//! assert_eq!(sina.recv()?.body(), "Minus 10 degrees");
+//! # Ok::<(), leveret::Error>(())
+//! ```
+//!
+//! | To | Start at |
+//! | --- | --- |
+//! | Declare things, list them, shut down | [`Broker`] |
+//! | Publish by key, pattern or headers | [`Exchange`], [`MessageBuilder`] |
+//! | Set bounds, retries, expiry, priorities and order | [`QueueBuilder`] |
+//! | Receive and settle | [`Consumer`], [`Delivery`], [`Batch`] |
+//! | Receive as from a channel | [`Listener`] |
+//! | Run a callback on a pool of threads | [`Queue::handle`] |
+//! | Test timing without sleeping | [`ManualClock`] |
+#![forbid(unsafe_code)]
+#![cfg_attr(docsrs, feature(doc_cfg))]
+
+mod broker;
+mod consume;
+mod error;
+mod events;
+mod message;
+mod options;
+mod publish;
+mod queue;
+mod routing;
+mod stats;
+mod sync;
+mod timer;
+mod topology;
+
+pub use broker::{Broker, BrokerBuilder, Exchange, ExchangeBuilder, MessageBuilder, Queue, QueueBuilder};
+pub use consume::{Batch, BatchIter, Consumer, Deliveries, Delivery, Listener, Messages, Workers};
+pub use error::{BatchError, Error, PublishError, RecvError, Resource, Result};
+pub use events::{Event, Events};
+pub use message::{Death, DeathReason, HeaderValue, Headers, Message, Obstacle, Parking};
+pub use options::{Backoff, DeleteIf, ExchangeKind, ExchangeOptions, Overflow, QueueOptions};
+pub use routing::{Binding, BindingInfo, HeaderMatch, MatchMode};
+pub use stats::{BatchReceipt, ExchangeInfo, ExchangeStats, QueueInfo, QueueStats, Receipt, ShutdownReport};
+pub use timer::ManualClock;

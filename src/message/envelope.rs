@@ -1,0 +1,150 @@
+//! Everything about a message but its body, in one cache line.
+//!
+//! The exchange's name and the key are copied inline, because sharing them would cost two atomic
+//! instructions per message received. All that is rarer sits behind one pointer.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::history::History;
+use super::{Headers, MAX_NAME};
+
+const INLINE: usize = 54;
+
+/// What a publisher may say about a message.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Properties {
+    pub headers: Headers,
+    pub priority: u8,
+    pub ttl: Option<Duration>,
+    pub delay: Option<Duration>,
+    pub id: Option<Box<str>>,
+    pub correlation_id: Option<Box<str>>,
+    pub reply_to: Option<Box<str>>,
+}
+
+#[derive(Clone, Default)]
+struct Extra {
+    /// The key and then the exchange, when they do not fit inline.
+    long_address: Option<Box<str>>,
+    properties: Properties,
+    history: Option<Box<History>>,
+}
+
+static NO_PROPERTIES: Properties = Properties {
+    headers: Headers::new(),
+    priority: 0,
+    ttl: None,
+    delay: None,
+    id: None,
+    correlation_id: None,
+    reply_to: None,
+};
+
+static NO_HISTORY: History = History { deaths: Vec::new(), last_error: None, parking: None };
+
+/// The key, the exchange, zeros, and last the two lengths. One array, so that it moves in whole words.
+#[derive(Clone, Copy, PartialEq)]
+#[repr(align(8))]
+struct Address([u8; INLINE + 2]);
+
+#[derive(Clone)]
+pub(crate) struct Envelope {
+    address: Address,
+    extra: Option<Arc<Extra>>,
+}
+
+impl Envelope {
+    /// The caller has checked both lengths against [`MAX_NAME`].
+    #[inline]
+    pub fn new(exchange: &str, key: &str) -> Self {
+        debug_assert!(exchange.len() <= MAX_NAME && key.len() <= MAX_NAME);
+        let mut envelope = Self { address: Address([0; INLINE + 2]), extra: None };
+        let bytes = &mut envelope.address.0;
+        bytes[INLINE] = key.len() as u8;
+        bytes[INLINE + 1] = exchange.len() as u8;
+        if key.len() + exchange.len() <= INLINE {
+            bytes[..key.len()].copy_from_slice(key.as_bytes());
+            bytes[key.len()..][..exchange.len()].copy_from_slice(exchange.as_bytes());
+        } else {
+            let long_address = Some([key, exchange].concat().into());
+            envelope.extra = Some(Arc::new(Extra { long_address, ..Extra::default() }));
+        }
+        envelope
+    }
+
+    pub fn with_properties(&self, properties: Properties) -> Self {
+        let long_address = self.extra.as_ref().and_then(|extra| extra.long_address.clone());
+        Self {
+            address: self.address,
+            extra: Some(Arc::new(Extra { long_address, properties, history: None })),
+        }
+    }
+
+    /// The same properties and history under another address.
+    pub fn readdressed(&self, exchange: &str, key: &str) -> Self {
+        let mut moved = Self::new(exchange, key);
+        if let Some(extra) = &self.extra {
+            let theirs = moved.extra_mut();
+            theirs.properties = extra.properties.clone();
+            theirs.history = extra.history.clone();
+        }
+        moved
+    }
+
+    /// Whether two messages can share one envelope. It may miss equal properties, which is harmless.
+    #[inline]
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.address == other.address
+            && self.extra.as_ref().map(Arc::as_ptr) == other.extra.as_ref().map(Arc::as_ptr)
+    }
+
+    #[inline]
+    fn address_bytes(&self) -> &[u8] {
+        match self.extra.as_ref().and_then(|extra| extra.long_address.as_ref()) {
+            Some(long) => long.as_bytes(),
+            None => &self.address.0,
+        }
+    }
+
+    #[inline]
+    pub fn key_bytes(&self) -> &[u8] {
+        &self.address_bytes()[..self.address.0[INLINE].into()]
+    }
+
+    #[inline]
+    pub fn has_key(&self, key: &[u8]) -> bool {
+        self.key_bytes() == key
+    }
+
+    pub fn key(&self) -> &str {
+        str::from_utf8(self.key_bytes()).expect("copied whole from a str")
+    }
+
+    pub fn exchange(&self) -> &str {
+        let [.., key, exchange] = self.address.0;
+        str::from_utf8(&self.address_bytes()[key.into()..][..exchange.into()])
+            .expect("copied whole from a str")
+    }
+
+    #[inline]
+    pub fn properties(&self) -> &Properties {
+        self.extra.as_ref().map_or(&NO_PROPERTIES, |extra| &extra.properties)
+    }
+
+    pub fn properties_mut(&mut self) -> &mut Properties {
+        &mut self.extra_mut().properties
+    }
+
+    pub fn history(&self) -> &History {
+        self.extra.as_ref().and_then(|extra| extra.history.as_deref()).unwrap_or(&NO_HISTORY)
+    }
+
+    pub fn history_mut(&mut self) -> &mut History {
+        self.extra_mut().history.get_or_insert_default()
+    }
+
+    fn extra_mut(&mut self) -> &mut Extra {
+        Arc::make_mut(self.extra.get_or_insert_default())
+    }
+}

@@ -1,0 +1,118 @@
+//! What has gone wrong for a message so far.
+
+use std::fmt;
+use std::sync::Arc;
+
+#[derive(Clone, Default)]
+pub(crate) struct History {
+    /// Latest first, one per queue and reason.
+    pub deaths: Vec<Death>,
+    pub last_error: Option<Box<str>>,
+    pub parking: Option<Parking>,
+}
+
+impl History {
+    pub fn record_death(&mut self, queue: &Arc<str>, reason: DeathReason) {
+        let earlier = self.deaths.iter().position(|death| death.reason == reason && death.queue == *queue);
+        let count = earlier.map_or(0, |index| self.deaths.remove(index).count) + 1;
+        self.deaths.insert(0, Death { queue: Arc::clone(queue), reason, count });
+    }
+
+    /// Whether entering `queue` would close a cycle in which no consumer takes part.
+    pub fn would_loop_through(&self, queue: &str) -> bool {
+        let by_itself = |death: &&Death| matches!(death.reason, DeathReason::Expired | DeathReason::Evicted);
+        self.deaths.iter().take_while(by_itself).any(|death| &*death.queue == queue)
+    }
+}
+
+/// The times that a message has been dead-lettered from one queue for one reason.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Death {
+    /// The queue that it left.
+    pub queue: Arc<str>,
+    /// Why it left.
+    pub reason: DeathReason,
+    /// How many times.
+    pub count: u64,
+}
+
+/// Why a queue gave up on a message. It displays as RabbitMQ's word for the same thing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeathReason {
+    /// A consumer rejected it: `rejected`.
+    Rejected,
+    /// It used up the queue's `max_attempts`: `delivery_limit`.
+    MaxAttempts,
+    /// Its time to live ran out: `expired`.
+    Expired,
+    /// [`Overflow::DropOldest`](crate::Overflow::DropOldest) made room: `maxlen`.
+    Evicted,
+}
+
+impl fmt::Display for DeathReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Rejected => "rejected",
+            Self::MaxAttempts => "delivery_limit",
+            Self::Expired => "expired",
+            Self::Evicted => "maxlen",
+        })
+    }
+}
+
+/// Why a message was parked: what failed, and what kept it from being dead-lettered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Parking {
+    /// Why the queue gave up on it.
+    pub reason: DeathReason,
+    /// Why it could go nowhere else.
+    pub obstacle: Obstacle,
+    /// How many times the queue had delivered it.
+    pub attempts: u32,
+}
+
+impl fmt::Display for Parking {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.reason {
+            DeathReason::Rejected => write!(f, "a consumer rejected it")?,
+            DeathReason::MaxAttempts => write!(f, "it failed on attempt {0} of {0}", self.attempts)?,
+            DeathReason::Expired => write!(f, "it expired")?,
+            DeathReason::Evicted => write!(f, "it was evicted")?,
+        }
+        write!(f, ", and {}", self.obstacle)
+    }
+}
+
+/// What kept a message from being dead-lettered.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Obstacle {
+    /// The queue has no dead-letter exchange.
+    NoDeadLetterExchange,
+    /// The dead-letter exchange does not exist, or routes it to no queue.
+    NoRoute,
+    /// A queue that it should reach is full. The broker keeps trying by itself.
+    TargetFull,
+    /// It would go round a cycle of queues in which no consumer takes part.
+    Cycle,
+    /// A queue that it should reach can never take it: the type is wrong, or the weight too great.
+    TargetRefused,
+    /// Its `Clone`, or a target's weigher or key function, panicked.
+    Panicked,
+}
+
+impl fmt::Display for Obstacle {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::NoDeadLetterExchange => "the queue has no dead-letter exchange",
+            Self::NoRoute => "the dead-letter exchange is missing or routes it to no queue",
+            Self::TargetFull => "a dead-letter queue is full",
+            Self::Cycle => "dead-lettering it would loop with no consumer taking part",
+            Self::TargetRefused => "a dead-letter queue cannot take its type or weight",
+            Self::Panicked => "copying, weighing or keying it for a dead-letter queue panicked",
+        })
+    }
+}

@@ -1,0 +1,129 @@
+//! A message: its body, and all that travels with the body.
+
+mod envelope;
+mod headers;
+mod history;
+
+use std::fmt;
+use std::time::Duration;
+
+pub(crate) use envelope::{Envelope, Properties};
+pub use headers::{HeaderValue, Headers};
+pub use history::{Death, DeathReason, Obstacle, Parking};
+
+/// The most bytes that a name or a key may have.
+pub(crate) const MAX_NAME: usize = 255;
+
+/// A body with its address and properties. It needs no acknowledgement.
+///
+/// A [`Listener`](crate::Listener) yields these, and a [`Delivery`](crate::Delivery) dereferences
+/// to one.
+///
+/// # Examples
+///
+/// ```
+/// # use leveret::{Broker, ExchangeKind};
+/// let broker = Broker::new();
+/// let readings = broker.exchange::<f32>("readings").declare(ExchangeKind::Topic)?;
+/// let mut roof = readings.listen("roof.*")?;
+/// readings.message("roof.wind", 7.5).header("unit", "m/s").publish()?;
+///
+/// let message = roof.recv()?;
+/// assert_eq!((message.routing_key(), *message.body()), ("roof.wind", 7.5));
+/// assert_eq!(message.header("unit").and_then(|unit| unit.as_str()), Some("m/s"));
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Message<T> {
+    pub(crate) body: T,
+    pub(crate) envelope: Envelope,
+}
+
+impl<T> Message<T> {
+    /// The value that was published.
+    #[inline]
+    pub fn body(&self) -> &T {
+        &self.body
+    }
+
+    /// Gives up the rest of the message for its body.
+    #[inline]
+    pub fn into_body(self) -> T {
+        self.body
+    }
+
+    /// The exchange that it was published or dead-lettered to; `""` if sent straight to a queue.
+    pub fn exchange(&self) -> &str {
+        self.envelope.exchange()
+    }
+
+    /// The key that it was routed by; the queue's name if sent straight to a queue.
+    pub fn routing_key(&self) -> &str {
+        self.envelope.key()
+    }
+
+    /// All of its headers.
+    pub fn headers(&self) -> &Headers {
+        &self.envelope.properties().headers
+    }
+
+    /// One of its headers.
+    pub fn header(&self, name: &str) -> Option<&HeaderValue> {
+        self.headers().get(name)
+    }
+
+    /// The priority that the publisher gave, or 0. A queue's lower maximum does not change it.
+    pub fn priority(&self) -> u8 {
+        self.envelope.properties().priority
+    }
+
+    /// The time to live that the publisher gave. Dead-lettering removes it.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.envelope.properties().ttl
+    }
+
+    /// The delay that the publisher gave. Dead-lettering removes it.
+    pub fn delay(&self) -> Option<Duration> {
+        self.envelope.properties().delay
+    }
+
+    /// The id that the publisher gave.
+    pub fn id(&self) -> Option<&str> {
+        self.envelope.properties().id.as_deref()
+    }
+
+    /// What ties a reply to its request.
+    pub fn correlation_id(&self) -> Option<&str> {
+        self.envelope.properties().correlation_id.as_deref()
+    }
+
+    /// The queue in which the publisher awaits a reply.
+    pub fn reply_to(&self) -> Option<&str> {
+        self.envelope.properties().reply_to.as_deref()
+    }
+
+    /// Where and why it has been dead-lettered: one entry per queue and reason, latest first.
+    pub fn deaths(&self) -> &[Death] {
+        &self.envelope.history().deaths
+    }
+
+    /// The text of the error or panic with which a consumer last failed it.
+    pub fn last_error(&self) -> Option<&str> {
+        self.envelope.history().last_error.as_deref()
+    }
+
+    /// Why it was parked, if it was taken out of its queue while parked.
+    pub fn parking(&self) -> Option<&Parking> {
+        self.envelope.history().parking.as_ref()
+    }
+}
+
+/// Leaves the body out, so that it works for every `T` and puts no payload in a log.
+impl<T> fmt::Debug for Message<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Message")
+            .field("exchange", &self.exchange())
+            .field("routing_key", &self.routing_key())
+            .finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,233 @@
+//! What a declaration says about an exchange or a queue.
+
+use std::fmt::{self, Debug};
+use std::time::Duration;
+
+use crate::error::{Error, Resource, Result};
+
+/// How an exchange chooses among its bindings.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ExchangeKind {
+    /// Every binding matches.
+    Fanout,
+    /// A binding matches if its key equals the message's.
+    Direct,
+    /// Keys are words between dots. In a binding, `*` stands for one word and `#` for any number.
+    Topic,
+    /// A binding matches by its [`HeaderMatch`](crate::HeaderMatch); keys are ignored.
+    Headers,
+}
+
+impl fmt::Display for ExchangeKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Fanout => "fanout",
+            Self::Direct => "direct",
+            Self::Topic => "topic",
+            Self::Headers => "headers",
+        })
+    }
+}
+
+/// What a full queue does with one more message.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Overflow {
+    /// The publisher waits for room, and gets its message back if none comes in time.
+    #[default]
+    Block,
+    /// The queue takes it and evicts another: parked ones first, then the oldest of the lowest priority.
+    DropOldest,
+    /// The queue drops it. Other queues keep their copies, and the receipt tells of the drop.
+    DropNewest,
+}
+
+/// How long a queue holds a message back before each retry.
+///
+/// The default doubles from 100 ms to 30 s, with jitter.
+///
+/// # Examples
+///
+/// ```
+/// # use std::time::Duration;
+/// # use leveret::{Backoff, Broker};
+/// let patient = Backoff::exponential(Duration::from_secs(1), Duration::from_secs(600));
+/// let webhooks = Broker::new().queue::<String>("webhooks").backoff(patient).declare()?;
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Backoff {
+    first: Duration,
+    max: Duration,
+    jitter: bool,
+}
+
+impl Backoff {
+    /// Starts at `first` and doubles up to `max`, with jitter.
+    pub const fn exponential(first: Duration, max: Duration) -> Self {
+        Self { first, max, jitter: true }
+    }
+
+    /// The same wait every time, with no jitter.
+    pub const fn fixed(wait: Duration) -> Self {
+        Self { first: wait, max: wait, jitter: false }
+    }
+
+    /// Jitter shortens each wait by up to half, at random, so that messages which failed together
+    /// do not all return together. It never lengthens one.
+    #[must_use]
+    pub const fn jitter(self, jitter: bool) -> Self {
+        Self { jitter, ..self }
+    }
+
+    /// The wait once `attempt`, counted from 1, has failed. `luck` is any random number.
+    pub(crate) fn wait(&self, attempt: u32, luck: u64) -> Duration {
+        let doublings = attempt.saturating_sub(1).min(96);
+        let full = (0..doublings).fold(self.first, |wait, _| wait.saturating_mul(2)).min(self.max);
+        if self.jitter { full - full / 2048 * (luck % 1024) as u32 } else { full }
+    }
+}
+
+impl Default for Backoff {
+    fn default() -> Self {
+        Self::exponential(Duration::from_millis(100), Duration::from_secs(30))
+    }
+}
+
+/// When [`Broker::delete_queue_if`](crate::Broker::delete_queue_if) may go ahead.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum DeleteIf {
+    /// The queue has no consumer.
+    Unused,
+    /// The queue has no ready, delayed or parked message. Unsettled deliveries do not count.
+    Empty,
+    /// Both hold.
+    UnusedAndEmpty,
+}
+
+/// An exchange's options. [`ExchangeBuilder`](crate::ExchangeBuilder) explains each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ExchangeOptions {
+    /// How it matches.
+    pub kind: ExchangeKind,
+    /// Where messages go that match no binding.
+    pub alternate: Option<String>,
+    /// Whether it goes with its last binding.
+    pub auto_delete: bool,
+    /// Whether it refuses publishers.
+    pub internal: bool,
+}
+
+/// A queue's options, with the defaults filled in. [`QueueBuilder`](crate::QueueBuilder) explains each.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QueueOptions {
+    /// How many ready, delayed and parked messages it may hold.
+    pub capacity: usize,
+    /// What it does when full.
+    pub overflow: Overflow,
+    /// Whether it goes with its last consumer.
+    pub auto_delete: bool,
+    /// Whether it allows only one consumer at a time.
+    pub exclusive: bool,
+    /// Whether the broker named it.
+    pub temporary: bool,
+    /// How long a message may stay.
+    pub ttl: Option<Duration>,
+    /// The highest priority that it tells apart.
+    pub max_priority: Option<u8>,
+    /// How many times it delivers one message.
+    pub max_attempts: u32,
+    /// How long it waits before a retry.
+    pub backoff: Backoff,
+    /// The exchange that gets its dead letters.
+    pub dead_letter: Option<String>,
+    /// The key that replaces a dead letter's own.
+    pub dead_letter_key: Option<String>,
+    /// How much its messages may weigh together.
+    pub max_weight: Option<usize>,
+    /// Whether it keeps order per key.
+    pub ordered_by: bool,
+}
+
+/// Fails on the first listed field that differs, naming it.
+macro_rules! compare {
+    ($resource:expr, $existing:ident, $requested:ident: $($option:ident),+) => {{
+        // No `..`, so that a new option cannot be left out of the comparison.
+        let Self { $($option),+ } = $existing;
+        $(same(|| $resource, stringify!($option), $option, &$requested.$option)?;)+
+        Ok(())
+    }};
+}
+
+fn same<V: PartialEq + Debug>(
+    resource: impl FnOnce() -> Resource,
+    option: &'static str,
+    existing: &V,
+    requested: &V,
+) -> Result<()> {
+    if existing == requested {
+        return Ok(());
+    }
+    let (existing, requested) = (format!("{existing:?}"), format!("{requested:?}"));
+    Err(Error::Conflict { resource: resource(), option, existing, requested })
+}
+
+impl ExchangeOptions {
+    pub(crate) fn new(kind: ExchangeKind) -> Self {
+        Self { kind, alternate: None, auto_delete: false, internal: false }
+    }
+
+    pub(crate) fn check_same(&self, name: &str, requested: &Self) -> Result<()> {
+        compare!(Resource::exchange(name), self, requested: kind, alternate, auto_delete, internal)
+    }
+}
+
+impl QueueOptions {
+    /// The options of a queue that sets none, on a broker that sets no defaults.
+    pub(crate) fn standard() -> Self {
+        Self {
+            capacity: 10_000,
+            overflow: Overflow::Block,
+            auto_delete: false,
+            exclusive: false,
+            temporary: false,
+            ttl: None,
+            max_priority: None,
+            max_attempts: 20,
+            backoff: Backoff::default(),
+            dead_letter: None,
+            dead_letter_key: None,
+            max_weight: None,
+            ordered_by: false,
+        }
+    }
+
+    pub(crate) fn check_same(&self, name: &str, requested: &Self) -> Result<()> {
+        compare!(Resource::queue(name), self, requested:
+            capacity, overflow, auto_delete, exclusive, temporary, ttl, max_priority, max_attempts, backoff,
+            dead_letter, dead_letter_key, max_weight, ordered_by)
+    }
+
+    pub(crate) fn validate(&self, subject: &dyn fmt::Display) -> Result<()> {
+        let invalid =
+            |option, problem| Err(Error::InvalidOption { subject: subject.to_string(), option, problem });
+        if self.capacity == 0 && self.overflow == Overflow::Block {
+            return invalid(
+                "capacity",
+                "0 would block every publisher; raise it, or choose an overflow that drops",
+            );
+        }
+        if self.max_attempts == 0 {
+            return invalid("max_attempts", "0 would deliver nothing; use 1 for no retries");
+        }
+        if self.dead_letter_key.is_some() && self.dead_letter.is_none() {
+            return invalid("dead_letter_key", "needs a dead-letter exchange; name one with `dead_letter`");
+        }
+        Error::check_length("dead-letter exchange name", self.dead_letter.as_deref().unwrap_or_default())?;
+        Error::check_length("dead-letter key", self.dead_letter_key.as_deref().unwrap_or_default())
+    }
+}

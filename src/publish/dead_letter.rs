@@ -1,0 +1,90 @@
+//! Moving dead letters. A move never waits, and the dead letters that it causes join a work list
+//! instead of the stack.
+
+use std::sync::Arc;
+
+use super::Router;
+use super::offer::{Offer, Refusal};
+use crate::error::Error;
+use crate::message::{Envelope, Obstacle};
+use crate::queue::{Letter, Queue};
+use crate::stats::{BatchReceipt, Receipt};
+use crate::sync::catch_panic;
+use crate::topology::Hub;
+
+#[inline]
+pub(super) fn carry<T: Send + 'static>(hub: &Arc<Hub>, mut letters: Vec<Letter<T>>) {
+    while !letters.is_empty() {
+        for letter in std::mem::take(&mut letters) {
+            carry_one(hub, letter, &mut letters);
+        }
+    }
+}
+
+fn carry_one<T: Send + 'static>(hub: &Arc<Hub>, mut letter: Letter<T>, more: &mut Vec<Letter<T>>) {
+    let parked_weight = letter.parked_weight();
+    let envelope = readdress(&letter);
+    let mut body = Some(letter.entry.message.body);
+    let outcome = catch_panic(|| deliver(hub, &envelope, &mut body, more));
+    match body {
+        None => letter.source.conclude_moved(letter.reason, parked_weight, more),
+        Some(body) => {
+            letter.entry.message.body = body;
+            Queue::conclude_failed(
+                letter,
+                outcome.ok().and_then(Result::err).unwrap_or(Obstacle::Panicked),
+                more,
+            );
+        }
+    }
+}
+
+fn readdress<T>(letter: &Letter<T>) -> Envelope {
+    let (source, old) = (&letter.source.spec, &letter.entry.message.envelope);
+    let exchange = source.options.dead_letter.as_deref().unwrap_or_default();
+    let mut envelope =
+        old.readdressed(exchange, source.options.dead_letter_key.as_deref().unwrap_or(old.key()));
+    let properties = envelope.properties_mut();
+    (properties.ttl, properties.delay) = (None, None);
+    envelope.history_mut().record_death(&source.name, letter.reason);
+    envelope
+}
+
+fn deliver<T: Send + 'static>(
+    hub: &Arc<Hub>,
+    envelope: &Envelope,
+    body: &mut Option<T>,
+    letters: &mut Vec<Letter<T>>,
+) -> Result<(), Obstacle> {
+    let mut offer = Offer { envelope, body, clone: None, promised: &[], is_dead_letter: true, letters };
+    loop {
+        let (router, route) = Router::<T>::route_afresh(hub, envelope).map_err(|error| obstacle(&error))?;
+        if route.is_empty() {
+            router.count(hub, envelope.key(), BatchReceipt::of(1, Receipt::default()));
+            return Err(Obstacle::NoRoute);
+        }
+        let mut route = route.into_vec();
+        route.retain(|queue| !envelope.history().would_loop_through(&queue.spec.name));
+        match route.len() {
+            0 => return Err(Obstacle::Cycle),
+            1 => {}
+            _ => offer.clone = Some(hub.cloner().ok_or(Obstacle::TargetRefused)?),
+        }
+        return match offer.to(&route) {
+            Ok(receipt) => {
+                router.count(hub, envelope.key(), BatchReceipt::of(1, receipt));
+                Ok(())
+            }
+            Err(Refusal::Stale) => continue,
+            Err(Refusal::Full(..)) => Err(Obstacle::TargetFull),
+            Err(Refusal::Failed(error)) => Err(obstacle(&error)),
+        };
+    }
+}
+
+fn obstacle(error: &Error) -> Obstacle {
+    match error {
+        Error::TypeMismatch { .. } | Error::TooHeavy { .. } => Obstacle::TargetRefused,
+        _ => Obstacle::NoRoute,
+    }
+}

@@ -1,0 +1,112 @@
+//! Admission in every case: any message, any queues, any overflow policy. It never waits.
+
+use std::sync::Arc;
+
+use smallvec::SmallVec;
+
+use super::Route;
+use crate::error::Error;
+use crate::message::Envelope;
+use crate::queue::{Letter, Phase, Queue, Stamp, Verdict};
+use crate::stats::Receipt;
+use crate::sync::{Wakeups, contain};
+
+/// Why no queue took the message.
+pub(super) enum Refusal<T> {
+    /// This queue has no room for a message of this weight.
+    Full(Arc<Queue<T>>, usize),
+    /// A queue of the route has just been deleted.
+    Stale,
+    Failed(Box<Error>),
+}
+
+impl<T> From<Box<Error>> for Refusal<T> {
+    fn from(error: Box<Error>) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl<T> From<Error> for Refusal<T> {
+    fn from(error: Error) -> Self {
+        Self::Failed(Box::new(error))
+    }
+}
+
+pub(super) struct Offer<'a, T> {
+    pub envelope: &'a Envelope,
+    /// Taken only if the message is admitted, and so still here after a refusal or a panic.
+    pub body: &'a mut Option<T>,
+    /// Needed only for a route of several queues.
+    pub clone: Option<fn(&T) -> T>,
+    /// The sorted serials of queues that have promised room, and must take it even if full again.
+    pub promised: &'a [u64],
+    /// A dead letter still moves in a closed broker, and is refused rather than dropped by all.
+    pub is_dead_letter: bool,
+    /// Gets the dead letters that admitting it makes.
+    pub letters: &'a mut Vec<Letter<T>>,
+}
+
+struct Step {
+    stamp: Stamp,
+    verdict: Verdict,
+    needs_tending: bool,
+}
+
+impl<T: Send + 'static> Offer<'_, T> {
+    pub fn to(&mut self, route: &Route<T>) -> Result<Receipt, Refusal<T>> {
+        let body = self.body.as_ref().expect("a message is admitted once");
+        let (mut steps, mut now) = (SmallVec::<[Step; 4]>::new(), None);
+        for queue in route {
+            let stamp = queue.stamp(body, self.envelope.properties(), &mut now)?;
+            steps.push(Step { stamp, verdict: Verdict::Wait, needs_tending: false });
+        }
+        let clone = || self.clone.expect("only exchanges route to several queues, and they can clone");
+        let mut copies: Vec<T> = (1..route.len()).map(|_| clone()(body)).collect();
+
+        let mut doors = SmallVec::<[_; 4]>::new();
+        let mut receipt = Receipt::default();
+        for (queue, step) in route.iter().zip(&mut steps) {
+            let mut door = queue.door();
+            match door.phase() {
+                Phase::Deleted => return Err(Refusal::Stale),
+                Phase::Closed | Phase::Stopped if !self.is_dead_letter => return Err(Error::Closed.into()),
+                _ => step.verdict = door.verdict(&step.stamp),
+            }
+            match step.verdict {
+                Verdict::Wait if self.promised.binary_search(&queue.spec.serial).is_err() => {
+                    return Err(Refusal::Full(Arc::clone(queue), step.stamp.meta.weight));
+                }
+                Verdict::Wait | Verdict::Take => receipt.queued += 1,
+                Verdict::Drop => receipt.dropped += 1,
+            }
+            doors.push(door);
+        }
+        if let Some(queue) = route.first().filter(|_| self.is_dead_letter && receipt.queued == 0) {
+            return Err(Refusal::Full(Arc::clone(queue), 0));
+        }
+
+        let mut wakeups = Wakeups::default();
+        for (door, step) in doors.iter_mut().zip(&mut steps) {
+            if step.verdict == Verdict::Drop {
+                door.count_drop();
+            } else if let Some(body) = self.body.take().or_else(|| copies.pop()) {
+                step.needs_tending = door.put(body, self.envelope, step.stamp, &mut wakeups);
+            }
+        }
+        drop(doors);
+
+        for (queue, step) in route.iter().zip(&steps) {
+            if step.needs_tending {
+                queue.tend(self.letters);
+            } else if step.verdict == Verdict::Drop {
+                queue.report_dropped(1);
+            }
+        }
+        wakeups.run();
+        // The message is published by now, so a panic in `Drop` must not make it look refused.
+        if receipt.dropped > 0 {
+            copies.into_iter().chain(self.body.take()).for_each(|body| contain(|| drop(body)));
+        }
+        Ok(receipt)
+    }
+}

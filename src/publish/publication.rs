@@ -1,0 +1,257 @@
+//! One publish from start to end, for threads and tasks alike.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::offer::{Offer, Refusal};
+use super::{Directory, Router, dead_letter};
+use crate::error::{Error, PublishError, Resource};
+use crate::message::{Envelope, Properties};
+use crate::queue::{Concern, Queue};
+use crate::stats::Receipt;
+use crate::sync::{Patience, Ticket};
+use crate::timer::{Caller, Deadline};
+use crate::topology::Hub;
+
+/// How long a publisher may be blocked before the operator is told.
+const LONG: Duration = Duration::from_secs(5);
+
+/// Where a message is published to. An exchange comes with the means to copy a body.
+pub(crate) enum Address<'a, T> {
+    Exchange(&'a Router<T>, fn(&T) -> T),
+    Named(&'a Directory, &'a str, fn(&T) -> T),
+    Queue(&'a Arc<Queue<T>>),
+}
+
+impl<T> Address<'_, T> {
+    pub fn exchange(&self) -> &str {
+        match self {
+            Self::Exchange(router, _) => &router.exchange.name,
+            Self::Named(_, name, _) => name,
+            Self::Queue(_) => "",
+        }
+    }
+}
+
+/// What a publisher may ask for beyond a key and a body.
+#[derive(Default)]
+pub(crate) struct Terms {
+    pub properties: Option<Properties>,
+    pub mandatory: bool,
+    pub timeout: Option<Duration>,
+}
+
+impl Terms {
+    pub const NO_WAIT: Self = Self { properties: None, mandatory: false, timeout: Some(Duration::ZERO) };
+}
+
+pub(crate) struct Publication<'a, T> {
+    hub: &'a Arc<Hub>,
+    address: Address<'a, T>,
+    key: &'a str,
+    envelope: Envelope,
+    body: Option<T>,
+    mandatory: bool,
+    /// The sorted serials of the queues that have had room for it. A message that needs room in
+    /// several busy queues at once might never get it, so it asks each for room only once.
+    promised: Vec<u64>,
+}
+
+/// A place in one queue's line for room. Dropping it passes on any room set aside.
+struct Turn<T: Send + 'static> {
+    queue: Arc<Queue<T>>,
+    weight: usize,
+    ticket: Option<Ticket>,
+}
+
+impl<T: Send + 'static> Drop for Turn<T> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            self.queue.stop_waiting_for_room(ticket, self.weight);
+        }
+    }
+}
+
+/// A standing request to be woken when the topology changes.
+struct Lookout<'a> {
+    hub: &'a Hub,
+    ticket: Option<Ticket>,
+    /// When the message was last routed.
+    generation: u64,
+}
+
+impl Drop for Lookout<'_> {
+    fn drop(&mut self) {
+        if let Some(ticket) = self.ticket {
+            self.hub.stop_waking_on_change(ticket);
+        }
+    }
+}
+
+impl<'a, T: Send + 'static> Publication<'a, T> {
+    /// Dropping the future publishes nothing.
+    pub async fn run(
+        hub: &'a Arc<Hub>,
+        address: Address<'a, T>,
+        key: &'a str,
+        body: T,
+        terms: Terms,
+        caller: Caller,
+    ) -> Result<Receipt, PublishError<T>> {
+        let lengths = Error::check_length("exchange name", address.exchange());
+        if let Err(error) = lengths.and_then(|()| Error::check_length("routing key", key)) {
+            return Err(PublishError::new(error, body));
+        }
+        let mut envelope = Envelope::new(address.exchange(), key);
+        if let Some(properties) = terms.properties {
+            envelope = envelope.with_properties(properties);
+        }
+        let mut this = Self {
+            hub,
+            address,
+            key,
+            envelope,
+            body: Some(body),
+            mandatory: terms.mandatory,
+            promised: Vec::new(),
+        };
+        let generation = hub.generation();
+        let outcome = match this.attempt() {
+            Ok(Ok(receipt)) => return Ok(receipt),
+            Ok(Err(turn)) => {
+                let timeout = terms.timeout.unwrap_or(hub.defaults.publish_timeout);
+                this.wait(turn, Lookout { hub, ticket: None, generation }, timeout, caller).await
+            }
+            Err(error) => Err(error),
+        };
+        outcome.map_err(|error| PublishError::new(*error, this.body.take().expect("no queue took it")))
+    }
+
+    /// The inner error is the queue that has no room.
+    fn attempt(&mut self) -> Result<Result<Receipt, Turn<T>>, Box<Error>> {
+        loop {
+            let mut letters = Vec::new();
+            let mut offer = Offer {
+                envelope: &self.envelope,
+                body: &mut self.body,
+                clone: None,
+                promised: &self.promised,
+                is_dead_letter: false,
+                letters: &mut letters,
+            };
+            let (hub, key, mandatory) = (self.hub, self.key, self.mandatory);
+            let mut through = |router: &Router<T>, clone| {
+                if router.exchange.options.internal {
+                    return Err(Error::Internal(Resource::exchange(&router.exchange.name)).into());
+                }
+                offer.clone = Some(clone);
+                router.with_cache(hub, key, |cache| {
+                    let (_, route) =
+                        cache.route(hub, &router.exchange, key, &offer.envelope.properties().headers)?;
+                    offer.to(route).inspect_err(|refusal| {
+                        if matches!(refusal, Refusal::Stale) {
+                            cache.invalidate();
+                        }
+                    })
+                })
+            };
+            let outcome = match self.address {
+                Address::Exchange(router, clone) => through(router, clone),
+                Address::Named(directory, name, clone) => {
+                    through(&*directory.router(hub, name, clone)?, clone)
+                }
+                Address::Queue(queue) => offer.to(std::slice::from_ref(queue)),
+            };
+            dead_letter::carry(hub, letters);
+            return match (outcome, &self.address) {
+                (Ok(receipt), address) if mandatory && receipt.is_unroutable() => {
+                    Err(Error::Unroutable { exchange: address.exchange().into(), key: key.into() }.into())
+                }
+                (Ok(receipt), _) => Ok(Ok(receipt)),
+                (Err(Refusal::Full(queue, weight)), _) => Ok(Err(Turn { queue, weight, ticket: None })),
+                (Err(Refusal::Stale), Address::Queue(_)) => Err(Error::Deleted(Resource::queue(key)).into()),
+                (Err(Refusal::Stale), _) => continue,
+                (Err(Refusal::Failed(error)), _) => Err(error),
+            };
+        }
+    }
+
+    async fn wait(
+        &mut self,
+        mut turn: Turn<T>,
+        mut lookout: Lookout<'_>,
+        timeout: Duration,
+        caller: Caller,
+    ) -> Result<Receipt, Box<Error>> {
+        if timeout.is_zero() {
+            return Err(turn.queue.full_error(timeout).into());
+        }
+        if caller == Caller::Thread
+            && let Some(receipt) = self.linger(&mut turn)?
+        {
+            return Ok(receipt);
+        }
+        let clocks = &self.hub.services.clocks;
+        let mut deadline = Deadline::new(clocks, timeout);
+        if timeout > LONG && !cfg!(leveret_loom) {
+            let mut soon = Deadline::new(clocks, LONG);
+            if let Some(outcome) = soon.wait(caller, |waker| self.poll(&mut turn, &mut lookout, waker)).await
+            {
+                return outcome;
+            }
+            let error = turn.queue.full_error(LONG);
+            turn.queue.warn(Concern::Blocked, |queue, suppressed| {
+                tracing::warn!(target: "leveret", queue, suppressed, "a publisher is blocked: {error}");
+            });
+        }
+        let outcome = deadline.wait(caller, |waker| self.poll(&mut turn, &mut lookout, waker)).await;
+        outcome.unwrap_or_else(|| {
+            let queue = Arc::clone(&turn.queue);
+            drop(turn);
+            Err(queue.full_error(timeout).into())
+        })
+    }
+
+    /// Tries again for a few microseconds, since a running consumer makes room sooner than a thread
+    /// can park. It looks seldom, so that the two do not fight over every single place.
+    fn linger(&mut self, turn: &mut Turn<T>) -> Result<Option<Receipt>, Box<Error>> {
+        let mut patience = Patience::default();
+        loop {
+            let (seen, stride) =
+                (turn.queue.room_hint(), (turn.queue.spec.options.capacity / 4).clamp(1, 48));
+            if !patience.hold(stride as u32, || turn.queue.room_hint() != seen) {
+                return Ok(None);
+            }
+            match self.attempt()? {
+                Ok(receipt) => return Ok(Some(receipt)),
+                Err(next) => *turn = next,
+            }
+        }
+    }
+
+    fn poll(
+        &mut self,
+        turn: &mut Turn<T>,
+        lookout: &mut Lookout<'_>,
+        waker: &Waker,
+    ) -> Poll<Result<Receipt, Box<Error>>> {
+        loop {
+            if turn.queue.poll_room(&mut turn.ticket, turn.weight, waker).is_ready() {
+                let serial = turn.queue.spec.serial;
+                self.promised.insert(self.promised.partition_point(|other| *other < serial), serial);
+            } else {
+                self.hub.wake_on_change(&mut lookout.ticket, waker);
+                if self.hub.generation() == lookout.generation {
+                    return Poll::Pending;
+                }
+            }
+            lookout.generation = self.hub.generation();
+            match self.attempt()? {
+                Ok(receipt) => return Poll::Ready(Ok(receipt)),
+                Err(next) if Arc::ptr_eq(&next.queue, &turn.queue) => {}
+                Err(next) => *turn = next,
+            }
+        }
+    }
+}

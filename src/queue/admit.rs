@@ -1,0 +1,192 @@
+//! The publishers' side: whether a message fits, putting it in, and waiting for room.
+
+use std::num::NonZero;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::entry::{Meta, Stamp};
+use super::{AnyQueue, Inbox, Phase, Queue};
+use crate::error::{Error, Result};
+use crate::message::{Envelope, Message, Properties};
+use crate::options::Overflow;
+use crate::sync::{Guard, Ticket, Wakeups};
+use crate::timer::Time;
+
+/// A locked inbox. A publish holds one per queue at once, which makes it all or nothing.
+pub(crate) struct Door<'a, T> {
+    queue: &'a Queue<T>,
+    inbox: Guard<'a, Inbox<T>>,
+}
+
+/// What a queue would do with a message now.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Verdict {
+    Take,
+    Drop,
+    Wait,
+}
+
+impl<T: Send + 'static> Queue<T> {
+    #[inline]
+    pub fn door(&self) -> Door<'_, T> {
+        Door { queue: self, inbox: self.inbox.lock() }
+    }
+
+    /// Whether [`Door::push`] can ever be used.
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        self.plain
+    }
+
+    /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
+    #[inline]
+    pub fn stamp(&self, body: &T, properties: &Properties, now: &mut Option<Time>) -> Result<Stamp> {
+        let weight = self.measures.weight.as_ref().map_or(0, |weigh| weigh(body));
+        if let Some(max_weight) = self.spec.options.max_weight.filter(|max| weight > *max) {
+            return Err(Error::TooHeavy { queue: self.spec.name.to_string(), weight, max_weight });
+        }
+        let key =
+            self.measures.key.as_ref().map(|key| NonZero::new(key(body)).unwrap_or(NonZero::<u64>::MIN));
+        let mut after = |span| now.get_or_insert_with(|| self.services.clocks.timer().now()).after(span);
+        let expires = self.time_to_live(properties).map_or(Time::NEVER, &mut after);
+        let due = properties.delay.filter(|delay| !delay.is_zero()).map(after);
+        Ok(Stamp { meta: Meta { expires, weight, key, ..Meta::PLAIN }, due })
+    }
+
+    #[inline]
+    pub(super) fn time_to_live(&self, properties: &Properties) -> Option<Duration> {
+        match (self.spec.options.ttl, properties.ttl) {
+            (Some(ours), Some(theirs)) => Some(ours.min(theirs)),
+            (ours, theirs) => ours.or(theirs),
+        }
+    }
+
+    #[inline]
+    pub(super) fn bears(&self, weight: u128) -> bool {
+        self.spec.options.max_weight.is_none_or(|max| weight <= max as u128)
+    }
+
+    /// Changes when room is made. A hint for spinning publishers.
+    pub fn room_hint(&self) -> i64 {
+        self.progress.ceiling.load(Relaxed)
+    }
+
+    /// Ready once room has been set aside for this publisher, or the queue has stopped taking messages.
+    ///
+    /// Whatever the outcome, the publisher must then call [`Self::stop_waiting_for_room`].
+    pub fn poll_room(&self, ticket: &mut Option<Ticket>, weight: usize, waker: &Waker) -> Poll<()> {
+        let waker = waker.clone();
+        self.update(|locked| {
+            if ticket.is_some_and(|ticket| !locked.outbox.publishers.holds(ticket)) {
+                locked.after.wakeups.discard(waker);
+                return Poll::Ready(());
+            }
+            locked.outbox.publishers.join(ticket, waker, weight, &mut locked.after.wakeups);
+            Poll::Pending
+        })
+    }
+
+    /// Room that was set aside and not used goes to the next in line.
+    pub fn stop_waiting_for_room(&self, ticket: Ticket, weight: usize) {
+        self.update(|locked| {
+            if !locked.outbox.publishers.leave(ticket, &mut locked.after.wakeups) {
+                let (count, total) = locked.outbox.granted;
+                locked.outbox.granted = (count - 1, total - weight as u128);
+            }
+        });
+    }
+
+    #[cold]
+    pub fn full_error(&self, waited: Duration) -> Error {
+        Error::Full { queue: self.spec.name.to_string(), stats: Box::new(self.stats()), waited }
+    }
+}
+
+impl<T: Send + 'static> Door<'_, T> {
+    pub fn phase(&self) -> Phase {
+        self.inbox.phase
+    }
+
+    /// How many of `wanted` messages fit. It reads the consumers' counter only if its copy falls short.
+    #[inline]
+    fn room(&mut self, wanted: usize) -> usize {
+        let inbox = &mut *self.inbox;
+        if inbox.limit - inbox.pushed < wanted as i64 {
+            inbox.limit = self.queue.progress.ceiling.load(Acquire);
+        }
+        (inbox.limit - inbox.pushed).clamp(0, wanted as i64) as usize
+    }
+
+    /// How many of `wanted` messages with no deadline or delay may be pushed with no more ado.
+    #[inline]
+    pub fn quick_room(&mut self, wanted: usize) -> usize {
+        if self.inbox.quick { self.room(wanted) } else { 0 }
+    }
+
+    #[inline]
+    pub fn push(&mut self, body: T, envelope: &Envelope, wakeups: &mut Wakeups) {
+        self.announce(1, wakeups);
+        self.inbox.lane.push(body, envelope);
+    }
+
+    #[inline]
+    pub fn push_run(
+        &mut self,
+        bodies: impl ExactSizeIterator<Item = T>,
+        envelope: &Envelope,
+        wakeups: &mut Wakeups,
+    ) {
+        self.announce(bodies.len(), wakeups);
+        self.inbox.lane.extend(bodies, envelope);
+    }
+
+    #[inline]
+    fn announce(&mut self, count: usize, wakeups: &mut Wakeups) {
+        self.inbox.pushed += count as i64;
+        if self.inbox.lane.is_empty() {
+            self.queue.stirred.store(true, Relaxed);
+        }
+        if !self.inbox.consumers.is_empty() {
+            self.inbox.wake_consumers(count, wakeups);
+        }
+    }
+
+    #[inline]
+    fn fits(&mut self, stamp: &Stamp) -> bool {
+        self.room(1) > 0
+            && !self.inbox.publishers_wait
+            && self.queue.bears(self.inbox.weight + stamp.meta.weight as u128)
+    }
+
+    #[inline]
+    pub fn verdict(&mut self, stamp: &Stamp) -> Verdict {
+        match self.queue.spec.options.overflow {
+            Overflow::DropOldest => Verdict::Take,
+            _ if self.fits(stamp) => Verdict::Take,
+            Overflow::DropNewest => Verdict::Drop,
+            Overflow::Block => Verdict::Wait,
+        }
+    }
+
+    /// Takes any message, room or no room. Returns whether to call [`Queue::tend`] after unlocking.
+    #[must_use]
+    #[inline]
+    pub fn put(&mut self, body: T, envelope: &Envelope, stamp: Stamp, wakeups: &mut Wakeups) -> bool {
+        let must_evict = self.queue.spec.options.overflow == Overflow::DropOldest && !self.fits(&stamp);
+        if self.queue.plain && stamp == Stamp::PLAIN && self.inbox.arrivals.is_empty() {
+            self.push(body, envelope, wakeups);
+            return must_evict;
+        }
+        self.announce(1, wakeups);
+        self.inbox.quick = false;
+        self.inbox.weight += stamp.meta.weight as u128;
+        self.inbox.arrivals.push((Message { body, envelope: envelope.clone() }, stamp));
+        must_evict || stamp.meta.expires.min(stamp.due.unwrap_or(Time::NEVER)) < self.inbox.next_look
+    }
+
+    /// Counts a message that got [`Verdict::Drop`].
+    pub fn count_drop(&mut self) {
+        self.inbox.refused += 1;
+    }
+}

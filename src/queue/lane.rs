@@ -1,0 +1,123 @@
+//! Messages in order, stored compactly: bare bodies, and one envelope per run of like messages.
+
+use std::collections::VecDeque;
+
+use crate::message::{Envelope, Message};
+
+struct Run {
+    envelope: Envelope,
+    /// Never 0.
+    len: usize,
+}
+
+/// The lengths of the runs add up to the number of bodies.
+pub(crate) struct Lane<T> {
+    bodies: VecDeque<T>,
+    runs: VecDeque<Run>,
+}
+
+impl<T> Default for Lane<T> {
+    fn default() -> Self {
+        Self { bodies: VecDeque::new(), runs: VecDeque::new() }
+    }
+}
+
+impl<T> Lane<T> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bodies.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bodies.is_empty()
+    }
+
+    pub fn bodies(&self) -> impl Iterator<Item = &T> {
+        self.bodies.iter()
+    }
+
+    #[inline]
+    pub fn push(&mut self, body: T, envelope: &Envelope) {
+        make_room(&mut self.bodies, 1);
+        self.bodies.push_back(body);
+        self.add_run(envelope, 1);
+    }
+
+    /// `bodies` must not be empty.
+    #[inline]
+    pub fn extend(&mut self, bodies: impl ExactSizeIterator<Item = T>, envelope: &Envelope) {
+        make_room(&mut self.bodies, bodies.len());
+        self.add_run(envelope, bodies.len());
+        self.bodies.extend(bodies);
+    }
+
+    #[inline]
+    fn add_run(&mut self, envelope: &Envelope, len: usize) {
+        match self.runs.back_mut() {
+            Some(run) if run.envelope.is_same(envelope) => run.len += len,
+            _ => self.runs.push_back(Run { envelope: envelope.clone(), len }),
+        }
+    }
+
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Message<T>> {
+        let run = self.runs.front_mut()?;
+        let envelope = if run.len > 1 {
+            run.len -= 1;
+            run.envelope.clone()
+        } else {
+            self.runs.pop_front()?.envelope
+        };
+        let body = self.bodies.pop_front()?;
+        if self.bodies.is_empty() {
+            self.release_burst();
+        }
+        Some(Message { body, envelope })
+    }
+
+    /// Moves up to `max` messages from the front of this lane to the back of `other`.
+    pub fn move_to(&mut self, other: &mut Self, max: usize) {
+        if max >= self.len() {
+            other.bodies.append(&mut self.bodies);
+            other.runs.append(&mut self.runs);
+            return self.release_burst();
+        }
+        other.bodies.extend(self.bodies.drain(..max));
+        let mut left = max;
+        while let Some(run) = self.runs.pop_front_if(|run| run.len <= left) {
+            left -= run.len;
+            other.runs.push_back(run);
+        }
+        if let Some(run) = self.runs.front_mut().filter(|_| left > 0) {
+            run.len -= left;
+            other.runs.push_back(Run { envelope: run.envelope.clone(), len: left });
+        }
+    }
+
+    /// An empty lane keeps the memory that steady traffic needs, and returns what a burst took.
+    #[inline]
+    fn release_burst(&mut self) {
+        if is_oversized::<T>(self.bodies.capacity()) {
+            *self = Self::default();
+        }
+    }
+}
+
+/// Whether an empty buffer with this many slots of `T` is too large to keep.
+#[inline]
+pub(super) fn is_oversized<T>(slots: usize) -> bool {
+    size_of::<T>() > 0 && slots > (256 * 1024 / size_of::<T>()).clamp(4, 2048)
+}
+
+/// Grows by half where `VecDeque` would double, which bounds the waste at a third.
+#[inline]
+fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
+    #[cold]
+    fn grow<T>(bodies: &mut VecDeque<T>, more: usize) {
+        bodies.reserve_exact(more.max(bodies.len() / 2).max(4));
+    }
+    if bodies.capacity() - bodies.len() < more {
+        grow(bodies, more);
+    }
+}

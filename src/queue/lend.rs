@@ -1,0 +1,103 @@
+//! The consumers' side: taking messages out.
+
+use std::mem;
+use std::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::entry::{Loan, Loans};
+use super::update::Locked;
+use super::{Lane, Outbox, Queue};
+
+impl<T: Send + 'static> Queue<T> {
+    /// The next message, if one is ready.
+    #[inline(always)]
+    pub fn lend(&self) -> Option<Loan<T>> {
+        let mut outbox = self.outbox.lock();
+        if !self.is_quick(&mut outbox) {
+            drop(outbox);
+            return self.lend_slowly();
+        }
+        let message = outbox.lane.pop()?;
+        let seq = outbox.next_seq;
+        outbox.next_seq += 1;
+        outbox.lent += 1;
+        self.make_room(1);
+        Some(Loan { message, seq, meta: None })
+    }
+
+    #[inline(never)]
+    fn lend_slowly(&self) -> Option<Loan<T>> {
+        let entry = self.update(|locked| {
+            let entry = locked.lend_scheduled().or_else(|| locked.pop_lanes());
+            locked.outbox.lent += u64::from(entry.is_some());
+            entry
+        });
+        entry.map(Loan::from)
+    }
+
+    /// Up to `max` messages, if any is ready.
+    pub fn lend_batch(&self, max: usize) -> Option<Loans<T>> {
+        let loans = self.update(|locked| {
+            let scheduled =
+                std::iter::from_fn(|| locked.lend_scheduled()).take(max).map(Loan::from).collect();
+            let mut loans = Loans { scheduled, lane: Lane::default(), next_seq: locked.outbox.next_seq };
+            let (older, newer) = (&mut locked.outbox.lane, &mut locked.inbox.lane);
+            for _ in 0..2 {
+                if older.is_empty() {
+                    mem::swap(older, newer);
+                }
+                let wanted = max - loans.len();
+                older.move_to(&mut loans.lane, wanted);
+            }
+            locked.outbox.next_seq += loans.lane.len() as u64;
+            locked.outbox.lent += loans.len() as u64;
+            loans
+        });
+        (loans.len() > 0).then_some(loans)
+    }
+
+    /// Swaps the private listener's empty lane for a full one, if the next messages are in a lane.
+    pub fn hand_over(&self, empty: &mut Lane<T>) {
+        let mut outbox = self.outbox.lock();
+        if self.is_quick(&mut outbox) {
+            mem::swap(empty, &mut outbox.lane);
+            outbox.handed_over += empty.len() as u64;
+            self.make_room(empty.len());
+        }
+    }
+
+    /// Whether the outbox's lane, refilled if need be, has the next message or else nothing is ready.
+    #[inline(always)]
+    fn is_quick(&self, outbox: &mut Outbox<T>) -> bool {
+        outbox.quick && (!outbox.lane.is_empty() || self.refill(outbox))
+    }
+
+    #[inline(never)]
+    fn refill(&self, outbox: &mut Outbox<T>) -> bool {
+        let mut inbox = self.inbox.lock();
+        if !inbox.arrivals.is_empty() {
+            return false;
+        }
+        mem::swap(&mut outbox.lane, &mut inbox.lane);
+        self.stirred.store(false, Relaxed);
+        true
+    }
+
+    /// The caller holds the outbox's lock, so a load and a store do for an addition.
+    #[inline]
+    fn make_room(&self, count: usize) {
+        let ceiling = &self.progress.ceiling;
+        ceiling.store(ceiling.load(Relaxed) + count as i64, Release);
+    }
+
+    /// Whether a consumer that has found nothing might find something now.
+    #[inline]
+    pub fn is_stirred(&self) -> bool {
+        self.stirred.load(Relaxed)
+    }
+}
+
+impl<T: Send + 'static> Locked<'_, T> {
+    fn lend_scheduled(&mut self) -> Option<super::entry::Entry<T>> {
+        self.outbox.schedule.as_mut()?.lend()
+    }
+}

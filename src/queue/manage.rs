@@ -1,0 +1,250 @@
+//! What is done to a queue as a whole: counting, emptying, subscribing and ending.
+
+use std::any::Any;
+use std::mem;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::task::{Poll, Waker};
+
+use super::entry::{Entry, Meta, Stamp};
+use super::schedule::Schedule;
+use super::settle::WATCHED;
+use super::update::{Aftermath, Locked};
+use super::{Lane, Phase, Queue};
+use crate::error::{Error, Resource, Result};
+use crate::message::{Message, Parking};
+use crate::options::DeleteIf;
+use crate::stats::QueueStats;
+use crate::sync::{Ticket, contain};
+use crate::timer::Time;
+
+/// Work that runs user code, for a caller that still holds a lock of its own.
+pub(crate) type Cleanup = Box<dyn FnOnce()>;
+
+/// A queue of any type.
+pub(crate) trait AnyQueue: Any + Send + Sync {
+    fn stats(&self) -> QueueStats;
+
+    /// Runs no user code, so that it may be called under the topology's lock.
+    fn advance_to(self: Arc<Self>, phase: Phase) -> Cleanup;
+
+    /// Returns how many messages went with it. Like `advance_to`, it runs no user code.
+    fn delete(self: Arc<Self>, condition: Option<DeleteIf>) -> (Result<usize>, Cleanup);
+
+    /// Ready once no work is left or none can be done, with a count that rises whenever work comes.
+    fn poll_idle(&self, ticket: &mut Option<Ticket>, waker: Option<&Waker>) -> Poll<u64>;
+
+    fn stop_waiting_for_idle(&self, ticket: Ticket);
+}
+
+/// All that a queue held, in order.
+struct Contents<T> {
+    parked: Vec<(Entry<T>, Parking)>,
+    scheduled: Vec<Entry<T>>,
+    lanes: [Lane<T>; 2],
+}
+
+impl<T> Contents<T> {
+    fn len(&self) -> usize {
+        self.parked.len() + self.scheduled.len() + self.lanes.iter().map(Lane::len).sum::<usize>()
+    }
+
+    fn into_messages(self) -> impl Iterator<Item = Message<T>> {
+        let lanes = self.lanes.into_iter().flat_map(|mut lane| std::iter::from_fn(move || lane.pop()));
+        let scheduled = self.scheduled.into_iter().map(|entry| entry.message);
+        self.parked.into_iter().map(with_parking).chain(scheduled).chain(lanes)
+    }
+
+    fn discard(self) {
+        self.into_messages().for_each(|message| contain(|| drop(message)));
+    }
+}
+
+fn with_parking<T>((mut entry, parking): (Entry<T>, Parking)) -> Message<T> {
+    entry.message.envelope.history_mut().parking = Some(parking);
+    entry.message
+}
+
+impl<T: Send + 'static> Queue<T> {
+    pub fn add_consumer(&self) -> Result<()> {
+        self.update(|locked| {
+            locked.check_exists()?;
+            if self.spec.options.exclusive && locked.outbox.books.consumers > 0 {
+                return Err(Error::Exclusive(Resource::queue(&self.spec.name)));
+            }
+            locked.outbox.books.consumers += 1;
+            Ok(())
+        })
+    }
+
+    /// Returns whether that was the last.
+    pub fn remove_consumer(&self) -> bool {
+        self.update(|locked| {
+            locked.outbox.books.consumers -= 1;
+            locked.outbox.books.consumers == 0
+        })
+    }
+
+    /// How many messages the overflow policy has kept from consumers.
+    pub fn missed(&self) -> u64 {
+        self.update(|locked| locked.outbox.evicted + locked.inbox.refused)
+    }
+
+    pub fn purge(&self) -> Result<usize> {
+        let contents = self.update(|locked| locked.check_exists().map(|()| locked.purge()))?;
+        let count = contents.len();
+        contents.discard();
+        Ok(count)
+    }
+
+    pub fn take_all(&self) -> Vec<Message<T>> {
+        let contents = self.update(|locked| {
+            let contents = locked.take_contents();
+            locked.outbox.books.taken += contents.len() as u64;
+            contents
+        });
+        contents.into_messages().collect()
+    }
+
+    pub fn take_parked(&self) -> Vec<Message<T>> {
+        let parked = self.update(|locked| {
+            let parked = locked.take_parked();
+            locked.outbox.books.taken += parked.len() as u64;
+            parked
+        });
+        parked.into_iter().map(with_parking).collect()
+    }
+
+    /// Parked messages join the back as if new: with no attempts spent, and a fresh time to live.
+    pub fn replay_parked(&self) -> usize {
+        self.update(|locked| {
+            let parked = locked.take_parked();
+            let count = parked.len();
+            for (Entry { message, meta, .. }, _) in parked {
+                let ttl = self.time_to_live(message.envelope.properties());
+                let expires = ttl.map_or(Time::NEVER, |ttl| locked.now().after(ttl));
+                let meta = Meta { expires, failures: 0, abandoned: false, ..meta };
+                locked.join(message, Stamp { meta, due: None });
+            }
+            count
+        })
+    }
+
+    fn deferring<R>(self: Arc<Self>, operation: impl FnOnce(&mut Locked<'_, T>) -> R) -> (R, Cleanup) {
+        let mut after = Aftermath::default();
+        let result = self.update_only(&mut after, operation);
+        let cleanup = move || {
+            self.finish(&mut after);
+            self.post(after.letters);
+        };
+        (result, Box::new(cleanup))
+    }
+}
+
+impl<T: Send + 'static> AnyQueue for Queue<T> {
+    fn stats(&self) -> QueueStats {
+        self.update(|locked| locked.stats())
+    }
+
+    fn advance_to(self: Arc<Self>, phase: Phase) -> Cleanup {
+        let ((), cleanup) = self.deferring(|locked| {
+            if phase > locked.inbox.phase {
+                locked.inbox.phase = phase;
+            }
+        });
+        cleanup
+    }
+
+    fn delete(self: Arc<Self>, condition: Option<DeleteIf>) -> (Result<usize>, Cleanup) {
+        let (contents, cleanup) = self.deferring(|locked| {
+            let (name, stats) = (&locked.queue.spec.name, locked.stats());
+            if stats.consumers > 0 && matches!(condition, Some(DeleteIf::Unused | DeleteIf::UnusedAndEmpty)) {
+                return Err(Error::InUse(Resource::queue(name)));
+            }
+            if stats.depth() > 0 && matches!(condition, Some(DeleteIf::Empty | DeleteIf::UnusedAndEmpty)) {
+                return Err(Error::NotEmpty { queue: name.to_string(), held: stats.depth() });
+            }
+            locked.inbox.phase = Phase::Deleted;
+            Ok(locked.purge())
+        });
+        let count = contents.as_ref().map(Contents::len).map_err(Error::clone);
+        let cleanup = move || {
+            cleanup();
+            contents.into_iter().for_each(Contents::discard);
+        };
+        (count, Box::new(cleanup))
+    }
+
+    fn poll_idle(&self, ticket: &mut Option<Ticket>, waker: Option<&Waker>) -> Poll<u64> {
+        let mut waker = waker.cloned();
+        self.update(|locked| {
+            if locked.inbox.phase >= Phase::Stopped || locked.stats().is_idle() {
+                return Poll::Ready(locked.inbox.pushed as u64 + locked.outbox.next_seq);
+            }
+            if let Some(waker) = waker.take() {
+                // The update looks at the count again before it ends, so an ack just now is seen.
+                self.progress.acked.fetch_or(WATCHED, AcqRel);
+                locked.outbox.acks_watched = true;
+                locked.outbox.idlers.join(ticket, waker, (), &mut locked.after.wakeups);
+            }
+            Poll::Pending
+        })
+    }
+
+    fn stop_waiting_for_idle(&self, ticket: Ticket) {
+        self.update(|locked| locked.outbox.idlers.leave(ticket, &mut locked.after.wakeups));
+    }
+}
+
+impl<T: Send + 'static> Locked<'_, T> {
+    pub fn stats(&self) -> QueueStats {
+        let (inbox, outbox) = (&*self.inbox, &*self.outbox);
+        let acked = self.queue.progress.acked.load(Acquire) & !WATCHED;
+        let served = self.queue.progress.served.load(Acquire);
+        let (delayed, parked) =
+            (self.scheduled(Schedule::sleeping_len), self.scheduled(Schedule::parked_len));
+        QueueStats {
+            ready: self.stored() - delayed - parked + (outbox.handed_over - served) as usize,
+            delayed,
+            parked: parked + outbox.moving_parked.0,
+            unsettled: (outbox.lent - acked) as usize + outbox.moving,
+            accepted: inbox.pushed as u64 + inbox.refused,
+            acked: acked + served,
+            dropped: outbox.books.dropped + inbox.refused,
+            blocked_publishers: outbox.publishers.len(),
+            weight: usize::try_from(self.scheduled(Schedule::weight) + outbox.moving_parked.1)
+                .unwrap_or(usize::MAX),
+            ..outbox.books
+        }
+    }
+
+    fn check_exists(&self) -> Result<()> {
+        match self.inbox.phase {
+            Phase::Deleted => Err(Error::Deleted(Resource::queue(&self.queue.spec.name))),
+            _ => Ok(()),
+        }
+    }
+
+    fn take_parked(&mut self) -> Vec<(Entry<T>, Parking)> {
+        self.outbox.schedule.as_mut().map(|schedule| schedule.take_parked(None)).unwrap_or_default()
+    }
+
+    fn take_contents(&mut self) -> Contents<T> {
+        Contents {
+            parked: self.take_parked(),
+            scheduled: self
+                .outbox
+                .schedule
+                .as_mut()
+                .map(|schedule| schedule.take_waiting())
+                .unwrap_or_default(),
+            lanes: [mem::take(&mut self.outbox.lane), mem::take(&mut self.inbox.lane)],
+        }
+    }
+
+    fn purge(&mut self) -> Contents<T> {
+        let contents = self.take_contents();
+        self.outbox.books.purged += contents.len() as u64;
+        contents
+    }
+}

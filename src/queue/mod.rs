@@ -1,0 +1,270 @@
+//! One typed queue: its messages and the callers waiting on it. It knows no exchange; it hands its
+//! dead letters back to whoever made them, or to its outlet.
+//!
+//! Publishers append to the `inbox` and consumers take from the `outbox`. When the outbox is empty
+//! the two swap lanes, so the sides meet once per batch. A message that needs more than its turn (a
+//! deadline, a priority, a key, a second delivery) lives in the outbox's [`Schedule`].
+//!
+//! Three operations take one lock and do the least they can: [`Door::push`], [`Queue::lend`] and,
+//! with no lock at all, [`Queue::ack`]. Everything else is a [`Queue::update`], which takes both
+//! locks and restores every invariant before it lets go.
+//!
+//! # Invariants
+//!
+//! - From oldest to newest: the schedule, the outbox's lane, the inbox's lane, the inbox's arrivals.
+//! - `ceiling - pushed` is the room left, after setting a place aside for each woken publisher.
+//! - A consumer waits only while nothing is ready, and a publisher only while it does not fit.
+//! - The queue has at most one alarm, set no later than the first thing that is due.
+//!
+//! The lock order is in the `topology` module.
+
+mod admit;
+mod entry;
+mod lane;
+mod lend;
+mod line;
+mod manage;
+mod report;
+mod schedule;
+mod settle;
+mod update;
+mod watch;
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Weak};
+
+pub(crate) use admit::{Door, Verdict};
+pub(crate) use entry::{Letter, Loan, Loans, Stamp};
+pub(crate) use lane::Lane;
+pub(crate) use manage::{AnyQueue, Cleanup};
+pub(crate) use report::Concern;
+pub(crate) use settle::Outcome;
+pub(crate) use watch::{Place, Watcher, Window};
+
+use crate::events::Feeds;
+use crate::message::Message;
+use crate::options::{Overflow, QueueOptions};
+use crate::stats::QueueStats;
+use crate::sync::{AtomicBool, AtomicI64, AtomicU64, Lock, Padded, WaitList};
+use crate::timer::{AlarmId, Clocks, Time};
+use report::Throttle;
+use schedule::Schedule;
+
+/// What every queue of one broker shares.
+pub(crate) struct Services {
+    pub clocks: Clocks,
+    pub feeds: Feeds,
+}
+
+/// A queue's declaration, which holds before its type is known.
+pub(crate) struct Spec {
+    pub name: Arc<str>,
+    /// Unlike its id, this is never given to another queue.
+    pub serial: u64,
+    pub options: QueueOptions,
+}
+
+pub(crate) type Measure<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
+
+/// The user's functions of a body. They run before any lock is taken.
+pub(crate) struct Measures<T> {
+    pub weight: Option<Measure<T, usize>>,
+    pub key: Option<Measure<T, u64>>,
+}
+
+impl<T> Default for Measures<T> {
+    fn default() -> Self {
+        Self { weight: None, key: None }
+    }
+}
+
+/// Takes dead letters away, and concludes each with its source.
+pub(crate) type Outlet<T> = Box<dyn Fn(Vec<Letter<T>>) + Send + Sync>;
+
+/// A queue only ever moves down this list.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub(crate) enum Phase {
+    Open,
+    /// Publishes fail. Time still runs and dead letters still move.
+    Closed,
+    /// Time has stopped too.
+    Stopped,
+    Deleted,
+}
+
+pub(crate) struct Queue<T> {
+    inbox: Padded<Lock<Inbox<T>>>,
+    outbox: Padded<Lock<Outbox<T>>>,
+    progress: Padded<Progress>,
+    /// Set when the inbox gains its first message or the queue ends. A hint for spinning consumers.
+    stirred: Padded<AtomicBool>,
+    pub spec: Arc<Spec>,
+    /// No option makes every message go through the schedule.
+    plain: bool,
+    measures: Measures<T>,
+    outlet: Outlet<T>,
+    pub services: Arc<Services>,
+    throttle: Throttle,
+    /// How many times it has been declared or opened, less the handles since dropped.
+    handles: std::sync::atomic::AtomicUsize,
+    this: Weak<Self>,
+}
+
+/// What consumers write and others read without a lock.
+struct Progress {
+    /// How far `Inbox::pushed` may rise. Written only under the outbox's lock.
+    ceiling: AtomicI64,
+    /// Acknowledgements so far, and in the top bit whether anyone waits for the queue to be idle.
+    acked: AtomicU64,
+    /// How many of `Outbox::handed_over` the listener has received. It is the only writer.
+    served: AtomicU64,
+}
+
+struct Inbox<T> {
+    lane: Lane<T>,
+    /// How many messages have ever come in.
+    pushed: i64,
+    /// A copy of the ceiling that may lag behind it, but is never above it.
+    limit: i64,
+    /// Whether an ordinary message may go straight into `lane`.
+    quick: bool,
+    consumers: WaitList<Watcher>,
+    /// Messages on their way to the schedule. While there is one, later messages follow it here.
+    arrivals: Vec<(Message<T>, Stamp)>,
+    phase: Phase,
+    /// Of all that counts against the capacity.
+    weight: u128,
+    /// A light message that would fit must still not overtake a heavy one that waits.
+    publishers_wait: bool,
+    /// Turned away by `DropNewest`.
+    refused: u64,
+    /// When the queue will next look at its schedule by itself.
+    next_look: Time,
+}
+
+struct Outbox<T> {
+    lane: Lane<T>,
+    /// Messages are numbered as they leave the lanes, which is all that a requeue needs.
+    next_seq: u64,
+    /// Deliveries made, less those settled other than by an ack.
+    lent: u64,
+    /// Whether a consumer may take from `lane` and do nothing more.
+    quick: bool,
+    schedule: Option<Box<Schedule<T>>>,
+    /// Each with the weight of its message.
+    publishers: WaitList<usize>,
+    /// The count and weight set aside for publishers that have been woken.
+    granted: (usize, u128),
+    /// Consumers at their prefetch limit, each with its window's id.
+    stalled: WaitList<usize>,
+    idlers: WaitList,
+    /// Whether the top bit of `Progress::acked` is set.
+    acks_watched: bool,
+    /// Messages given to the private listener, a lane at a time.
+    handed_over: u64,
+    /// Dead letters on their way, not counting parked ones that are being tried again.
+    moving: usize,
+    /// The count and weight of those parked ones. They keep their room.
+    moving_parked: (usize, u128),
+    /// Every message that `DropOldest` has pushed out, wherever it went.
+    evicted: u64,
+    alarm: Option<AlarmId>,
+    /// Only the terms that the fields above do not already give.
+    books: QueueStats,
+}
+
+impl<T: Send + 'static> Queue<T> {
+    pub fn new(
+        spec: Arc<Spec>,
+        phase: Phase,
+        measures: Measures<T>,
+        services: Arc<Services>,
+        outlet: Outlet<T>,
+    ) -> Arc<Self> {
+        let options = &spec.options;
+        let plain = options.ttl.is_none()
+            && options.max_priority.is_none()
+            && options.max_weight.is_none()
+            && !options.ordered_by;
+        let limit = room(options.capacity, 0);
+        let inbox = Inbox {
+            lane: Lane::default(),
+            pushed: 0,
+            limit,
+            quick: plain && phase == Phase::Open,
+            consumers: WaitList::default(),
+            arrivals: Vec::new(),
+            phase,
+            weight: 0,
+            publishers_wait: false,
+            refused: 0,
+            next_look: Time::NEVER,
+        };
+        let outbox = Outbox {
+            lane: Lane::default(),
+            next_seq: 0,
+            lent: 0,
+            quick: plain && phase == Phase::Open,
+            schedule: None,
+            publishers: WaitList::default(),
+            granted: (0, 0),
+            stalled: WaitList::default(),
+            idlers: WaitList::default(),
+            acks_watched: false,
+            handed_over: 0,
+            moving: 0,
+            moving_parked: (0, 0),
+            evicted: 0,
+            alarm: None,
+            books: QueueStats::empty(options),
+        };
+        let progress =
+            Progress { ceiling: AtomicI64::new(limit), acked: AtomicU64::new(0), served: AtomicU64::new(0) };
+        Arc::new_cyclic(|this| Self {
+            inbox: Padded(Lock::new(inbox)),
+            outbox: Padded(Lock::new(outbox)),
+            progress: Padded(progress),
+            stirred: Padded(AtomicBool::new(false)),
+            spec,
+            plain,
+            measures,
+            outlet,
+            services,
+            throttle: Throttle::default(),
+            handles: 0.into(),
+            this: this.clone(),
+        })
+    }
+
+    /// Whether its listener may take a whole lane, which is then hidden from capacity and purging.
+    ///
+    /// Nobody else consumes from such a queue. A small capacity was chosen to be felt, so stays exact.
+    pub fn hands_over_lanes(&self) -> bool {
+        let options = &self.spec.options;
+        self.plain && options.temporary && options.overflow == Overflow::Block && options.capacity >= 64
+    }
+}
+
+impl<T> Queue<T> {
+    pub fn add_handle(&self) {
+        self.handles.fetch_add(1, Relaxed);
+    }
+
+    /// Returns whether that was the last.
+    pub fn remove_handle(&self) -> bool {
+        self.handles.fetch_sub(1, Relaxed) == 1
+    }
+}
+
+impl<T> Drop for Queue<T> {
+    fn drop(&mut self) {
+        if let Some(alarm) = self.outbox.lock().alarm {
+            self.services.clocks.timer().cancel(alarm);
+        }
+    }
+}
+
+/// Negative when a requeue or a wide publish has overshot. Clamped, so that sums cannot overflow.
+fn room(capacity: usize, occupied: usize) -> i64 {
+    (capacity as u64).min(1 << 62) as i64 - occupied as i64
+}

@@ -1,0 +1,220 @@
+//! How a delivery ends, and what becomes of a message that the queue gives up on.
+
+use std::hash::BuildHasher;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::time::Duration;
+
+use super::entry::{Entry, Letter, Loan};
+use super::report::Notice;
+use super::update::Locked;
+use super::{Phase, Queue};
+use crate::message::{DeathReason, Obstacle, Parking};
+
+/// The top bit of the count of acks. An ack learns of a waiter from the very addition that the
+/// waiter needs to see, so neither can miss the other.
+pub(super) const WATCHED: u64 = 1 << 63;
+
+/// Every end of a delivery but an ack.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Outcome {
+    Requeue,
+    Retry,
+    RetryAfter(Duration),
+    Reject,
+    Discard,
+    /// Dropped unsettled.
+    Abandon,
+}
+
+impl<T: Send + 'static> Queue<T> {
+    /// Acknowledges `count` deliveries. Among them, `keyed` must list all that came from the schedule.
+    #[inline]
+    pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Loan<T>>) {
+        if self.measures.key.is_some() {
+            self.release_keys(&mut keyed.into_iter());
+        }
+        self.count_acks(count);
+    }
+
+    #[inline]
+    fn count_acks(&self, count: usize) {
+        if self.progress.acked.fetch_add(count as u64, AcqRel) & WATCHED != 0 {
+            self.check_idle();
+        }
+    }
+
+    #[cold]
+    fn check_idle(&self) {
+        self.update(|_| {});
+    }
+
+    fn release_keys(&self, loans: &mut dyn Iterator<Item = &Loan<T>>) {
+        self.update(|locked| {
+            loans
+                .for_each(|loan| locked.schedule().release_key(loan.meta.as_ref().and_then(|meta| meta.key)));
+        });
+    }
+
+    pub fn served(&self) -> u64 {
+        self.progress.served.load(Acquire)
+    }
+
+    /// The private listener tells how many it has received in all, and whether its lane is now empty.
+    #[inline]
+    pub fn count_served(&self, total: u64, drained: bool) {
+        self.progress.served.store(total, Release);
+        if drained {
+            self.count_acks(0);
+        }
+    }
+
+    /// The private listener has left with `count` messages still in its lane.
+    pub fn count_unserved(&self, count: usize) {
+        self.update(|locked| {
+            locked.outbox.handed_over -= count as u64;
+            locked.outbox.books.purged += count as u64;
+        });
+    }
+
+    /// `loans` runs under the locks, so it must be one of this crate's own iterators.
+    pub fn settle(&self, loans: impl Iterator<Item = Loan<T>>, outcome: Outcome) {
+        self.update(|locked| loans.for_each(|loan| locked.settle(loan.into(), outcome)));
+    }
+
+    /// Tells the source of a dead letter that it has reached another queue.
+    pub fn conclude_moved(
+        &self,
+        reason: DeathReason,
+        parked_weight: Option<usize>,
+        more: &mut Vec<Letter<T>>,
+    ) {
+        self.update_collecting(more, |locked| {
+            locked.stop_moving(parked_weight);
+            locked.outbox.books.dead_lettered += 1;
+            locked.after.notices.push(Notice::DeadLettered(reason));
+        });
+    }
+
+    /// Gives a dead letter back to its source.
+    pub fn conclude_failed(letter: Letter<T>, obstacle: Obstacle, more: &mut Vec<Letter<T>>) {
+        let parked_weight = letter.parked_weight();
+        letter.source.update_collecting(more, |locked| {
+            locked.stop_moving(parked_weight);
+            let is_news = !letter.was_parked || obstacle != Obstacle::TargetFull;
+            locked.keep_or_lose(letter.entry, letter.reason, obstacle, is_news);
+        });
+    }
+}
+
+impl<T> Letter<T> {
+    pub fn parked_weight(&self) -> Option<usize> {
+        self.was_parked.then_some(self.entry.meta.weight)
+    }
+}
+
+impl<T: Send + 'static> Locked<'_, T> {
+    fn settle(&mut self, mut entry: Entry<T>, outcome: Outcome) {
+        self.outbox.lent -= 1;
+        entry.meta.failures = entry.meta.failures.saturating_add(1);
+        let deleted = self.inbox.phase == Phase::Deleted;
+        if outcome == Outcome::Abandon && !deleted {
+            self.after.notices.push(Notice::Abandoned { attempt: entry.meta.failures });
+        }
+        let spent = entry.meta.failures >= self.queue.spec.options.max_attempts;
+        if !(deleted || spent || matches!(outcome, Outcome::Reject | Outcome::Discard)) {
+            return self.try_again(entry, outcome);
+        }
+        self.schedule().release_key(entry.meta.key);
+        match outcome {
+            Outcome::Discard => self.outbox.books.discarded += 1,
+            _ if deleted => self.outbox.books.purged += 1,
+            Outcome::Reject => return self.give_up(entry, DeathReason::Rejected),
+            _ => return self.give_up(entry, DeathReason::MaxAttempts),
+        }
+        self.after.garbage.push(entry.message);
+    }
+
+    fn try_again(&mut self, mut entry: Entry<T>, outcome: Outcome) {
+        let wait = match outcome {
+            Outcome::Requeue => Duration::ZERO,
+            Outcome::Abandon if !entry.meta.abandoned => Duration::ZERO,
+            Outcome::RetryAfter(wait) => wait,
+            _ => {
+                let luck = foldhash::quality::RandomState::default().hash_one(entry.seq);
+                self.queue.spec.options.backoff.wait(entry.meta.failures, luck)
+            }
+        };
+        entry.meta.abandoned |= outcome == Outcome::Abandon;
+        let due = (!wait.is_zero()).then(|| self.now().after(wait));
+        self.outbox.books.retried += 1;
+        self.schedule().put_back(entry, due);
+    }
+
+    /// `entry` has already left the queue and released its key.
+    pub fn give_up(&mut self, entry: Entry<T>, reason: DeathReason) {
+        if self.queue.spec.options.dead_letter.is_some() {
+            self.outbox.moving += 1;
+            self.post(entry, reason, false);
+        } else if reason == DeathReason::Expired {
+            self.outbox.books.expired += 1;
+            self.after.garbage.push(entry.message);
+        } else {
+            self.keep_or_lose(entry, reason, Obstacle::NoDeadLetterExchange, true);
+        }
+    }
+
+    pub fn retry_parked(&mut self) {
+        for (entry, parking) in self.schedule().take_parked(Some(Obstacle::TargetFull)) {
+            let (count, weight) = self.outbox.moving_parked;
+            self.outbox.moving_parked = (count + 1, weight + entry.meta.weight as u128);
+            self.post(entry, parking.reason, true);
+        }
+    }
+
+    fn post(&mut self, entry: Entry<T>, reason: DeathReason, was_parked: bool) {
+        let source = self.queue.this.upgrade().expect("whoever updates a queue holds it");
+        self.after.letters.push(Letter { source, entry, reason, was_parked });
+    }
+
+    fn stop_moving(&mut self, parked_weight: Option<usize>) {
+        let (count, total) = self.outbox.moving_parked;
+        match parked_weight {
+            Some(weight) => self.outbox.moving_parked = (count - 1, total - weight as u128),
+            None => self.outbox.moving -= 1,
+        }
+    }
+
+    /// Parks a message that has nowhere to go, unless it is one that the queue may lose.
+    fn keep_or_lose(&mut self, entry: Entry<T>, reason: DeathReason, obstacle: Obstacle, is_news: bool) {
+        let books = &mut self.outbox.books;
+        if reason == DeathReason::Evicted {
+            books.dropped += 1;
+            self.after.dropped += 1;
+        } else if self.inbox.phase == Phase::Deleted {
+            books.purged += 1;
+        } else if self.queue.spec.options.temporary {
+            books.discarded += 1;
+        } else {
+            return self.park(Parking { reason, obstacle, attempts: entry.meta.failures }, entry, is_news);
+        }
+        self.after.garbage.push(entry.message);
+    }
+
+    fn park(&mut self, parking: Parking, entry: Entry<T>, is_news: bool) {
+        if is_news {
+            self.after
+                .notices
+                .push(Notice::Parked { parking, error: entry.message.last_error().map(Into::into) });
+        }
+        if parking.obstacle == Obstacle::TargetFull
+            && self.schedule().retry_parked_at == crate::timer::Time::NEVER
+        {
+            // Each round tries them all, so many of them mean rarer rounds.
+            let stuck = self.outbox.moving_parked.0 + self.schedule().parked_len();
+            let wait = Duration::from_millis(100) + Duration::from_micros(10 * stuck as u64);
+            let at = self.now().after(wait).max(self.queue.services.clocks.timer().horizon());
+            self.schedule().retry_parked_at = at;
+        }
+        self.schedule().park(entry, parking);
+    }
+}

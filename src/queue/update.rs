@@ -1,0 +1,286 @@
+//! Every operation but the three quick ones: lock both halves, catch up, act, restore the
+//! invariants, unlock, and only then run whatever may call user code.
+
+use std::mem;
+use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+
+use super::entry::{Entry, Letter, Stamp};
+use super::lane::is_oversized;
+use super::report::Notice;
+use super::schedule::{Due, Schedule};
+use super::settle::WATCHED;
+use super::{Inbox, Outbox, Phase, Queue, room};
+use crate::message::{DeathReason, Message};
+use crate::options::Overflow;
+use crate::sync::{Wakeups, contain};
+use crate::timer::{Alarm, Ring, Time};
+
+/// What an update leaves to be done once the locks are released.
+pub(super) struct Aftermath<T> {
+    pub wakeups: Wakeups,
+    pub garbage: Vec<Message<T>>,
+    pub letters: Vec<Letter<T>>,
+    pub notices: Vec<Notice>,
+    pub dropped: u64,
+}
+
+impl<T> Default for Aftermath<T> {
+    fn default() -> Self {
+        let (wakeups, garbage, letters, notices) = Default::default();
+        Self { wakeups, garbage, letters, notices, dropped: 0 }
+    }
+}
+
+pub(super) struct Locked<'a, T> {
+    pub queue: &'a Queue<T>,
+    pub inbox: &'a mut Inbox<T>,
+    pub outbox: &'a mut Outbox<T>,
+    pub after: &'a mut Aftermath<T>,
+    /// Read on first need, then fixed.
+    now: Option<Time>,
+}
+
+impl<T: Send + 'static> Queue<T> {
+    /// Sends any dead letters to the outlet.
+    pub(super) fn update<R>(&self, operation: impl FnOnce(&mut Locked<'_, T>) -> R) -> R {
+        let mut after = Aftermath::default();
+        let result = self.update_only(&mut after, operation);
+        self.finish(&mut after);
+        self.post(after.letters);
+        result
+    }
+
+    /// For those who move dead letters themselves, so that moves never recurse.
+    pub(super) fn update_collecting(
+        &self,
+        letters: &mut Vec<Letter<T>>,
+        operation: impl FnOnce(&mut Locked<'_, T>),
+    ) {
+        let mut after = Aftermath::default();
+        self.update_only(&mut after, operation);
+        self.finish(&mut after);
+        letters.append(&mut after.letters);
+    }
+
+    /// Runs no user code. The caller must go on to `finish` and `post`.
+    #[inline]
+    pub(super) fn update_only<R>(
+        &self,
+        after: &mut Aftermath<T>,
+        operation: impl FnOnce(&mut Locked<'_, T>) -> R,
+    ) -> R {
+        let mut outbox = self.outbox.lock();
+        let mut inbox = self.inbox.lock();
+        let mut locked = Locked { queue: self, inbox: &mut inbox, outbox: &mut outbox, after, now: None };
+        locked.catch_up();
+        let result = operation(&mut locked);
+        locked.restore();
+        result
+    }
+
+    #[inline]
+    pub(super) fn finish(&self, after: &mut Aftermath<T>) {
+        after.wakeups.run();
+        if !after.garbage.is_empty() {
+            after.garbage.drain(..).for_each(|message| contain(|| drop(message)));
+        }
+        if after.dropped > 0 {
+            self.report_dropped(after.dropped);
+        }
+        if !after.notices.is_empty() {
+            after.notices.drain(..).for_each(|notice| self.report(notice));
+        }
+    }
+
+    #[inline]
+    pub(super) fn post(&self, letters: Vec<Letter<T>>) {
+        if !letters.is_empty() {
+            (self.outlet)(letters);
+        }
+    }
+
+    /// Does what [`Door::put`](super::Door::put) said was left to do.
+    pub fn tend(&self, letters: &mut Vec<Letter<T>>) {
+        self.update_collecting(letters, |_| {});
+    }
+}
+
+impl<T: Send + 'static> Ring for Queue<T> {
+    fn ring(&self) {
+        self.update(|locked| locked.set_alarm(Time::NEVER));
+    }
+}
+
+impl<T: Send + 'static> Locked<'_, T> {
+    pub fn now(&mut self) -> Time {
+        *self.now.get_or_insert_with(|| self.queue.services.clocks.timer().now())
+    }
+
+    pub fn schedule(&mut self) -> &mut Schedule<T> {
+        self.outbox.schedule.get_or_insert_with(|| Box::new(Schedule::new(&self.queue.spec.options)))
+    }
+
+    /// Reads from the schedule without making one.
+    pub fn scheduled<N: Default>(&self, read: impl FnOnce(&Schedule<T>) -> N) -> N {
+        self.outbox.schedule.as_deref().map(read).unwrap_or_default()
+    }
+
+    fn in_lanes(&self) -> usize {
+        self.outbox.lane.len() + self.inbox.lane.len()
+    }
+
+    /// How many messages a consumer could take now.
+    pub fn available(&self) -> usize {
+        self.in_lanes() + self.scheduled(Schedule::ready_len)
+    }
+
+    /// How many messages are in the lanes and the schedule.
+    pub fn stored(&self) -> usize {
+        self.in_lanes() + self.scheduled(Schedule::len)
+    }
+
+    /// Takes the oldest message that is not in the schedule.
+    pub fn pop_lanes(&mut self) -> Option<Entry<T>> {
+        if self.outbox.lane.is_empty() {
+            mem::swap(&mut self.outbox.lane, &mut self.inbox.lane);
+        }
+        let message = self.outbox.lane.pop()?;
+        Some(Entry { message, seq: self.take_seq(), meta: Stamp::PLAIN.meta })
+    }
+
+    fn take_seq(&mut self) -> u64 {
+        self.outbox.next_seq += 1;
+        self.outbox.next_seq - 1
+    }
+
+    /// Puts a message at the back of the queue, by way of the schedule.
+    pub fn join(&mut self, message: Message<T>, stamp: Stamp) {
+        // The schedule is older than the lanes, so what they hold has to go in first.
+        while self.in_lanes() > 0
+            && let Some(entry) = self.pop_lanes()
+        {
+            self.schedule().join(entry, None);
+        }
+        let entry = Entry { message, seq: self.take_seq(), meta: stamp.meta };
+        self.schedule().join(entry, stamp.due);
+    }
+
+    /// Expiry comes first so that it frees room. Of a new arrival that is both overdue and too
+    /// many, RabbitMQ says that it was too many.
+    fn catch_up(&mut self) {
+        self.run_due();
+        if !self.inbox.arrivals.is_empty() {
+            let mut arrivals = mem::take(&mut self.inbox.arrivals);
+            arrivals.drain(..).for_each(|(message, stamp)| self.join(message, stamp));
+            if !is_oversized::<(Message<T>, Stamp)>(arrivals.capacity()) {
+                self.inbox.arrivals = arrivals;
+            }
+        }
+        self.trim();
+        self.run_due();
+    }
+
+    fn next_due(&self) -> Time {
+        let schedule = self.outbox.schedule.as_deref().filter(|_| self.inbox.phase < Phase::Stopped);
+        schedule.map_or(Time::NEVER, Schedule::next_due)
+    }
+
+    #[inline]
+    fn run_due(&mut self) {
+        while let next = self.next_due()
+            && next != Time::NEVER
+            && next <= self.now()
+        {
+            self.run_next();
+        }
+    }
+
+    fn run_next(&mut self) {
+        match self.schedule().take_due() {
+            Due::Expired(entry) => self.give_up(entry, DeathReason::Expired),
+            Due::DelayOver(Entry { message, meta, .. }) => self.join(message, Stamp { meta, due: None }),
+            Due::BackoffOver => {}
+            Due::Parked => self.retry_parked(),
+        }
+    }
+
+    #[inline]
+    fn trim(&mut self) {
+        let options = &self.queue.spec.options;
+        if options.overflow != Overflow::DropOldest {
+            return;
+        }
+        while self.stored() > options.capacity || !self.queue.bears(self.scheduled(Schedule::weight)) {
+            let scheduled = self.outbox.schedule.as_mut().and_then(|schedule| schedule.evict());
+            let Some(entry) = scheduled.or_else(|| self.pop_lanes()) else { return };
+            self.outbox.evicted += 1;
+            self.give_up(entry, DeathReason::Evicted);
+        }
+    }
+
+    fn restore(&mut self) {
+        self.trim();
+        self.run_due();
+        self.share_room();
+        self.wake_consumers();
+        self.wake_idlers();
+        // An alarm that is too early rings once for nothing. Moving it for each message would cost more.
+        let next = self.next_due();
+        if next < self.inbox.next_look || self.inbox.phase >= Phase::Stopped {
+            self.set_alarm(next);
+        }
+        let quick = self.queue.plain && self.inbox.phase == Phase::Open && self.outbox.publishers.is_empty();
+        self.inbox.quick = quick;
+        self.outbox.quick = quick && self.scheduled(Schedule::ready_len) == 0;
+    }
+
+    /// Sets room aside for waiting publishers, first come first served, and publishes what is left.
+    fn share_room(&mut self) {
+        let (granted, moving) = (self.outbox.granted, self.outbox.moving_parked);
+        let mut room = room(self.queue.spec.options.capacity, self.stored() + granted.0 + moving.0);
+        let mut weight = self.scheduled(Schedule::weight) + granted.1 + moving.1;
+        while let Some(need) = self.outbox.publishers.first_need().map(|need| need as u128)
+            && (self.inbox.phase != Phase::Open || room > 0 && self.queue.bears(weight + need))
+        {
+            self.outbox.publishers.wake_first(&mut self.after.wakeups);
+            self.outbox.granted = (self.outbox.granted.0 + 1, self.outbox.granted.1 + need);
+            room -= 1;
+            weight += need;
+        }
+        self.inbox.weight = weight;
+        self.inbox.publishers_wait = !self.outbox.publishers.is_empty();
+        self.inbox.limit = self.inbox.pushed + room;
+        self.queue.progress.ceiling.store(self.inbox.limit, Release);
+    }
+
+    fn wake_consumers(&mut self) {
+        let (available, ended) = (self.available(), self.has_ended());
+        self.queue.stirred.store(available > 0 || ended, Relaxed);
+        self.inbox.wake_consumers(if ended { usize::MAX } else { available }, &mut self.after.wakeups);
+        if ended {
+            self.outbox.stalled.wake_all(&mut self.after.wakeups);
+        }
+    }
+
+    fn wake_idlers(&mut self) {
+        if !self.outbox.acks_watched {
+            return;
+        }
+        if self.inbox.phase >= Phase::Stopped || self.stats().is_idle() {
+            self.outbox.idlers.wake_all(&mut self.after.wakeups);
+        }
+        if self.outbox.idlers.is_empty() {
+            self.outbox.acks_watched = false;
+            self.queue.progress.acked.fetch_and(!WATCHED, AcqRel);
+        }
+    }
+
+    fn set_alarm(&mut self, at: Time) {
+        let timer = self.queue.services.clocks.timer();
+        if let Some(alarm) = self.outbox.alarm.take() {
+            timer.cancel(alarm);
+        }
+        self.outbox.alarm = (at != Time::NEVER).then(|| timer.set(at, Alarm::Ring(self.queue.this.clone())));
+        self.inbox.next_look = at;
+    }
+}

@@ -1,0 +1,78 @@
+//! Matching, and nothing else: bindings in, ids out. There is no lock, payload or clock here.
+//!
+//! For every kind of exchange, the cost of a match follows the number of matches and not the number
+//! of bindings, and adding or removing a binding takes about constant time.
+
+mod binding;
+mod headers;
+mod interner;
+mod targets;
+mod topic;
+mod trie;
+
+use foldhash::HashMap;
+
+pub use binding::{Binding, BindingInfo, HeaderMatch, MatchMode};
+pub(crate) use targets::Target;
+
+use crate::message::Headers;
+use crate::options::ExchangeKind;
+use headers::HeaderIndex;
+use targets::Targets;
+use topic::TopicIndex;
+
+/// One exchange's bindings, arranged for matching.
+///
+/// The caller adds each binding of a target once, and removes only what it has added.
+pub(crate) enum Index {
+    Fanout(Targets),
+    Direct(HashMap<Box<str>, Targets>),
+    Topic(Box<TopicIndex>),
+    Headers(Box<HeaderIndex>),
+}
+
+impl Index {
+    pub fn new(kind: ExchangeKind) -> Self {
+        match kind {
+            ExchangeKind::Fanout => Self::Fanout(Targets::default()),
+            ExchangeKind::Direct => Self::Direct(HashMap::default()),
+            ExchangeKind::Topic => Self::Topic(Box::default()),
+            ExchangeKind::Headers => Self::Headers(Box::default()),
+        }
+    }
+
+    pub fn add(&mut self, binding: &Binding, target: Target) {
+        match self {
+            Self::Fanout(all) => all.add(target),
+            Self::Direct(by_key) => by_key.entry(binding.key().into()).or_default().add(target),
+            Self::Topic(index) => index.add(binding.key(), target),
+            Self::Headers(index) => index.add(binding.headers(), target),
+        }
+    }
+
+    pub fn remove(&mut self, binding: &Binding, target: Target) {
+        match self {
+            Self::Fanout(all) => all.remove(target),
+            Self::Direct(by_key) => {
+                let Some(targets) = by_key.get_mut(binding.key()) else { return };
+                targets.remove(target);
+                if targets.is_empty() {
+                    by_key.remove(binding.key());
+                }
+            }
+            Self::Topic(index) => index.remove(binding.key(), target),
+            Self::Headers(index) => index.remove(binding.headers(), target),
+        }
+    }
+
+    /// Appends the targets of the matching bindings, in no order and perhaps more than once.
+    #[inline]
+    pub fn find(&self, key: &str, headers: &Headers, found: &mut Vec<Target>) {
+        match self {
+            Self::Fanout(all) => all.append_to(found),
+            Self::Direct(by_key) => by_key.get(key).into_iter().for_each(|targets| targets.append_to(found)),
+            Self::Topic(index) => index.find(key, found),
+            Self::Headers(index) => index.find(headers, found),
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! Waiting with a time limit, for threads and tasks alike.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::task::{Poll, Wake, Waker};
+use std::thread::{self, Thread};
+use std::time::Duration;
+
+use super::{Alarm, AlarmId, Clocks, Time, Timer};
+
+/// Who waits. A thread parks inside [`Deadline::wait`]; a task returns to its executor.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Caller {
+    Thread,
+    Task,
+}
+
+/// A time limit on the system clock and, if the broker has one, on the manual clock too.
+pub(crate) struct Deadline<'a> {
+    system: Limit<'a>,
+    manual: Option<Limit<'a>>,
+}
+
+struct Limit<'a> {
+    timer: &'a Arc<Timer>,
+    at: Time,
+    alarm: Option<(AlarmId, Waker)>,
+}
+
+impl<'a> Deadline<'a> {
+    /// `Duration::MAX` never ends, and reads no clock.
+    pub fn new(clocks: &'a Clocks, timeout: Duration) -> Self {
+        let limit = |timer: &'a Arc<Timer>| {
+            let at = if timeout == Duration::MAX { Time::NEVER } else { timer.now().after(timeout) };
+            Limit { timer, at, alarm: None }
+        };
+        Self { system: limit(&clocks.system), manual: clocks.manual.as_ref().map(limit) }
+    }
+
+    pub fn has_passed(&self) -> bool {
+        self.remaining().is_zero()
+    }
+
+    /// A timeout that would end when this does.
+    pub fn remaining(&self) -> Duration {
+        self.manual.iter().map(Limit::remaining).fold(self.system.remaining(), Duration::min)
+    }
+
+    /// Polls until ready, or returns `None` if it is still pending once the deadline has passed.
+    pub async fn wait<R>(&mut self, caller: Caller, mut poll: impl FnMut(&Waker) -> Poll<R>) -> Option<R> {
+        if caller == Caller::Task {
+            return poll_fn(|context| self.step(caller, context.waker(), &mut poll)).await;
+        }
+        let waker = thread_waker();
+        loop {
+            match self.step(caller, &waker, &mut poll) {
+                Poll::Ready(result) => return result,
+                Poll::Pending if self.system.at == Time::NEVER => thread::park(),
+                Poll::Pending => thread::park_timeout(self.system.remaining()),
+            }
+        }
+    }
+
+    fn step<R>(
+        &mut self,
+        caller: Caller,
+        waker: &Waker,
+        poll: impl FnOnce(&Waker) -> Poll<R>,
+    ) -> Poll<Option<R>> {
+        if let Poll::Ready(result) = poll(waker) {
+            return Poll::Ready(Some(result));
+        }
+        if self.has_passed() {
+            return Poll::Ready(None);
+        }
+        if caller == Caller::Task {
+            self.system.arm(waker);
+        }
+        let Some(manual) = &mut self.manual else { return Poll::Pending };
+        manual.arm(waker);
+        // No thread watches a manual clock, so an advance just before arming would go unseen.
+        if manual.remaining().is_zero() { Poll::Ready(None) } else { Poll::Pending }
+    }
+}
+
+impl Limit<'_> {
+    fn remaining(&self) -> Duration {
+        if self.at == Time::NEVER { Duration::MAX } else { self.at.since(self.timer.now()) }
+    }
+
+    fn arm(&mut self, waker: &Waker) {
+        if self.at != Time::NEVER && !self.alarm.as_ref().is_some_and(|(_, set)| set.will_wake(waker)) {
+            self.disarm();
+            self.alarm = Some((self.timer.set(self.at, Alarm::Wake(waker.clone())), waker.clone()));
+        }
+    }
+
+    fn disarm(&mut self) {
+        if let Some((id, _)) = self.alarm.take() {
+            self.timer.cancel(id);
+        }
+    }
+}
+
+impl Drop for Limit<'_> {
+    fn drop(&mut self) {
+        self.disarm();
+    }
+}
+
+struct Unpark(Thread);
+
+impl Wake for Unpark {
+    fn wake(self: Arc<Self>) {
+        self.0.unpark();
+    }
+}
+
+fn thread_waker() -> Waker {
+    fn make() -> Waker {
+        Arc::new(Unpark(thread::current())).into()
+    }
+    thread_local!(static WAKER: Waker = make());
+    // The local is gone if this runs in another local's destructor.
+    WAKER.try_with(Waker::clone).unwrap_or_else(|_| make())
+}

@@ -1,0 +1,179 @@
+//! The broker's time: a clock, the alarms set on it, and the thread that rings them.
+//!
+//! The schedule's lock is a leaf: a queue may set an alarm while locked, and alarms ring unlocked.
+
+mod deadline;
+mod manual;
+
+use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
+use std::task::Waker;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::sync::{Crew, contain};
+
+pub(crate) use deadline::{Caller, Deadline};
+pub use manual::ManualClock;
+
+/// Nanoseconds since the clock started.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Time(pub u64);
+
+impl Time {
+    /// Later than any clock reads. Sums that overflow end here.
+    pub const NEVER: Self = Self(u64::MAX);
+
+    #[inline]
+    pub fn after(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    }
+
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+pub(crate) trait Ring: Send + Sync {
+    fn ring(&self);
+}
+
+pub(crate) enum Alarm {
+    Wake(Waker),
+    /// Weak, so that a pending alarm keeps nothing alive.
+    Ring(Weak<dyn Ring>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct AlarmId {
+    pub at: Time,
+    serial: u64,
+}
+
+enum Source {
+    System { epoch: Instant, crew: Arc<Crew> },
+    Manual { now: AtomicU64, horizon: AtomicU64 },
+}
+
+#[derive(Default)]
+struct Schedule {
+    alarms: BTreeMap<AlarmId, Alarm>,
+    serial: u64,
+    thread: Option<std::thread::Thread>,
+    started: bool,
+    /// When the thread will next look at the schedule by itself.
+    next_look: Time,
+}
+
+pub(crate) struct Timer {
+    source: Source,
+    schedule: Mutex<Schedule>,
+}
+
+impl Timer {
+    fn new(source: Source) -> Arc<Self> {
+        Arc::new(Self { source, schedule: Mutex::default() })
+    }
+
+    #[inline]
+    pub fn now(&self) -> Time {
+        match &self.source {
+            Source::System { epoch, .. } => Time(0).after(epoch.elapsed()),
+            Source::Manual { now, .. } => Time(now.load(Ordering::Acquire)),
+        }
+    }
+
+    /// Where a manual advance will end. Periodic alarms skip to it, or a long advance would not end.
+    pub fn horizon(&self) -> Time {
+        match &self.source {
+            Source::System { .. } => Time(0),
+            Source::Manual { horizon, .. } => Time(horizon.load(Ordering::Acquire)),
+        }
+    }
+
+    pub fn set(self: &Arc<Self>, at: Time, alarm: Alarm) -> AlarmId {
+        let mut schedule = self.schedule.lock();
+        schedule.serial += 1;
+        let id = AlarmId { at, serial: schedule.serial };
+        schedule.alarms.insert(id, alarm);
+        if let Source::System { crew, .. } = &self.source {
+            if !schedule.started && !crew.is_stopping() {
+                let timer = Arc::clone(self);
+                // If the system has no thread to give, the next alarm asks again.
+                schedule.started = crew.spawn("leveret-timer", move |crew| timer.run(crew)).is_ok();
+            } else if at < schedule.next_look {
+                schedule.next_look = at;
+                schedule.thread.iter().for_each(std::thread::Thread::unpark);
+            }
+        }
+        id
+    }
+
+    /// Hands the alarm back, so that a waker is dropped after unlocking.
+    pub fn cancel(&self, id: AlarmId) -> Option<Alarm> {
+        self.schedule.lock().alarms.remove(&id)
+    }
+
+    fn take_due(&self, limit: Time) -> Option<(Time, Alarm)> {
+        let mut schedule = self.schedule.lock();
+        let first = schedule.alarms.first_entry().filter(|first| first.key().at <= limit)?;
+        Some((first.key().at, first.remove()))
+    }
+
+    fn run(&self, crew: &Crew) {
+        self.schedule.lock().thread = Some(std::thread::current());
+        while !crew.is_stopping() {
+            if let Some((_, alarm)) = self.take_due(self.now()) {
+                alarm.go_off();
+                continue;
+            }
+            let mut schedule = self.schedule.lock();
+            let next = schedule.alarms.first_key_value().map_or(Time::NEVER, |(id, _)| id.at);
+            schedule.next_look = next;
+            drop(schedule);
+            std::thread::park_timeout(next.since(self.now()));
+        }
+    }
+}
+
+impl Alarm {
+    fn go_off(self) {
+        contain(|| match self {
+            Self::Wake(waker) => waker.wake(),
+            Self::Ring(target) => target.upgrade().into_iter().for_each(|target| target.ring()),
+        });
+    }
+}
+
+/// The clocks of one broker. Dropping this ends the timer thread.
+pub(crate) struct Clocks {
+    system: Arc<Timer>,
+    manual: Option<Arc<Timer>>,
+    crew: Arc<Crew>,
+}
+
+impl Clocks {
+    pub fn new(manual: Option<ManualClock>) -> Self {
+        let crew = Arc::<Crew>::default();
+        let system = Timer::new(Source::System { epoch: Instant::now(), crew: Arc::clone(&crew) });
+        Self { system, manual: manual.map(|clock| clock.timer), crew }
+    }
+
+    /// The clock that messages live by.
+    #[inline]
+    pub fn timer(&self) -> &Arc<Timer> {
+        self.manual.as_ref().unwrap_or(&self.system)
+    }
+
+    pub fn crew(&self) -> &Arc<Crew> {
+        &self.crew
+    }
+}
+
+impl Drop for Clocks {
+    fn drop(&mut self) {
+        self.crew.stop();
+    }
+}

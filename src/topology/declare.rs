@@ -1,0 +1,93 @@
+//! Bringing exchanges and queues into being. Declaring again, the same way, changes nothing.
+
+use std::hash::{BuildHasher, RandomState};
+use std::sync::{Arc, OnceLock};
+
+use super::{ExchangeNode, ExchangeSpec, QueueNode, Topology, TypeTag, is_reserved};
+use crate::error::{Error, Resource, Result};
+use crate::events::Event;
+use crate::options::{ExchangeOptions, QueueOptions};
+use crate::queue::Spec;
+use crate::routing::Index;
+use crate::sync::{AtomicBool, AtomicU64};
+
+impl Topology {
+    /// Returns whether the exchange exists already, or why it could not be declared.
+    pub fn vet_exchange(&self, name: &str, options: &ExchangeOptions) -> Result<bool> {
+        self.check_open()?;
+        Error::check_length("exchange name", name)?;
+        Error::check_length("alternate exchange name", options.alternate.as_deref().unwrap_or_default())?;
+        match self.exchange(name) {
+            Ok(existing) if !name.is_empty() => {
+                existing.spec.options.check_same(name, options).map(|()| true)
+            }
+            _ if is_reserved(name) => Err(Error::Reserved(Resource::exchange(name))),
+            _ => Ok(false),
+        }
+    }
+
+    pub fn declare_exchange(&mut self, name: &str, options: ExchangeOptions) -> Result<&ExchangeNode> {
+        if !self.vet_exchange(name, &options)? {
+            self.insert_exchange(name, options);
+            self.services.feeds.emit(|| Event::Declared(Resource::exchange(name)));
+        }
+        self.exchange(name)
+    }
+
+    pub(super) fn insert_exchange(&mut self, name: &str, options: ExchangeOptions) {
+        let id = self.exchanges.vacant_key();
+        let index = Index::new(options.kind);
+        let spec = Arc::new(ExchangeSpec {
+            name: name.into(),
+            id,
+            carries: OnceLock::new(),
+            generation: AtomicU64::new(0),
+            forwards: AtomicBool::new(name.is_empty() || options.alternate.is_some()),
+            deleted: AtomicBool::new(false),
+            options,
+        });
+        self.exchange_ids.insert(Arc::clone(&spec.name), id);
+        let (bindings, sources, routers) = Default::default();
+        self.exchanges.insert(ExchangeNode { spec, index, bindings, sources, routers });
+        self.touch(id);
+    }
+
+    /// Returns whether the queue exists already, or why it could not be declared.
+    pub fn vet_queue(&self, name: &str, options: &QueueOptions) -> Result<bool> {
+        self.check_open()?;
+        Error::check_length("queue name", name)?;
+        if is_reserved(name) && !options.temporary {
+            return Err(Error::Reserved(Resource::queue(name)));
+        }
+        options.validate(&Resource::queue(name))?;
+        match self.queue_ids.get(name) {
+            Some(id) => self.queues[*id].spec.options.check_same(name, options).map(|()| true),
+            None => Ok(false),
+        }
+    }
+
+    pub fn declare_queue(&mut self, name: &str, options: QueueOptions) -> Result<&QueueNode> {
+        if !self.vet_queue(name, &options)? {
+            self.generation += 1;
+            let spec = Arc::new(Spec { name: name.into(), serial: self.generation, options });
+            let node =
+                QueueNode { spec: Arc::clone(&spec), typed: OnceLock::new(), sources: Default::default() };
+            self.queue_ids.insert(Arc::clone(&spec.name), self.queues.insert(node));
+            self.services.feeds.emit(|| Event::Declared(Resource::queue(name)));
+        }
+        self.queue(name)
+    }
+
+    /// A name for a temporary queue. It is random, so that it stays unique among several processes.
+    pub fn unused_queue_name(&self) -> String {
+        format!("amq.gen-{:016x}{:x}", RandomState::new().hash_one(()), self.generation)
+    }
+
+    /// Fails if an exchange of this name exists and carries another type. For alternate and
+    /// dead-letter exchanges, which need not exist yet.
+    pub fn check_named_exchange(&self, name: Option<&str>, given: TypeTag) -> Result<()> {
+        let Some(exchange) = name.and_then(|name| self.exchange(name).ok()) else { return Ok(()) };
+        let carries = exchange.spec.carries.get();
+        carries.map_or(Ok(()), |carries| carries.admit(given, || Resource::exchange(&exchange.spec.name)))
+    }
+}

@@ -1,0 +1,77 @@
+//! Listings, each in order of name.
+
+use std::sync::Arc;
+
+use super::{ExchangeNode, Hub, Topology, Typed};
+use crate::queue::{AnyQueue, Spec};
+use crate::routing::BindingInfo;
+use crate::stats::{ExchangeInfo, ExchangeStats, QueueInfo, QueueStats};
+
+impl Topology {
+    /// The queues that have a type, which are the only ones that can hold a message.
+    pub fn typed_queues(&self) -> impl Iterator<Item = (Arc<Spec>, Arc<dyn AnyQueue>)> {
+        self.queues.iter().filter_map(|(_, node)| Some((Arc::clone(&node.spec), Arc::clone(node.erased()?))))
+    }
+}
+
+impl Hub {
+    pub fn exchanges(&self) -> Vec<ExchangeInfo> {
+        let mut exchanges: Vec<_> = self.read(|topology| {
+            let describe = |(_, node): (_, &ExchangeNode)| {
+                let mut stats = ExchangeStats::default();
+                node.routers.lock().iter().for_each(|router| router.add_counts_to(&mut stats));
+                let type_name = node.spec.carries.get().map(|tag| tag.name);
+                ExchangeInfo {
+                    name: node.spec.name.to_string(),
+                    type_name,
+                    options: node.spec.options.clone(),
+                    stats,
+                }
+            };
+            topology.exchanges.iter().map(describe).collect()
+        });
+        exchanges.sort_unstable_by(|a, b| a.name.cmp(&b.name));
+        exchanges
+    }
+
+    pub fn queues(&self) -> Vec<QueueInfo> {
+        // Reading a queue's counters may expire its messages, so it waits until after unlocking.
+        let mut queues: Vec<_> = self.read(|topology| {
+            topology
+                .queues
+                .iter()
+                .map(|(_, node)| (Arc::clone(&node.spec), node.typed.get().cloned()))
+                .collect()
+        });
+        queues.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
+        let describe = |(spec, typed): (Arc<Spec>, Option<Typed>)| QueueInfo {
+            name: spec.name.to_string(),
+            type_name: typed.as_ref().map(|(tag, _)| tag.name),
+            options: spec.options.clone(),
+            stats: typed.map_or_else(|| QueueStats::empty(&spec.options), |(_, queue)| queue.stats()),
+        };
+        queues.into_iter().map(describe).collect()
+    }
+
+    pub fn bindings(&self) -> Vec<BindingInfo> {
+        let mut all = Vec::new();
+        self.read(|topology| {
+            for (source, node) in &topology.exchanges {
+                for (target, bindings) in &node.bindings {
+                    all.extend(
+                        bindings.iter().map(|binding| topology.binding_info(source, *target, binding)),
+                    );
+                }
+            }
+        });
+        all.sort_unstable_by(|a, b| {
+            let by_name = (&a.source, &a.destination, a.binding.key()).cmp(&(
+                &b.source,
+                &b.destination,
+                b.binding.key(),
+            ));
+            by_name.then_with(|| a.binding.to_string().cmp(&b.binding.to_string()))
+        });
+        all
+    }
+}

@@ -1,0 +1,81 @@
+//! Following bindings from an exchange to the queues that get a message.
+
+use foldhash::HashSet;
+
+use super::{DEFAULT_EXCHANGE, ExchangeSpec, Topology};
+use crate::error::Result;
+use crate::message::Headers;
+use crate::options::ExchangeKind;
+use crate::routing::Target;
+
+/// The answer of [`Topology::route`], kept so that its memory is reused.
+#[derive(Default)]
+pub(crate) struct Found {
+    /// Each queue once, in the order in which they are locked.
+    pub queues: Vec<Target>,
+    /// Whether another key might have gone elsewhere.
+    pub by_key: bool,
+    /// Whether other headers might have.
+    pub by_headers: bool,
+}
+
+impl Topology {
+    /// The exchange must not be deleted. Fails only if it is `""` and the key names no queue.
+    #[inline]
+    pub fn route(
+        &self,
+        exchange: &ExchangeSpec,
+        key: &str,
+        headers: &Headers,
+        found: &mut Found,
+    ) -> Result<()> {
+        found.queues.clear();
+        (found.by_key, found.by_headers) = (false, false);
+        if exchange.id == DEFAULT_EXCHANGE {
+            found.by_key = true;
+            found.queues.push(Target::queue(self.queue_id(key)?));
+            return Ok(());
+        }
+        self.step(exchange.id, key, headers, found);
+        if found.queues.iter().any(|target| target.is_exchange()) {
+            self.follow_exchanges(exchange.id, key, headers, found);
+        }
+        if found.queues.len() > 1 {
+            found.queues.sort_unstable();
+            found.queues.dedup();
+        }
+        Ok(())
+    }
+
+    /// Appends what one exchange's bindings match or, if none does, its alternate.
+    #[inline]
+    fn step(&self, id: usize, key: &str, headers: &Headers, found: &mut Found) {
+        let exchange = &self.exchanges[id];
+        let options = &exchange.spec.options;
+        found.by_key |= matches!(options.kind, ExchangeKind::Direct | ExchangeKind::Topic);
+        found.by_headers |= options.kind == ExchangeKind::Headers;
+        let before = found.queues.len();
+        exchange.index.find(key, headers, &mut found.queues);
+        if found.queues.len() == before {
+            found.queues.extend(self.alternate_of(&exchange.spec));
+        }
+    }
+
+    /// As an alternate, `""` is an exchange with no bindings, which is how RabbitMQ treats it.
+    fn alternate_of(&self, exchange: &ExchangeSpec) -> Option<Target> {
+        self.exchange_ids.get(exchange.options.alternate.as_deref()?).copied().map(Target::exchange)
+    }
+
+    /// Replaces each exchange among the targets with what it leads to, visiting none twice.
+    fn follow_exchanges(&self, origin: usize, key: &str, headers: &Headers, found: &mut Found) {
+        let mut visited = HashSet::from_iter([origin]);
+        let mut next = 0;
+        while let Some(&target) = found.queues.get(next) {
+            if target.is_exchange() && visited.insert(target.id()) {
+                self.step(target.id(), key, headers, found);
+            }
+            next += 1;
+        }
+        found.queues.retain(|target| !target.is_exchange());
+    }
+}
