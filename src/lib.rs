@@ -31,6 +31,8 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
 mod broker;
+#[cfg(feature = "codec")]
+pub mod codec;
 mod consume;
 mod error;
 mod events;

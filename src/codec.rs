@@ -1,0 +1,90 @@
+//! Turning bodies into bytes and back, for when they leave the process.
+//!
+//! Durable queues, the bridge to RabbitMQ and the dashboard all take any [`Codec`].
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+/// Why a body could not be encoded or decoded.
+pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
+
+/// A way to write bodies of type `T` as bytes, and to read them again.
+///
+/// # Examples
+///
+/// ```
+/// use leveret::codec::{Codec, CodecError};
+///
+/// struct BigEndian;
+///
+/// impl Codec<u32> for BigEndian {
+///     fn content_type(&self) -> &str {
+///         "application/octet-stream"
+///     }
+///
+///     fn encode(&self, body: &u32) -> Result<Vec<u8>, CodecError> {
+///         Ok(body.to_be_bytes().into())
+///     }
+///
+///     fn decode(&self, bytes: &[u8]) -> Result<u32, CodecError> {
+///         Ok(u32::from_be_bytes(bytes.try_into()?))
+///     }
+/// }
+///
+/// assert_eq!(BigEndian.decode(&BigEndian.encode(&7)?)?, 7);
+/// # Ok::<(), CodecError>(())
+/// ```
+pub trait Codec<T>: Send + Sync + 'static {
+    /// The MIME type of the bytes.
+    fn content_type(&self) -> &str;
+
+    /// Writes one body.
+    ///
+    /// # Errors
+    ///
+    /// If the format cannot hold this value.
+    fn encode(&self, body: &T) -> Result<Vec<u8>, CodecError>;
+
+    /// Reads one body.
+    ///
+    /// # Errors
+    ///
+    /// If the bytes are not a `T` in this format.
+    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError>;
+}
+
+/// JSON, which programs in any language can read. It has no NaN or infinity, and keys maps by text.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Json;
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
+    fn content_type(&self) -> &str {
+        "application/json"
+    }
+
+    fn encode(&self, body: &T) -> Result<Vec<u8>, CodecError> {
+        Ok(serde_json::to_vec(body)?)
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
+        Ok(serde_json::from_slice(bytes)?)
+    }
+}
+
+/// The bytes themselves, for bodies such as `Vec<u8>` and `Arc<[u8]>`.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Raw;
+
+impl<T: AsRef<[u8]> + From<Vec<u8>>> Codec<T> for Raw {
+    fn content_type(&self) -> &str {
+        "application/octet-stream"
+    }
+
+    fn encode(&self, body: &T) -> Result<Vec<u8>, CodecError> {
+        Ok(body.as_ref().to_vec())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
+        Ok(bytes.to_vec().into())
+    }
+}
