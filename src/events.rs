@@ -10,6 +10,7 @@ use parking_lot::RwLock;
 use crate::error::Resource;
 use crate::message::{DeathReason, Parking};
 use crate::routing::BindingInfo;
+use crate::stats::LinkInfo;
 
 /// Something that the broker did. Healthy messages make no events.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -55,6 +56,10 @@ pub enum Event {
         /// Why.
         parking: Parking,
     },
+    /// A link to RabbitMQ changed its state, or failed to connect for a new reason.
+    LinkChanged(Box<LinkInfo>),
+    /// A message could not cross a link, or was set aside on the server. `last_error` says why.
+    LinkFailedMessage(Box<LinkInfo>),
 }
 
 /// One reader's feed of [`Event`]s, from [`Broker::events`](crate::Broker::events).

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::ops::AddAssign;
 
+use crate::error::Resource;
 use crate::options::{ExchangeOptions, QueueOptions};
 
 /// What became of a published message.
@@ -168,6 +169,100 @@ pub struct ExchangeInfo {
     pub options: ExchangeOptions,
     /// Its counters.
     pub stats: ExchangeStats,
+}
+
+/// One direction of a bridge to RabbitMQ, as listed by [`Broker::links`](crate::Broker::links).
+///
+/// An export or an import is one link, and a shared exchange is two. Each has its own connection.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkInfo {
+    /// The server's URL, without the user or the password.
+    pub server: String,
+    /// Which way messages go.
+    pub direction: Direction,
+    /// Its end in this broker.
+    pub local: Resource,
+    /// Its end on the server.
+    pub remote: Resource,
+    /// Whether messages can cross now.
+    pub state: LinkState,
+    /// What last went wrong, with the connection or with a message. It stays after recovery.
+    pub last_error: Option<String>,
+    /// Its counters.
+    pub stats: LinkStats,
+}
+
+/// Names the link, as in `export of queue "outbox" to exchange "orders" at amqp://rabbit:5672/%2F`.
+impl fmt::Display for LinkInfo {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { server, local, remote, .. } = self;
+        match self.direction {
+            Direction::Export => write!(f, "export of {local} to {remote} at {server}"),
+            Direction::Import => write!(f, "import into {local} from {remote} at {server}"),
+        }
+    }
+}
+
+/// Which way a link carries messages.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum Direction {
+    /// From this broker to RabbitMQ.
+    Export,
+    /// From RabbitMQ to this broker.
+    Import,
+}
+
+impl fmt::Display for Direction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Export => "export",
+            Self::Import => "import",
+        })
+    }
+}
+
+/// How a link stands with its server.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum LinkState {
+    /// It has no connection, and keeps trying for one.
+    Connecting,
+    /// Messages can cross.
+    Connected,
+    /// The server is short of memory or disk, and has stopped reading from publishers.
+    Blocked,
+    /// It has ended for good: the bridge or the broker was closed, or its local end deleted.
+    Stopped,
+}
+
+impl fmt::Display for LinkState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Connecting => "connecting",
+            Self::Connected => "connected",
+            Self::Blocked => "blocked",
+            Self::Stopped => "stopped",
+        })
+    }
+}
+
+/// What has crossed one link.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct LinkStats {
+    /// Exported and confirmed by the server, or imported and acknowledged to it.
+    pub transferred: u64,
+    /// On their way: waiting for the server's confirm, or to be safe here.
+    pub in_flight: usize,
+    /// Exports that were returned, refused or could not be encoded, and imports that were set aside.
+    pub failed: u64,
+    /// Exports sent again after a lost connection, and imports that the server marked as
+    /// redelivered. Each may be a duplicate.
+    pub repeated: u64,
+    /// How many times it has connected.
+    pub connections: u64,
 }
 
 /// What [`Broker::shutdown`](crate::Broker::shutdown) left undone.

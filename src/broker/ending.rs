@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::Broker;
 use crate::error::{Error, Result};
 use crate::queue::{AnyQueue, Phase};
-use crate::stats::ShutdownReport;
+use crate::stats::{LinkInfo, ShutdownReport};
 use crate::sync::{Ticket, run_blocking, yield_sometimes};
 use crate::timer::{Caller, Deadline};
 
@@ -23,6 +23,12 @@ impl Broker {
     /// Whether it has been closed or shut down.
     pub fn is_closed(&self) -> bool {
         self.hub().read(|topology| topology.phase() != Phase::Open)
+    }
+
+    /// Every link of every live bridge to RabbitMQ, oldest first. Without the feature `amqp` there are none.
+    pub fn links(&self) -> Vec<LinkInfo> {
+        let links: Vec<_> = self.hub().links.lock().iter().filter_map(Weak::upgrade).collect();
+        links.iter().map(|link| link.lock().clone()).collect()
     }
 
     /// Waits for a moment at which no queue has a ready, delayed or unsettled message.

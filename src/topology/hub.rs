@@ -12,6 +12,7 @@ use parking_lot::Mutex;
 use super::{ExchangeSpec, Topology};
 use crate::options::{DeleteIf, QueueOptions};
 use crate::queue::{Services, Spec};
+use crate::stats::LinkInfo;
 use crate::sync::{AtomicU64, Crew, Lock, Padded, RwLock, Ticket, WaitList, Wakeups};
 
 #[derive(Clone, Debug)]
@@ -33,6 +34,8 @@ pub(crate) struct Hub {
     cloners: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     /// The threads that a shutdown must end, besides the timer's.
     pub crews: Mutex<Vec<std::sync::Weak<Crew>>>,
+    /// What each link to RabbitMQ says of itself.
+    pub links: Mutex<Vec<std::sync::Weak<Mutex<LinkInfo>>>>,
 }
 
 impl Hub {
@@ -47,6 +50,7 @@ impl Hub {
             defaults,
             cloners: Mutex::default(),
             crews: Mutex::default(),
+            links: Mutex::default(),
         }
     }
 
