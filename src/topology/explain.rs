@@ -1,0 +1,67 @@
+//! Routing a message that does not exist, and writing down the way.
+
+use super::{Found, Topology};
+use crate::error::{Error, Resource, Result};
+use crate::message::Headers;
+use crate::observe::{Explanation, Hop};
+use crate::routing::{BindingInfo, Target, matching};
+
+impl Topology {
+    pub fn explain(&self, exchange: &str, key: &str, headers: &Headers) -> Result<Explanation> {
+        Error::check_length("routing key", key)?;
+        let spec = &self.exchange(exchange)?.spec;
+        if spec.options.internal {
+            return Err(Error::Internal(Resource::exchange(exchange)));
+        }
+        let (mut found, mut hops) = (Found::default(), Vec::new());
+        self.route_watched(spec, key, headers, &mut found, |id, targets| {
+            hops.push(self.hop(id, targets, key, headers));
+        })?;
+        let mut queues: Vec<_> =
+            found.queues.iter().map(|queue| self.queue_at(*queue).spec.name.to_string()).collect();
+        queues.sort_unstable();
+        Ok(Explanation { exchange: exchange.into(), key: key.into(), queues, hops })
+    }
+
+    fn hop(&self, id: usize, targets: &[Target], key: &str, headers: &Headers) -> Hop {
+        let exchange = &self.exchanges[id];
+        let (options, mut targets) = (&exchange.spec.options, targets.to_vec());
+        targets.sort_unstable();
+        let (ends, bindings): (Vec<_>, Vec<_>) = (exchange.bindings.iter())
+            .flat_map(|(target, bindings)| bindings.iter().map(move |binding| (*target, binding)))
+            .unzip();
+        // Only a binding to a matched target can have matched, which spares indexing all the others.
+        let (candidates, mut missed): (Vec<_>, Vec<_>) =
+            (0..ends.len()).partition(|at| targets.binary_search(&ends[*at]).is_ok());
+        let tried: Vec<_> = candidates.iter().map(|at| bindings[*at]).collect();
+        let mut matched = Vec::new();
+        for (at, matches) in candidates.into_iter().zip(matching(options.kind, &tried, key, headers)) {
+            if matches { &mut matched } else { &mut missed }.push(at);
+        }
+
+        let missed_count = missed.len();
+        if missed_count > Hop::MISSES_LISTED {
+            let shared =
+                |at: &usize| key.bytes().zip(bindings[*at].key().bytes()).take_while(|(a, b)| a == b).count();
+            let nearest = |at: &usize| (std::cmp::Reverse(shared(at)), bindings[*at].key(), ends[*at]);
+            missed.select_nth_unstable_by_key(Hop::MISSES_LISTED, nearest);
+            missed.truncate(Hop::MISSES_LISTED);
+        }
+        let list = |positions: Vec<usize>| {
+            let mut list: Vec<_> =
+                positions.into_iter().map(|at| self.binding_info(id, ends[at], bindings[at])).collect();
+            list.sort_unstable_by(BindingInfo::by_names);
+            list
+        };
+        let alternate = options.alternate.clone().filter(|_| targets.is_empty());
+        Hop {
+            exchange: exchange.spec.name.to_string(),
+            kind: options.kind,
+            matched: list(matched),
+            missed: list(missed),
+            missed_count,
+            alternate_is_missing: alternate.is_some() && self.alternate_of(&exchange.spec).is_none(),
+            alternate,
+        }
+    }
+}
