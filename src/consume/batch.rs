@@ -2,7 +2,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use super::{Delivery, Lease};
+use super::Lease;
+use super::delivery::{Delivery, Origin};
 use crate::queue::{Loans, Outcome};
 
 /// One or more deliveries, to settle all at once or, by iterating, one by one.
@@ -59,7 +60,7 @@ impl<T: Send + 'static> Batch<T> {
 
     pub(super) fn ack_into_loans(mut self) -> Loans<T> {
         let loans = mem::take(&mut self.loans);
-        self.lease.ack(loans.len(), &loans.scheduled);
+        self.lease.ack(loans.len(), loans.scheduled.iter().filter_map(|loan| loan.meta.as_deref()));
         loans
     }
 
@@ -124,7 +125,7 @@ impl<T: Send + 'static> Iterator for BatchIter<T> {
     type Item = Delivery<T>;
 
     fn next(&mut self) -> Option<Delivery<T>> {
-        Some(Delivery::new(self.0.loans.next()?, Arc::clone(&self.0.lease)))
+        Some(Delivery::new(self.0.loans.next()?, Origin::Lease(Arc::clone(&self.0.lease))))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

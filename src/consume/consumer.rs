@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::inlet::Inlet;
 use super::receiver::receiver;
+use super::take::{DeliveriesUpTo, OneDelivery};
 use super::{Batch, Delivery};
 use crate::error::{RecvError, Result};
 use crate::queue::{Queue, Watcher};
@@ -52,4 +53,4 @@ impl<T: Send + 'static> Consumer<T> {
     }
 }
 
-receiver!(Consumer gives Delivery by delivery, Batch<T>, by deliveries, iterates as Deliveries);
+receiver!(Consumer gives Delivery by OneDelivery, Batch<T>, by DeliveriesUpTo, iterates as Deliveries);

@@ -1,11 +1,12 @@
-use std::fmt;
+use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{fmt, iter};
 
 use super::Lease;
 use crate::message::Message;
-use crate::queue::{Loan, Outcome};
+use crate::queue::{Loan, Outcome, Tally};
 
 /// A message that a consumer must settle. It dereferences to [`Message`].
 ///
@@ -35,23 +36,32 @@ use crate::queue::{Loan, Outcome};
 #[must_use = "a delivery that is dropped unsettled goes back to its queue; call `ack` when done"]
 pub struct Delivery<T: Send + 'static>(
     /// `None` only once settled, for `Drop` to see.
-    Option<(Loan<T>, Arc<Lease<T>>)>,
+    Option<(Loan<T>, Origin<T>)>,
 );
+
+pub(super) enum Origin<T> {
+    /// Enough for a first delivery from a plain queue, with no prefetch limit.
+    Tally(Arc<Tally>),
+    Lease(Arc<Lease<T>>),
+}
 
 impl<T: Send + 'static> Delivery<T> {
     #[inline(always)]
-    pub(super) fn new(loan: Loan<T>, lease: Arc<Lease<T>>) -> Self {
-        Self(Some((loan, lease)))
+    pub(super) fn new(loan: Loan<T>, origin: Origin<T>) -> Self {
+        Self(Some((loan, origin)))
     }
 
     #[inline(always)]
-    fn parts(&self) -> &(Loan<T>, Arc<Lease<T>>) {
+    fn parts(&self) -> &(Loan<T>, Origin<T>) {
         self.0.as_ref().expect("settling consumes the delivery")
     }
 
     /// The name of the queue that it came from.
     pub fn queue(&self) -> &str {
-        &self.parts().1.queue.spec.name
+        match &self.parts().1 {
+            Origin::Tally(tally) => &tally.name,
+            Origin::Lease(lease) => &lease.queue.spec.name,
+        }
     }
 
     /// Which delivery of this message from this queue it is, counted from 1.
@@ -66,18 +76,24 @@ impl<T: Send + 'static> Delivery<T> {
 
     /// Says that its work is done, and drops the message.
     #[inline(always)]
-    pub fn ack(mut self) {
-        let (loan, lease) = self.parts();
-        lease.ack(1, [loan]);
-        self.0 = None;
+    pub fn ack(self) {
+        self.ack_into_body();
     }
 
     /// Acknowledges it and keeps the body.
-    #[inline]
-    pub fn ack_into_body(mut self) -> T {
-        let (loan, lease) = self.0.take().expect("settling consumes the delivery");
-        lease.ack(1, [&loan]);
-        loan.message.body
+    #[inline(always)]
+    pub fn ack_into_body(self) -> T {
+        let Some((Loan { message: Message { body, envelope }, meta, .. }, origin)) =
+            ManuallyDrop::new(self).0.take()
+        else {
+            unreachable!("settling consumes the delivery")
+        };
+        envelope.release();
+        match origin {
+            Origin::Tally(tally) => tally.ack(),
+            Origin::Lease(lease) => lease.ack(1, meta.as_deref()),
+        }
+        body
     }
 
     /// Puts it back in its old place, ready at once.
@@ -123,8 +139,12 @@ impl<T: Send + 'static> Delivery<T> {
 
     #[inline(never)]
     fn settle(&mut self, outcome: Outcome) {
-        if let Some((loan, lease)) = self.0.take() {
-            lease.settle(1, std::iter::once(loan), outcome);
+        match self.0.take() {
+            Some((loan, Origin::Lease(lease))) => lease.settle(1, iter::once(loan), outcome),
+            Some((loan, Origin::Tally(tally))) => {
+                _ = tally.queue().map(|queue| queue.settle(iter::once(loan), outcome))
+            }
+            None => {}
         }
     }
 }

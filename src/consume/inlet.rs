@@ -1,18 +1,18 @@
-//! One subscription to a queue: the ways to take from it, and the one way to wait for it.
+//! One subscription to a queue: its state, and the one way to wait for it.
 //!
 //! Every receive is the same loop: take, or else wait until taking is worth trying again. Waiting
 //! never takes a message, so a cancelled wait cannot lose one.
 
-use std::future::poll_fn;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
+use super::Lease;
 use super::bell::Bell;
-use super::{Batch, Delivery, Lease};
+use super::take::Take;
 use crate::error::{RecvError, Result};
-use crate::message::Message;
-use crate::queue::{Lane, Place, Queue, Watcher};
+use crate::queue::{Lane, Loan, Place, Queue, Watcher};
 use crate::sync::{Budget, Patience, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
@@ -20,64 +20,21 @@ use crate::topology::Hub;
 pub(super) struct Inlet<T: Send + 'static> {
     pub lease: Arc<Lease<T>>,
     /// Messages that a private listener has taken from its queue and not yet given out.
-    lane: Lane<T>,
-    /// How many have been given out that way, or `None` if this queue hands over no lanes.
-    served: Option<u64>,
+    pub lane: Lane<T>,
+    /// A loan on its way out of a slow take. It is `None` between calls.
+    pub staged: Option<Loan<T>>,
     place: Place,
     bell: Option<Box<Bell>>,
     budget: Budget,
 }
 
-/// The ways to take. Each returns `None` if nothing is ready.
-impl<T: Send + 'static> Inlet<T> {
-    #[inline(always)]
-    pub fn delivery(&mut self) -> Option<Delivery<T>> {
-        self.lease.deliver()
-    }
-
-    pub fn deliveries(&mut self, max: usize) -> Option<Batch<T>> {
-        Batch::take(&self.lease, max.max(1))
-    }
-
-    #[inline(always)]
-    pub fn message(&mut self) -> Option<Message<T>> {
-        let queue = &self.lease.queue;
-        if let Some(served) = &mut self.served {
-            if self.lane.is_empty() {
-                queue.hand_over(&mut self.lane);
-            }
-            if !self.lane.is_empty() {
-                *served += 1;
-                queue.count_served(*served, self.lane.len() == 1);
-                return self.lane.pop();
-            }
-        }
-        self.message_from_queue()
-    }
-
-    #[inline]
-    fn message_from_queue(&mut self) -> Option<Message<T>> {
-        let loan = self.lease.queue.lend()?;
-        self.lease.queue.ack(1, [&loan]);
-        Some(loan.message)
-    }
-
-    pub fn messages(&mut self, max: usize) -> Option<Vec<Message<T>>> {
-        if self.lane.is_empty() {
-            return Some(self.deliveries(max)?.ack_into_loans().map(|loan| loan.message).collect());
-        }
-        (0..max.clamp(1, self.lane.len())).map(|_| self.message()).collect()
-    }
-}
-
-/// The ways to wait.
 impl<T: Send + 'static> Inlet<T> {
     pub fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>) -> Result<Self> {
         queue.add_consumer()?;
         Ok(Self {
             lease: Lease::new(hub, queue, None),
             lane: Lane::default(),
-            served: queue.hands_over_lanes().then(|| queue.served()),
+            staged: None,
             place: Place::default(),
             bell: None,
             budget: Budget::default(),
@@ -88,43 +45,35 @@ impl<T: Send + 'static> Inlet<T> {
     pub fn set_prefetch(&mut self, limit: Option<usize>) {
         self.stop_waiting();
         self.lease = Lease::new(&self.lease.hub, &self.lease.queue, limit);
-        self.arm_bell();
+        self.rearm_bell(true, !self.lane.is_empty());
     }
 
     #[inline(always)]
-    fn take<R>(&mut self, take: &mut impl FnMut(&mut Self) -> Option<R>) -> Option<R> {
-        if self.bell.is_none() {
-            return take(self);
-        }
-        self.take_and_arm(take)
+    pub fn has_bell(&self) -> bool {
+        self.bell.is_some()
     }
 
-    #[inline(never)]
-    fn take_and_arm<R>(&mut self, take: &mut impl FnMut(&mut Self) -> Option<R>) -> Option<R> {
-        let taken = take(self);
-        if taken.is_none() {
-            self.bell.iter().for_each(|bell| bell.silence());
-        }
-        self.arm_bell();
-        taken
-    }
-
-    fn arm_bell(&mut self) {
+    /// Follows every take. `has_own` is whether the lane has a message beyond the one being taken.
+    #[inline]
+    pub fn rearm_bell(&mut self, found: bool, has_own: bool) {
         if let Some(bell) = &mut self.bell {
-            bell.arm(&self.lease, !self.lane.is_empty());
+            if !found {
+                bell.silence();
+            }
+            bell.arm(&self.lease, has_own);
         }
     }
 
     pub fn ready(&mut self) -> crossbeam_channel::Receiver<()> {
         let receiver = self.bell.get_or_insert_with(Bell::new).receiver.clone();
-        self.arm_bell();
+        self.rearm_bell(true, !self.lane.is_empty());
         receiver
     }
 
     #[inline(always)]
-    pub fn try_recv<R>(&mut self, mut take: impl FnMut(&mut Self) -> Option<R>) -> Result<R, RecvError> {
+    pub fn try_recv<K: Take<T>>(&mut self, take: K) -> Result<K::Taken, RecvError> {
         loop {
-            match self.take(&mut take) {
+            match take.from(self) {
                 Some(taken) => return Ok(taken),
                 None => self.lease.check()?,
             }
@@ -133,15 +82,15 @@ impl<T: Send + 'static> Inlet<T> {
 
     /// It also gives up, with `Timeout`, if `interrupted` is true when the thread is unparked.
     #[inline(always)]
-    pub fn recv<R>(
+    pub fn recv<K: Take<T>>(
         &mut self,
         timeout: Duration,
         interrupted: impl Fn() -> bool,
-        mut take: impl FnMut(&mut Self) -> Option<R>,
-    ) -> Result<R, RecvError> {
+        take: K,
+    ) -> Result<K::Taken, RecvError> {
         let mut wait = ThreadWait { timeout, patience: Patience::default() };
         loop {
-            match self.take(&mut take) {
+            match take.from(self) {
                 Some(taken) => return Ok(taken),
                 None => self.hold(&mut wait, &interrupted)?,
             }
@@ -168,24 +117,24 @@ impl<T: Send + 'static> Inlet<T> {
     }
 
     #[inline(always)]
-    pub fn recv_async<R>(
-        &mut self,
-        mut take: impl FnMut(&mut Self) -> Option<R>,
-    ) -> impl Future<Output = Result<R, RecvError>> {
-        let mut waiting = Waiting(self);
-        poll_fn(move |context| waiting.inlet().poll_recv(context, Watcher::Committed, &mut take))
+    pub fn recv_async<K: Take<T>>(&mut self, take: K) -> Receiving<'_, T, K> {
+        Receiving { inlet: self, take }
     }
 
     #[inline(always)]
-    pub fn poll_recv<R>(
+    pub fn poll_recv<K: Take<T>>(
         &mut self,
         context: &Context<'_>,
         watcher: Watcher,
-        take: &mut impl FnMut(&mut Self) -> Option<R>,
-    ) -> Poll<Result<R, RecvError>> {
+        take: K,
+    ) -> Poll<Result<K::Taken, RecvError>> {
         ready!(self.budget.poll_spend(context, 1));
+        if self.place.is_taken() {
+            // This keeps its place if there is still nothing, and gives it up before a take.
+            ready!(self.poll_ready(context.waker(), watcher))?;
+        }
         loop {
-            match self.take(take) {
+            match take.from(self) {
                 Some(taken) => return Poll::Ready(Ok(taken)),
                 None => ready!(self.poll_ready(context.waker(), watcher))?,
             }
@@ -223,20 +172,26 @@ struct ThreadWait {
     patience: Patience,
 }
 
-/// Gives up its place in line when the future that holds it is dropped.
-struct Waiting<'a, T: Send + 'static>(&'a mut Inlet<T>);
+/// One async receive. Dropping it gives up its place in line.
+pub(super) struct Receiving<'a, T: Send + 'static, K> {
+    inlet: &'a mut Inlet<T>,
+    take: K,
+}
 
-impl<T: Send + 'static> Waiting<'_, T> {
+impl<T: Send + 'static, K: Take<T> + Unpin> Future for Receiving<'_, T, K> {
+    type Output = Result<K::Taken, RecvError>;
+
     #[inline(always)]
-    fn inlet(&mut self) -> &mut Inlet<T> {
-        self.0
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        let take = self.take;
+        self.inlet.poll_recv(context, Watcher::Committed, take)
     }
 }
 
-impl<T: Send + 'static> Drop for Waiting<'_, T> {
+impl<T: Send + 'static, K> Drop for Receiving<'_, T, K> {
     #[inline(always)]
     fn drop(&mut self) {
-        self.0.leave();
+        self.inlet.leave();
     }
 }
 

@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use super::Delivery;
+use super::delivery::{Delivery, Origin};
 use crate::error::RecvError;
-use crate::queue::{Loan, Outcome, Place, Queue, Window};
+use crate::queue::{Loan, Meta, Outcome, Place, Queue, Window};
 use crate::topology::Hub;
 
 /// Aligned, because its reference count changes with every delivery.
@@ -21,15 +21,19 @@ impl<T: Send + 'static> Lease<T> {
         Arc::new(Self { queue: Arc::clone(queue), window: prefetch.map(Window::new), hub: Arc::clone(hub) })
     }
 
-    #[inline(always)]
-    pub fn deliver(self: &Arc<Self>) -> Option<Delivery<T>> {
+    /// The next message, if one is ready and the window has a place for it.
+    #[inline]
+    pub fn lend(&self) -> Option<Loan<T>> {
         if self.window.as_ref().is_some_and(|window| window.free() == 0) {
             return None;
         }
-        let lease = Arc::clone(self);
         let loan = self.queue.lend()?;
         self.occupy(1);
-        Some(Delivery::new(loan, lease))
+        Some(loan)
+    }
+
+    pub fn deliver(self: &Arc<Self>) -> Option<Delivery<T>> {
+        Some(Delivery::new(self.lend()?, Origin::Lease(Arc::clone(self))))
     }
 
     #[inline]
@@ -48,7 +52,7 @@ impl<T: Send + 'static> Lease<T> {
     }
 
     #[inline]
-    pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Loan<T>>) {
+    pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Meta>) {
         self.queue.ack(count, keyed);
         self.reopen(count);
     }

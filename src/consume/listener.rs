@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::inlet::Inlet;
 use super::receiver::receiver;
+use super::take::{MessagesUpTo, OneMessage};
 use crate::error::{RecvError, Result};
 use crate::message::Message;
 use crate::queue::{Queue, Watcher};
@@ -43,4 +44,4 @@ impl<T: Send + 'static> Listener<T> {
     }
 }
 
-receiver!(Listener gives Message by message, Vec<Message<T>>, by messages, iterates as Messages);
+receiver!(Listener gives Message by OneMessage, Vec<Message<T>>, by MessagesUpTo, iterates as Messages);

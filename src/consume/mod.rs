@@ -8,6 +8,7 @@ mod inlet;
 mod lease;
 mod listener;
 mod receiver;
+mod take;
 mod workers;
 
 pub use batch::{Batch, BatchIter};

@@ -16,7 +16,7 @@ macro_rules! receiver {
             ///
             /// - [`RecvError::Closed`] once the broker is closed and the queue has drained.
             /// - [`RecvError::QueueDeleted`] if the queue was deleted before or during the wait.
-            #[inline]
+            #[inline(always)]
             pub fn recv(&mut self) -> Result<$one<T>, RecvError> {
                 self.recv_timeout(Duration::MAX)
             }
@@ -26,9 +26,9 @@ macro_rules! receiver {
             /// # Errors
             ///
             /// [`RecvError::Empty`] if none is, and those of [`recv`](Self::recv).
-            #[inline]
+            #[inline(always)]
             pub fn try_recv(&mut self) -> Result<$one<T>, RecvError> {
-                self.inlet.try_recv(Inlet::$take_one)
+                self.inlet.try_recv($take_one)
             }
 
             /// Like [`recv`](Self::recv), for no longer than `timeout`.
@@ -36,9 +36,9 @@ macro_rules! receiver {
             /// # Errors
             ///
             /// [`RecvError::Timeout`] if nothing came, and those of [`recv`](Self::recv).
-            #[inline]
+            #[inline(always)]
             pub fn recv_timeout(&mut self, timeout: Duration) -> Result<$one<T>, RecvError> {
-                self.inlet.recv(timeout, || false, Inlet::$take_one)
+                self.inlet.recv(timeout, || false, $take_one)
             }
 
             /// Like [`recv`](Self::recv), on any executor. For a timeout, use the executor's own.
@@ -51,9 +51,9 @@ macro_rules! receiver {
             ///
             /// Dropping the future loses no message: one is taken only by the poll that returns it.
             /// It does give up its turn among the consumers that wait.
-            #[inline]
+            #[inline(always)]
             pub fn recv_async(&mut self) -> impl Future<Output = Result<$one<T>, RecvError>> + Send {
-                self.inlet.recv_async(Inlet::$take_one)
+                self.inlet.recv_async($take_one)
             }
 
             /// Waits for one message, then takes all that are ready, up to `max`. A `max` of 0 acts as 1.
@@ -71,7 +71,7 @@ macro_rules! receiver {
             ///
             /// Those of [`recv_timeout`](Self::recv_timeout).
             pub fn recv_batch_timeout(&mut self, max: usize, timeout: Duration) -> Result<$many, RecvError> {
-                self.inlet.recv(timeout, || false, |inlet| inlet.$take_many(max))
+                self.inlet.recv(timeout, || false, $take_many(max))
             }
 
             /// Like [`recv_batch`](Self::recv_batch), on any executor.
@@ -84,7 +84,7 @@ macro_rules! receiver {
             ///
             /// As for [`recv_async`](Self::recv_async).
             pub fn recv_batch_async(&mut self, max: usize) -> impl Future<Output = Result<$many, RecvError>> + Send {
-                self.inlet.recv_async(move |inlet| inlet.$take_many(max))
+                self.inlet.recv_async($take_many(max))
             }
 
             /// A channel for crossbeam's `select!`, which is ready when [`try_recv`](Self::try_recv)
@@ -109,7 +109,7 @@ macro_rules! receiver {
 
             #[inline]
             fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<$one<T>>> {
-                self.get_mut().inlet.poll_recv(context, Watcher::Casual, &mut Inlet::$take_one).map(Result::ok)
+                self.get_mut().inlet.poll_recv(context, Watcher::Casual, $take_one).map(Result::ok)
             }
         }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::inlet::Inlet;
+use super::take::OneDelivery;
 use super::{Consumer, Delivery};
 use crate::error::{Error, Resource, Result};
 use crate::message::Message;
@@ -118,7 +118,7 @@ fn work<T: Send + 'static, E: fmt::Display>(
     callback: &impl Fn(&Message<T>) -> Result<(), E>,
 ) {
     while !crew.is_stopping()
-        && let Ok(delivery) = consumer.inlet.recv(Duration::MAX, || crew.is_stopping(), Inlet::delivery)
+        && let Ok(delivery) = consumer.inlet.recv(Duration::MAX, || crew.is_stopping(), OneDelivery)
     {
         let queue = &consumer.inlet.lease.queue;
         // `{:#}` makes `anyhow` and its like print their chain of causes.

@@ -48,10 +48,29 @@ static NO_HISTORY: History = History { deaths: Vec::new(), last_error: None, par
 #[repr(align(8))]
 struct Address([u8; INLINE + 2]);
 
-#[derive(Clone)]
 pub(crate) struct Envelope {
     address: Address,
     extra: Option<Arc<Extra>>,
+}
+
+impl Address {
+    /// Copied as seven numbers, it lives in registers or, if unused, nowhere. Copied as an array it
+    /// would pass through the stack at every move of a message.
+    #[inline(always)]
+    fn by_words(&self) -> Self {
+        let mut copy = Self([0; INLINE + 2]);
+        let (to, from) = (copy.0.as_chunks_mut::<8>().0, self.0.as_chunks::<8>().0);
+        let mut word = |at: usize| to[at] = u64::from_ne_bytes(from[at]).to_ne_bytes();
+        _ = (word(0), word(1), word(2), word(3), word(4), word(5), word(6));
+        copy
+    }
+}
+
+impl Clone for Envelope {
+    #[inline(always)]
+    fn clone(&self) -> Self {
+        Self { extra: self.extra.clone(), address: self.address.by_words() }
+    }
 }
 
 impl Envelope {
@@ -92,6 +111,22 @@ impl Envelope {
         moved
     }
 
+    /// Like `clone`, but moves the properties out if this is the envelope's `last` use.
+    #[inline(always)]
+    pub fn share(&mut self, last: bool) -> Self {
+        Self {
+            extra: if last { self.extra.take() } else { self.extra.clone() },
+            address: self.address.by_words(),
+        }
+    }
+
+    /// Drops it without taking its address, which would make the caller keep a copy in memory.
+    #[inline(always)]
+    pub fn release(self) {
+        let Self { extra, .. } = self;
+        drop(extra);
+    }
+
     /// Whether two messages can share one envelope. It may miss equal properties, which is harmless.
     #[inline]
     pub fn is_same(&self, other: &Self) -> bool {
@@ -112,9 +147,9 @@ impl Envelope {
         &self.address_bytes()[..self.address.0[INLINE].into()]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn has_key(&self, key: &[u8]) -> bool {
-        self.key_bytes() == key
+        same_bytes(self.key_bytes(), key)
     }
 
     pub fn key(&self) -> &str {
@@ -147,4 +182,20 @@ impl Envelope {
     fn extra_mut(&mut self) -> &mut Extra {
         Arc::make_mut(self.extra.get_or_insert_default())
     }
+}
+
+/// `a == b`. Keys are short, and two overlapping loads compare one sooner than `memcmp` can be called.
+#[inline(always)]
+pub(crate) fn same_bytes(a: &[u8], b: &[u8]) -> bool {
+    #[inline(always)]
+    fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
+        a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
+    }
+    a.len() == b.len()
+        && match a.len() {
+            16..=32 => ends::<16>(a, b),
+            8..16 => ends::<8>(a, b),
+            4..8 => ends::<4>(a, b),
+            _ => a.is_empty() || a == b,
+        }
 }

@@ -7,7 +7,7 @@ mod history;
 use std::fmt;
 use std::time::Duration;
 
-pub(crate) use envelope::{Envelope, Properties};
+pub(crate) use envelope::{Envelope, Properties, same_bytes};
 pub use headers::{HeaderValue, Headers};
 pub use history::{Death, DeathReason, Obstacle, Parking};
 

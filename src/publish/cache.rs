@@ -96,13 +96,12 @@ impl<T: Send + 'static> RouteCache<T> {
 
     #[inline]
     fn recall(&mut self, key: &[u8]) -> Option<usize> {
-        let is_key = |index: usize| self.known[index].envelope.has_key(key);
         let index = match self.known.len() {
             1 => None,
-            2 => is_key(1).then_some(1),
+            2 => self.known[1].envelope.has_key(key).then_some(1),
             _ => self
                 .by_key
-                .find(hash(&self.hasher, key), |index| is_key(*index as usize))
+                .find(hash(&self.hasher, key), |index| self.known[*index as usize].envelope.has_key(key))
                 .map(|index| *index as usize),
         }?;
         self.hits += 1;

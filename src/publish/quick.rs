@@ -3,6 +3,8 @@
 //! Every queue of a route is locked before the first is pushed to. That makes a publish all or
 //! nothing, and makes any two queues agree on the order of any two publishes.
 
+use std::collections::VecDeque;
+
 use smallvec::SmallVec;
 
 use super::Route;
@@ -15,16 +17,23 @@ type Doors<'a, T> = SmallVec<[Door<'a, T>; 16]>;
 /// The most copies that one pass of a run makes, unless a single message needs more.
 const MAX_COPIES: usize = 4096;
 
-#[inline]
+#[inline(always)]
 pub(crate) fn push_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope, body: T) -> Result<(), T> {
+    #[cold]
+    fn unlock_and_wake<T: Send + 'static>(mut door: Door<'_, T>) {
+        let mut wakeups = Wakeups::default();
+        door.wake(1, &mut wakeups);
+        drop(door);
+        wakeups.run();
+    }
     let mut door = queue.door();
     if door.quick_room(1) == 0 {
         return Err(body);
     }
-    let mut wakeups = Wakeups::default();
-    door.push(body, envelope, &mut wakeups);
-    drop(door);
-    wakeups.run();
+    door.push(body, envelope);
+    if door.has_waiters() {
+        unlock_and_wake(door);
+    }
     Ok(())
 }
 
@@ -35,9 +44,6 @@ pub(super) fn fan_out<T: Clone + Send + 'static>(
     body: T,
     copies: &mut Vec<T>,
 ) -> Result<(), T> {
-    if !route.iter().all(|queue| queue.is_plain()) {
-        return Err(body);
-    }
     let copies = Scratch(copies);
     copies.0.extend((1..route.len()).map(|_| body.clone()));
     let mut doors = Doors::new();
@@ -47,31 +53,32 @@ pub(super) fn fan_out<T: Clone + Send + 'static>(
     }
     copies.0.push(body);
     let mut wakeups = Wakeups::default();
-    while let Some(mut door) = doors.pop()
-        && let Some(body) = copies.0.pop()
-    {
-        door.push(body, envelope, &mut wakeups);
+    for (door, body) in doors.iter_mut().zip(copies.0.drain(..)) {
+        door.push(body, envelope);
+        door.wake(1, &mut wakeups);
     }
+    drop(doors);
     wakeups.run();
     Ok(())
 }
 
-/// Takes from the front of `bodies` as many as fit, and returns how many that was.
+/// Takes as many of the first `len` bodies as fit, and returns how many that was.
 pub(super) fn fan_out_run<T: Clone + Send + 'static>(
     route: &Route<T>,
     envelope: &Envelope,
-    bodies: &mut Vec<T>,
+    bodies: &mut VecDeque<T>,
+    len: usize,
     copies: &mut Vec<T>,
 ) -> usize {
-    let Some((_, others)) = route.split_last() else { return bodies.drain(..).count() };
+    let Some((_, others)) = route.split_last() else { return bodies.drain(..len).count() };
     // Look before copying, so that a small queue does not waste a whole run of copies each time.
-    let most = bodies.len().min((MAX_COPIES / route.len()).max(1));
+    let most = len.min((MAX_COPIES / route.len()).max(1));
     let wanted = match others {
         [] => most,
         _ => route.iter().fold(most, |wanted, queue| queue.door().quick_room(wanted)),
     };
     let copies = Scratch(copies);
-    others.iter().for_each(|_| copies.0.extend_from_slice(&bodies[..wanted]));
+    others.iter().for_each(|_| copies.0.extend_from_slice(&bodies.make_contiguous()[..wanted]));
 
     let mut doors = Doors::new();
     let count = lock_all(route, wanted, &mut doors);
@@ -81,32 +88,30 @@ pub(super) fn fan_out_run<T: Clone + Send + 'static>(
     }
     let mut wakeups = Wakeups::default();
     if let Some(mut door) = doors.pop() {
-        door.push_run(bodies.drain(..count), envelope, &mut wakeups);
+        door.push_run(bodies.drain(..count), envelope);
+        door.wake(count, &mut wakeups);
     }
     while let Some(mut door) = doors.pop() {
         let start = doors.len() * wanted;
-        door.push_run(copies.0.drain(start..start + count), envelope, &mut wakeups);
+        door.push_run(copies.0.drain(start..start + count), envelope);
+        door.wake(count, &mut wakeups);
     }
     wakeups.run();
     count
 }
 
-/// Returns how many of `wanted` messages all the queues have room for. It stops at one with none.
-#[inline]
+/// Returns how many of `wanted` messages all the queues have room for.
+#[inline(always)]
 fn lock_all<'a, T: Send + 'static>(
     route: &'a Route<T>,
     mut wanted: usize,
     doors: &mut Doors<'a, T>,
 ) -> usize {
-    doors.reserve_exact(route.len());
-    for queue in route {
+    doors.extend(route.iter().map(|queue| {
         let mut door = queue.door();
         wanted = door.quick_room(wanted);
-        if wanted == 0 {
-            break;
-        }
-        doors.push(door);
-    }
+        door
+    }));
     wanted
 }
 

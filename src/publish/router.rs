@@ -1,5 +1,6 @@
 //! One exchange, as publishers of one type see it.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -151,7 +152,7 @@ pub(super) struct Desk<'a, T> {
 static NO_HEADERS: Headers = Headers::new();
 
 impl<T: Clone + Send + 'static> Desk<'_, T> {
-    #[inline]
+    #[inline(always)]
     pub fn publish(&mut self, key: &str, body: T) -> Result<Receipt, T> {
         let Workspace { cache, copies } = &mut *self.workspace;
         let Ok((envelope, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
@@ -166,13 +167,13 @@ impl<T: Clone + Send + 'static> Desk<'_, T> {
         Ok(receipt)
     }
 
-    /// Publishes as many from the front of `bodies` as every queue has room for.
-    pub fn publish_run(&mut self, key: &str, bodies: &mut Vec<T>) -> BatchReceipt {
+    /// Publishes as many of the first `len` bodies as every queue has room for.
+    pub fn publish_run(&mut self, key: &str, bodies: &mut VecDeque<T>, len: usize) -> BatchReceipt {
         let Workspace { cache, copies } = &mut *self.workspace;
         let Ok((envelope, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
             return BatchReceipt::default();
         };
-        let count = quick::fan_out_run(route, envelope, bodies, copies);
+        let count = quick::fan_out_run(route, envelope, bodies, len, copies);
         let receipt = BatchReceipt::of(count, Receipt { queued: route.len(), dropped: 0 });
         self.counts.record(self.hub, self.exchange, key, receipt);
         receipt

@@ -33,12 +33,6 @@ impl<T: Send + 'static> Queue<T> {
         Door { queue: self, inbox: self.inbox.lock() }
     }
 
-    /// Whether [`Door::push`] can ever be used.
-    #[inline]
-    pub fn is_plain(&self) -> bool {
-        self.plain
-    }
-
     /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
     #[inline]
     pub fn stamp(&self, body: &T, properties: &Properties, now: &mut Option<Time>) -> Result<Stamp> {
@@ -112,9 +106,10 @@ impl<T: Send + 'static> Door<'_, T> {
     #[inline]
     fn room(&mut self, wanted: usize) -> usize {
         let inbox = &mut *self.inbox;
-        if inbox.limit - inbox.pushed < wanted as i64 {
-            inbox.limit = self.queue.progress.ceiling.load(Acquire);
+        if inbox.limit - inbox.pushed >= wanted as i64 {
+            return wanted;
         }
+        inbox.limit = self.queue.progress.ceiling.load(Acquire);
         (inbox.limit - inbox.pushed).clamp(0, wanted as i64) as usize
     }
 
@@ -124,30 +119,37 @@ impl<T: Send + 'static> Door<'_, T> {
         if self.inbox.quick { self.room(wanted) } else { 0 }
     }
 
-    #[inline]
-    pub fn push(&mut self, body: T, envelope: &Envelope, wakeups: &mut Wakeups) {
-        self.announce(1, wakeups);
+    /// [`Self::wake`] must follow.
+    #[inline(always)]
+    pub fn push(&mut self, body: T, envelope: &Envelope) {
+        self.count_in(1);
         self.inbox.lane.push(body, envelope);
     }
 
+    /// [`Self::wake`] must follow.
     #[inline]
-    pub fn push_run(
-        &mut self,
-        bodies: impl ExactSizeIterator<Item = T>,
-        envelope: &Envelope,
-        wakeups: &mut Wakeups,
-    ) {
-        self.announce(bodies.len(), wakeups);
+    pub fn push_run(&mut self, bodies: impl ExactSizeIterator<Item = T>, envelope: &Envelope) {
+        self.count_in(bodies.len());
         self.inbox.lane.extend(bodies, envelope);
     }
 
-    #[inline]
-    fn announce(&mut self, count: usize, wakeups: &mut Wakeups) {
+    #[inline(always)]
+    fn count_in(&mut self, count: usize) {
         self.inbox.pushed += count as i64;
         if self.inbox.lane.is_empty() {
             self.queue.stirred.store(true, Relaxed);
         }
-        if !self.inbox.consumers.is_empty() {
+    }
+
+    #[inline(always)]
+    pub fn has_waiters(&self) -> bool {
+        !self.inbox.consumers.is_empty()
+    }
+
+    /// Takes out the consumers that `count` new messages should wake.
+    #[inline(always)]
+    pub fn wake(&mut self, count: usize, wakeups: &mut Wakeups) {
+        if self.has_waiters() {
             self.inbox.wake_consumers(count, wakeups);
         }
     }
@@ -174,11 +176,12 @@ impl<T: Send + 'static> Door<'_, T> {
     #[inline]
     pub fn put(&mut self, body: T, envelope: &Envelope, stamp: Stamp, wakeups: &mut Wakeups) -> bool {
         let must_evict = self.queue.spec.options.overflow == Overflow::DropOldest && !self.fits(&stamp);
+        self.wake(1, wakeups);
         if self.queue.plain && stamp == Stamp::PLAIN && self.inbox.arrivals.is_empty() {
-            self.push(body, envelope, wakeups);
+            self.push(body, envelope);
             return must_evict;
         }
-        self.announce(1, wakeups);
+        self.count_in(1);
         self.inbox.quick = false;
         self.inbox.weight += stamp.meta.weight as u128;
         self.inbox.arrivals.push((Message { body, envelope: envelope.clone() }, stamp));

@@ -37,7 +37,7 @@ impl<T> Lane<T> {
         self.bodies.iter()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn push(&mut self, body: T, envelope: &Envelope) {
         make_room(&mut self.bodies, 1);
         self.bodies.push_back(body);
@@ -52,26 +52,35 @@ impl<T> Lane<T> {
         self.bodies.extend(bodies);
     }
 
-    #[inline]
+    #[inline(always)]
     fn add_run(&mut self, envelope: &Envelope, len: usize) {
         match self.runs.back_mut() {
             Some(run) if run.envelope.is_same(envelope) => run.len += len,
-            _ => self.runs.push_back(Run { envelope: envelope.clone(), len }),
+            _ => self.start_run(envelope, len),
         }
     }
 
+    #[inline]
+    fn start_run(&mut self, envelope: &Envelope, len: usize) {
+        // Reserving first lets the envelope be written in place, with no copy kept for unwinding.
+        make_room(&mut self.runs, 1);
+        self.runs.push_back(Run { envelope: envelope.clone(), len });
+    }
+
+    /// Once it has begun on the message, this calls nothing that could unwind. If it did, the message would be built on the stack in
+    /// pieces and then copied whole, which stalls the processor for longer than all the rest takes.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Message<T>> {
-        let run = self.runs.front_mut()?;
-        let envelope = if run.len > 1 {
-            run.len -= 1;
-            run.envelope.clone()
-        } else {
-            self.runs.pop_front()?.envelope
-        };
-        let body = self.bodies.pop_front()?;
-        if self.bodies.is_empty() {
+        if self.bodies.len() == 1 && is_oversized::<T>(self.bodies.capacity()) {
             self.release_burst();
+        }
+        let body = self.bodies.pop_front()?;
+        let run = self.runs.front_mut()?;
+        run.len -= 1;
+        let envelope = run.envelope.share(run.len == 0);
+        if run.len == 0 {
+            // It owns nothing now, and dropping it would be a call that could unwind.
+            std::mem::forget(self.runs.pop_front());
         }
         Some(Message { body, envelope })
     }
@@ -81,7 +90,10 @@ impl<T> Lane<T> {
         if max >= self.len() {
             other.bodies.append(&mut self.bodies);
             other.runs.append(&mut self.runs);
-            return self.release_burst();
+            if is_oversized::<T>(self.bodies.capacity()) {
+                self.release_burst();
+            }
+            return;
         }
         other.bodies.extend(self.bodies.drain(..max));
         let mut left = max;
@@ -95,12 +107,11 @@ impl<T> Lane<T> {
         }
     }
 
-    /// An empty lane keeps the memory that steady traffic needs, and returns what a burst took.
-    #[inline]
+    /// A lane that empties keeps the memory that steady traffic needs, and returns what a burst took.
+    #[cold]
     fn release_burst(&mut self) {
-        if is_oversized::<T>(self.bodies.capacity()) {
-            *self = Self::default();
-        }
+        self.bodies.shrink_to_fit();
+        self.runs.shrink_to_fit();
     }
 }
 
@@ -111,7 +122,7 @@ pub(super) fn is_oversized<T>(slots: usize) -> bool {
 }
 
 /// Grows by half where `VecDeque` would double, which bounds the waste at a third.
-#[inline]
+#[inline(always)]
 fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
     #[cold]
     fn grow<T>(bodies: &mut VecDeque<T>, more: usize) {

@@ -9,13 +9,34 @@ use super::{Lane, Outbox, Queue};
 
 impl<T: Send + 'static> Queue<T> {
     /// The next message, if one is ready.
-    #[inline(always)]
+    #[inline]
     pub fn lend(&self) -> Option<Loan<T>> {
-        let mut outbox = self.outbox.lock();
-        if !self.is_quick(&mut outbox) {
-            drop(outbox);
+        if !self.plain {
             return self.lend_slowly();
         }
+        let mut outbox = self.outbox.lock();
+        if self.is_quick(&mut outbox) {
+            return self.lend_from_lane(&mut outbox);
+        }
+        drop(outbox);
+        self.lend_slowly()
+    }
+
+    /// Whether [`Self::lend_quickly`] can ever find anything.
+    #[inline(always)]
+    pub fn is_plain(&self) -> bool {
+        self.plain
+    }
+
+    /// Like [`Self::lend`], but it also finds nothing if the next message takes more than one lock.
+    #[inline(always)]
+    pub fn lend_quickly(&self) -> Option<Loan<T>> {
+        let mut outbox = self.outbox.lock();
+        if self.is_quick(&mut outbox) { self.lend_from_lane(&mut outbox) } else { None }
+    }
+
+    #[inline(always)]
+    fn lend_from_lane(&self, outbox: &mut Outbox<T>) -> Option<Loan<T>> {
         let message = outbox.lane.pop()?;
         let seq = outbox.next_seq;
         outbox.next_seq += 1;
@@ -56,13 +77,16 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Swaps the private listener's empty lane for a full one, if the next messages are in a lane.
-    pub fn hand_over(&self, empty: &mut Lane<T>) {
+    /// Returns whether it now has any.
+    #[inline(never)]
+    pub fn hand_over(&self, empty: &mut Lane<T>) -> bool {
         let mut outbox = self.outbox.lock();
         if self.is_quick(&mut outbox) {
             mem::swap(empty, &mut outbox.lane);
             outbox.handed_over += empty.len() as u64;
             self.make_room(empty.len());
         }
+        !empty.is_empty()
     }
 
     /// Whether the outbox's lane, refilled if need be, has the next message or else nothing is ready.

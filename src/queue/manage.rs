@@ -3,12 +3,11 @@
 use std::any::Any;
 use std::mem;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{AcqRel, Acquire};
+use std::sync::atomic::Ordering::Acquire;
 use std::task::{Poll, Waker};
 
 use super::entry::{Entry, Meta, Stamp};
 use super::schedule::Schedule;
-use super::settle::WATCHED;
 use super::update::{Aftermath, Locked};
 use super::{Lane, Phase, Queue};
 use crate::error::{Error, Resource, Result};
@@ -183,7 +182,7 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
             }
             if let Some(waker) = waker.take() {
                 // The update looks at the count again before it ends, so an ack just now is seen.
-                self.progress.acked.fetch_or(WATCHED, AcqRel);
+                self.tally.set_watched(true);
                 locked.outbox.acks_watched = true;
                 locked.outbox.idlers.join(ticket, waker, (), &mut locked.after.wakeups);
             }
@@ -199,7 +198,7 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
 impl<T: Send + 'static> Locked<'_, T> {
     pub fn stats(&self) -> QueueStats {
         let (inbox, outbox) = (&*self.inbox, &*self.outbox);
-        let acked = self.queue.progress.acked.load(Acquire) & !WATCHED;
+        let acked = self.queue.tally.count();
         let served = self.queue.progress.served.load(Acquire);
         let (delayed, parked) =
             (self.scheduled(Schedule::sleeping_len), self.scheduled(Schedule::parked_len));

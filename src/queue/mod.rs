@@ -27,6 +27,7 @@ mod manage;
 mod report;
 mod schedule;
 mod settle;
+mod tally;
 mod update;
 mod watch;
 
@@ -34,11 +35,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 pub(crate) use admit::{Door, Verdict};
-pub(crate) use entry::{Letter, Loan, Loans, Stamp};
+pub(crate) use entry::{Letter, Loan, Loans, Meta, Stamp};
 pub(crate) use lane::Lane;
 pub(crate) use manage::{AnyQueue, Cleanup};
 pub(crate) use report::Concern;
 pub(crate) use settle::Outcome;
+pub(crate) use tally::Tally;
 pub(crate) use watch::{Place, Watcher, Window};
 
 use crate::events::Feeds;
@@ -98,6 +100,7 @@ pub(crate) struct Queue<T> {
     progress: Padded<Progress>,
     /// Set when the inbox gains its first message or the queue ends. A hint for spinning consumers.
     stirred: Padded<AtomicBool>,
+    pub tally: Arc<Tally>,
     pub spec: Arc<Spec>,
     /// No option makes every message go through the schedule.
     plain: bool,
@@ -114,8 +117,6 @@ pub(crate) struct Queue<T> {
 struct Progress {
     /// How far `Inbox::pushed` may rise. Written only under the outbox's lock.
     ceiling: AtomicI64,
-    /// Acknowledgements so far, and in the top bit whether anyone waits for the queue to be idle.
-    acked: AtomicU64,
     /// How many of `Outbox::handed_over` the listener has received. It is the only writer.
     served: AtomicU64,
 }
@@ -158,7 +159,7 @@ struct Outbox<T> {
     /// Consumers at their prefetch limit, each with its window's id.
     stalled: WaitList<usize>,
     idlers: WaitList,
-    /// Whether the top bit of `Progress::acked` is set.
+    /// Whether the tally has been told that somebody waits for the queue to be idle.
     acks_watched: bool,
     /// Messages given to the private listener, a lane at a time.
     handed_over: u64,
@@ -218,13 +219,13 @@ impl<T: Send + 'static> Queue<T> {
             alarm: None,
             books: QueueStats::empty(options),
         };
-        let progress =
-            Progress { ceiling: AtomicI64::new(limit), acked: AtomicU64::new(0), served: AtomicU64::new(0) };
+        let progress = Progress { ceiling: AtomicI64::new(limit), served: AtomicU64::new(0) };
         Arc::new_cyclic(|this| Self {
             inbox: Padded(Lock::new(inbox)),
             outbox: Padded(Lock::new(outbox)),
             progress: Padded(progress),
             stirred: Padded(AtomicBool::new(false)),
+            tally: Tally::new(Weak::<Self>::clone(this), &spec.name),
             spec,
             plain,
             measures,

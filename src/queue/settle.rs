@@ -1,18 +1,14 @@
 //! How a delivery ends, and what becomes of a message that the queue gives up on.
 
 use std::hash::BuildHasher;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
-use super::entry::{Entry, Letter, Loan};
+use super::entry::{Entry, Letter, Loan, Meta};
 use super::report::Notice;
 use super::update::Locked;
 use super::{Phase, Queue};
 use crate::message::{DeathReason, Obstacle, Parking};
-
-/// The top bit of the count of acks. An ack learns of a waiter from the very addition that the
-/// waiter needs to see, so neither can miss the other.
-pub(super) const WATCHED: u64 = 1 << 63;
 
 /// Every end of a delivery but an ack.
 #[derive(Clone, Copy, PartialEq)]
@@ -27,44 +23,26 @@ pub(crate) enum Outcome {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// Acknowledges `count` deliveries. Among them, `keyed` must list all that came from the schedule.
+    /// Acknowledges `count` deliveries. `keyed` lists what the queue knows of those that are not plain.
     #[inline]
-    pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Loan<T>>) {
+    pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Meta>) {
         if self.measures.key.is_some() {
             self.release_keys(&mut keyed.into_iter());
         }
-        self.count_acks(count);
+        self.tally.add(count);
     }
 
-    #[inline]
-    fn count_acks(&self, count: usize) {
-        if self.progress.acked.fetch_add(count as u64, AcqRel) & WATCHED != 0 {
-            self.check_idle();
-        }
+    fn release_keys(&self, metas: &mut dyn Iterator<Item = &Meta>) {
+        self.update(|locked| metas.for_each(|meta| locked.schedule().release_key(meta.key)));
     }
 
-    #[cold]
-    fn check_idle(&self) {
-        self.update(|_| {});
-    }
-
-    fn release_keys(&self, loans: &mut dyn Iterator<Item = &Loan<T>>) {
-        self.update(|locked| {
-            loans
-                .for_each(|loan| locked.schedule().release_key(loan.meta.as_ref().and_then(|meta| meta.key)));
-        });
-    }
-
-    pub fn served(&self) -> u64 {
-        self.progress.served.load(Acquire)
-    }
-
-    /// The private listener tells how many it has received in all, and whether its lane is now empty.
-    #[inline]
-    pub fn count_served(&self, total: u64, drained: bool) {
-        self.progress.served.store(total, Release);
+    /// The private listener has received one more, which may be the last of its lane.
+    #[inline(always)]
+    pub fn count_served(&self, drained: bool) {
+        let served = &self.progress.served;
+        served.store(served.load(Relaxed) + 1, Release);
         if drained {
-            self.count_acks(0);
+            self.tally.add(0);
         }
     }
 

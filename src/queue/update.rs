@@ -2,13 +2,12 @@
 //! invariants, unlock, and only then run whatever may call user code.
 
 use std::mem;
-use std::sync::atomic::Ordering::{AcqRel, Relaxed, Release};
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::entry::{Entry, Letter, Stamp};
 use super::lane::is_oversized;
 use super::report::Notice;
 use super::schedule::{Due, Schedule};
-use super::settle::WATCHED;
 use super::{Inbox, Outbox, Phase, Queue, room};
 use crate::message::{DeathReason, Message};
 use crate::options::Overflow;
@@ -169,15 +168,20 @@ impl<T: Send + 'static> Locked<'_, T> {
     /// many, RabbitMQ says that it was too many.
     fn catch_up(&mut self) {
         self.run_due();
-        if !self.inbox.arrivals.is_empty() {
-            let mut arrivals = mem::take(&mut self.inbox.arrivals);
-            arrivals.drain(..).for_each(|(message, stamp)| self.join(message, stamp));
-            if !is_oversized::<(Message<T>, Stamp)>(arrivals.capacity()) {
-                self.inbox.arrivals = arrivals;
-            }
-        }
+        self.take_arrivals();
         self.trim();
         self.run_due();
+    }
+
+    fn take_arrivals(&mut self) {
+        if self.inbox.arrivals.is_empty() {
+            return;
+        }
+        let mut arrivals = mem::take(&mut self.inbox.arrivals);
+        arrivals.drain(..).for_each(|(message, stamp)| self.join(message, stamp));
+        if !is_oversized::<(Message<T>, Stamp)>(arrivals.capacity()) {
+            self.inbox.arrivals = arrivals;
+        }
     }
 
     fn next_due(&self) -> Time {
@@ -198,7 +202,10 @@ impl<T: Send + 'static> Locked<'_, T> {
     fn run_next(&mut self) {
         match self.schedule().take_due() {
             Due::Expired(entry) => self.give_up(entry, DeathReason::Expired),
-            Due::DelayOver(Entry { message, meta, .. }) => self.join(message, Stamp { meta, due: None }),
+            Due::DelayOver(Entry { message, meta, .. }) => {
+                self.take_arrivals();
+                self.join(message, Stamp { meta, due: None });
+            }
             Due::BackoffOver => {}
             Due::Parked => self.retry_parked(),
         }
@@ -271,7 +278,7 @@ impl<T: Send + 'static> Locked<'_, T> {
         }
         if self.outbox.idlers.is_empty() {
             self.outbox.acks_watched = false;
-            self.queue.progress.acked.fetch_and(!WATCHED, AcqRel);
+            self.queue.tally.set_watched(false);
         }
     }
 

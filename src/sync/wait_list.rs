@@ -7,8 +7,6 @@ use std::collections::VecDeque;
 use std::mem;
 use std::task::Waker;
 
-use smallvec::SmallVec;
-
 use super::contain;
 
 /// Names a place in one [`WaitList`]. A ticket that the list no longer holds has been woken.
@@ -80,7 +78,7 @@ impl<N: Copy> WaitList<N> {
 
     pub fn wake_where(&mut self, chosen: impl Fn(N) -> bool, wakeups: &mut Wakeups) {
         while let Some(index) = self.waiters.iter().position(|waiter| chosen(waiter.need)) {
-            wakeups.0.extend(self.waiters.remove(index).map(|waiter| (waiter.waker, true)));
+            self.waiters.remove(index).into_iter().for_each(|waiter| wakeups.push(waiter.waker));
         }
     }
 
@@ -91,27 +89,38 @@ impl<N: Copy> WaitList<N> {
 
 /// Wakers taken out under a lock, each with whether to wake it or only drop it.
 #[derive(Default)]
-pub(crate) struct Wakeups(SmallVec<[(Waker, bool); 2]>);
+pub(crate) struct Wakeups {
+    /// Kept apart, so that waking one costs no allocation and waking none costs one test.
+    first: Option<(Waker, bool)>,
+    rest: Vec<(Waker, bool)>,
+}
 
 impl Wakeups {
     pub fn push(&mut self, waker: Waker) {
-        self.0.push((waker, true));
+        self.add(waker, true);
     }
 
     pub fn discard(&mut self, waker: Waker) {
-        self.0.push((waker, false));
+        self.add(waker, false);
+    }
+
+    fn add(&mut self, waker: Waker, wake: bool) {
+        match &self.first {
+            None => self.first = Some((waker, wake)),
+            Some(_) => self.rest.push((waker, wake)),
+        }
     }
 
     /// Call this with no lock held.
     #[inline]
     pub fn run(&mut self) {
-        if !self.0.is_empty() {
+        if self.first.is_some() {
             self.run_each();
         }
     }
 
     fn run_each(&mut self) {
-        for (waker, wake) in self.0.drain(..) {
+        for (waker, wake) in self.first.take().into_iter().chain(self.rest.drain(..)) {
             contain(|| if wake { waker.wake() } else { drop(waker) });
         }
     }
