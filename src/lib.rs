@@ -37,6 +37,7 @@ mod consume;
 mod error;
 mod events;
 mod message;
+mod observe;
 mod options;
 mod publish;
 mod queue;
@@ -51,7 +52,11 @@ pub use consume::{Batch, BatchIter, Consumer, Deliveries, Delivery, Listener, Me
 pub use error::{BatchError, Error, PublishError, RecvError, Resource, Result};
 pub use events::{Event, Events};
 pub use message::{Death, DeathReason, HeaderValue, Headers, Message, Obstacle, Parking};
+pub use observe::{Explanation, Hop, Snapshot};
 pub use options::{Backoff, DeleteIf, ExchangeKind, ExchangeOptions, Overflow, QueueOptions};
 pub use routing::{Binding, BindingInfo, HeaderMatch, MatchMode};
-pub use stats::{BatchReceipt, ExchangeInfo, ExchangeStats, QueueInfo, QueueStats, Receipt, ShutdownReport};
+pub use stats::{
+    BatchReceipt, Direction, ExchangeInfo, ExchangeStats, LinkInfo, LinkState, LinkStats, QueueInfo,
+    QueueStats, Receipt, ShutdownReport,
+};
 pub use timer::ManualClock;

@@ -19,7 +19,10 @@ pub use message_builder::MessageBuilder;
 pub use queue::Queue;
 pub use queue_builder::QueueBuilder;
 
+use crate::error::Result;
 use crate::events::Events;
+use crate::message::Headers;
+use crate::observe::{Explanation, Snapshot};
 use crate::publish::Directory;
 use crate::queue::Phase;
 use crate::routing::BindingInfo;
@@ -109,6 +112,51 @@ impl Broker {
     /// Every binding, in order of source, destination and key. The default exchange lists none.
     pub fn bindings(&self) -> Vec<BindingInfo> {
         self.hub().bindings()
+    }
+
+    /// Every exchange, queue and binding, with their counters. It prints as tables.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use leveret::Broker;
+    /// let broker = Broker::new();
+    /// broker.queue("jobs").declare()?.send("sweep")?;
+    ///
+    /// let snapshot = broker.snapshot();
+    /// assert_eq!(snapshot.queue("jobs").map(|queue| queue.stats.ready), Some(1));
+    /// println!("{snapshot}\n{}", snapshot.mermaid());
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn snapshot(&self) -> Snapshot {
+        Snapshot::of(self.hub())
+    }
+
+    /// Says which queues would get a message, and through which bindings. It publishes nothing and
+    /// changes no counter.
+    ///
+    /// # Errors
+    ///
+    /// Those with which a publish would fail before it was routed: [`NotFound`](crate::Error::NotFound),
+    /// [`Internal`](crate::Error::Internal) and [`TooLong`](crate::Error::TooLong).
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use leveret::{Broker, ExchangeKind, Headers};
+    /// let broker = Broker::new();
+    /// let orders = broker.exchange::<u64>("orders").declare(ExchangeKind::Topic)?;
+    /// broker.queue("billing").bind(&orders, "*.paid").declare()?;
+    ///
+    /// assert_eq!(broker.explain("orders", "eu.paid", &Headers::new())?.queues, ["billing"]);
+    ///
+    /// let lost = broker.explain("orders", "eu.fr.paid", &Headers::new())?;
+    /// assert!(lost.queues.is_empty());
+    /// assert_eq!(lost.hops[0].missed[0].binding.key(), "*.paid");
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn explain(&self, exchange: &str, key: &str, headers: &Headers) -> Result<Explanation> {
+        self.hub().read(|topology| topology.explain(exchange, key, headers))
     }
 
     /// Opens a feed of what the broker does from now on. A slow reader never slows the broker.

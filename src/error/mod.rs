@@ -233,6 +233,30 @@ pub enum Error {
         cause: Arc<io::Error>,
     },
 
+    /// A definitions file cannot be imported, and nothing of it has been applied.
+    #[cfg(feature = "definitions")]
+    #[error("cannot import the definitions: {place}: {problem}")]
+    #[non_exhaustive]
+    Definitions {
+        /// Where in the file, such as `queues[3].arguments`.
+        place: String,
+        /// What is wrong there, and what to do instead.
+        problem: String,
+    },
+
+    /// The system would not give the dashboard its port, or it or the metrics reporter a thread.
+    #[cfg(any(feature = "dashboard", feature = "metrics"))]
+    #[error("cannot start {what}: {cause}; {cure}")]
+    #[non_exhaustive]
+    Start {
+        /// What was to start.
+        what: String,
+        /// The system's answer.
+        cause: Arc<io::Error>,
+        /// What to try.
+        cure: &'static str,
+    },
+
     /// A receive failed.
     #[error(transparent)]
     Recv(#[from] RecvError),

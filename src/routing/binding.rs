@@ -1,5 +1,6 @@
 //! What a binding asks of a message.
 
+use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
@@ -85,6 +86,14 @@ pub struct BindingInfo {
     pub destination: Resource,
     /// Which messages.
     pub binding: Binding,
+}
+
+impl BindingInfo {
+    /// The order of every listing: by source, destination, key and headers.
+    pub(crate) fn by_names(a: &Self, b: &Self) -> Ordering {
+        ((&a.source, &a.destination, a.binding.key()).cmp(&(&b.source, &b.destination, b.binding.key())))
+            .then_with(|| a.binding.to_string().cmp(&b.binding.to_string()))
+    }
 }
 
 /// How many of a [`HeaderMatch`]'s pairs a message must have. It displays as RabbitMQ's `x-match`.

@@ -31,6 +31,17 @@ pub(crate) enum Index {
     Headers(Box<HeaderIndex>),
 }
 
+/// Which of `bindings` an exchange of this kind would match. An index tells only of targets, so this
+/// makes one in which each binding has a target of its own.
+pub(crate) fn matching(kind: ExchangeKind, bindings: &[&Binding], key: &str, headers: &Headers) -> Vec<bool> {
+    let (mut index, mut found) = (Index::new(kind), Vec::new());
+    bindings.iter().enumerate().for_each(|(position, binding)| index.add(binding, Target::queue(position)));
+    index.find(key, headers, &mut found);
+    let mut matches = vec![false; bindings.len()];
+    found.into_iter().for_each(|target| matches[target.id()] = true);
+    matches
+}
+
 impl Index {
     pub fn new(kind: ExchangeKind) -> Self {
         match kind {

@@ -64,14 +64,7 @@ impl Hub {
                 }
             }
         });
-        all.sort_unstable_by(|a, b| {
-            let by_name = (&a.source, &a.destination, a.binding.key()).cmp(&(
-                &b.source,
-                &b.destination,
-                b.binding.key(),
-            ));
-            by_name.then_with(|| a.binding.to_string().cmp(&b.binding.to_string()))
-        });
+        all.sort_unstable_by(BindingInfo::by_names);
         all
     }
 }

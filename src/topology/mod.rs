@@ -9,6 +9,7 @@
 mod bind;
 mod declare;
 mod delete;
+mod explain;
 mod hub;
 mod list;
 mod route;
@@ -43,7 +44,7 @@ const BUILT_IN: [(&str, ExchangeKind); 6] = [
 /// The id of the exchange `""`.
 const DEFAULT_EXCHANGE: usize = 0;
 
-fn is_reserved(name: &str) -> bool {
+pub(crate) fn is_reserved(name: &str) -> bool {
     name.is_empty() || name.starts_with("amq.")
 }
 

@@ -29,6 +29,19 @@ impl Topology {
         headers: &Headers,
         found: &mut Found,
     ) -> Result<()> {
+        self.route_watched(exchange, key, headers, found, |_, _| {})
+    }
+
+    /// Also tells `watch` the id of each exchange on the way, and the targets that its bindings match.
+    #[inline]
+    pub(super) fn route_watched(
+        &self,
+        exchange: &ExchangeSpec,
+        key: &str,
+        headers: &Headers,
+        found: &mut Found,
+        mut watch: impl FnMut(usize, &[Target]),
+    ) -> Result<()> {
         found.queues.clear();
         (found.by_key, found.by_headers) = (false, false);
         if exchange.id == DEFAULT_EXCHANGE {
@@ -36,9 +49,9 @@ impl Topology {
             found.queues.push(Target::queue(self.queue_id(key)?));
             return Ok(());
         }
-        self.step(exchange.id, key, headers, found);
+        self.step(exchange.id, key, headers, found, &mut watch);
         if found.queues.iter().any(|target| target.is_exchange()) {
-            self.follow_exchanges(exchange.id, key, headers, found);
+            self.follow_exchanges(exchange.id, key, headers, found, &mut watch);
         }
         if found.queues.len() > 1 {
             found.queues.sort_unstable();
@@ -49,30 +62,45 @@ impl Topology {
 
     /// Appends what one exchange's bindings match or, if none does, its alternate.
     #[inline]
-    fn step(&self, id: usize, key: &str, headers: &Headers, found: &mut Found) {
+    fn step(
+        &self,
+        id: usize,
+        key: &str,
+        headers: &Headers,
+        found: &mut Found,
+        watch: &mut impl FnMut(usize, &[Target]),
+    ) {
         let exchange = &self.exchanges[id];
         let options = &exchange.spec.options;
         found.by_key |= matches!(options.kind, ExchangeKind::Direct | ExchangeKind::Topic);
         found.by_headers |= options.kind == ExchangeKind::Headers;
         let before = found.queues.len();
         exchange.index.find(key, headers, &mut found.queues);
+        watch(id, &found.queues[before..]);
         if found.queues.len() == before {
             found.queues.extend(self.alternate_of(&exchange.spec));
         }
     }
 
     /// As an alternate, `""` is an exchange with no bindings, which is how RabbitMQ treats it.
-    fn alternate_of(&self, exchange: &ExchangeSpec) -> Option<Target> {
+    pub(super) fn alternate_of(&self, exchange: &ExchangeSpec) -> Option<Target> {
         self.exchange_ids.get(exchange.options.alternate.as_deref()?).copied().map(Target::exchange)
     }
 
     /// Replaces each exchange among the targets with what it leads to, visiting none twice.
-    fn follow_exchanges(&self, origin: usize, key: &str, headers: &Headers, found: &mut Found) {
+    fn follow_exchanges(
+        &self,
+        origin: usize,
+        key: &str,
+        headers: &Headers,
+        found: &mut Found,
+        watch: &mut impl FnMut(usize, &[Target]),
+    ) {
         let mut visited = HashSet::from_iter([origin]);
         let mut next = 0;
         while let Some(&target) = found.queues.get(next) {
             if target.is_exchange() && visited.insert(target.id()) {
-                self.step(target.id(), key, headers, found);
+                self.step(target.id(), key, headers, found, watch);
             }
             next += 1;
         }

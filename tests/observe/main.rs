@@ -1,0 +1,7 @@
+//! What a broker tells of itself: counters, tables, the diagram, `explain` and events.
+
+mod events;
+mod explain;
+mod snapshot;
+
+type Outcome = Result<(), Box<dyn std::error::Error>>;
