@@ -1,13 +1,15 @@
 //! The file's bindings, and the exchanges that only they tell of.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use foldhash::HashSet;
 
 use super::file::{self, Fields};
+use super::report::NoteKind;
 use super::wanted::{Wanted, WantedExchange};
 use super::{Place, fault};
 use crate::error::{Resource, Result};
+use crate::message::HeaderValue;
 use crate::observe::json::header_value;
 use crate::options::ExchangeKind;
 use crate::routing::{Binding, BindingInfo, HeaderMatch, MatchMode};
@@ -29,6 +31,12 @@ impl Wanted {
         let info = BindingInfo { source: entry.source, destination, binding };
         if !entry.rest.is_empty() {
             self.notes.unused(subject(&info), "the field", &entry.rest);
+        }
+        let mut pairs = info.binding.headers().into_iter().flat_map(|rule| rule.pairs().iter());
+        if pairs.any(|(_, value)| matches!(value, HeaderValue::Float(number) if number.fract() == 0.0)) {
+            let text =
+                "as in RabbitMQ, 1.0 does not match the integer 1; write no point if integers are meant";
+            self.notes.add(NoteKind::Assumed, subject(&info), text);
         }
         let is_absent = |end: &Resource| match end {
             Resource::Exchange(name) if built_in_kind(name).is_some() => name.is_empty(),
@@ -94,8 +102,7 @@ impl Wanted {
     /// A built-in exchange cannot take an alternate from a policy.
     pub fn note_policies_on_built_ins(&mut self) -> Result<()> {
         let sources = self.bindings.iter().map(|(_, info)| &info.source);
-        let built_in: std::collections::BTreeSet<_> =
-            sources.filter(|name| is_reserved(name)).cloned().collect();
+        let built_in: BTreeSet<_> = sources.filter(|name| is_reserved(name)).cloned().collect();
         for exchange in built_in.into_iter().map(Resource::Exchange) {
             if self.alternate_by_policy(&exchange)?.is_some() {
                 self.notes.not_applied(

@@ -97,7 +97,7 @@ pub(super) struct Policy {
     pub pattern: String,
     #[serde(rename = "apply-to")]
     pub apply_to: Option<String>,
-    pub priority: Option<f64>,
+    pub priority: Option<Value>,
     #[serde(default, deserialize_with = "table")]
     pub definition: Fields,
     #[serde(flatten)]
@@ -135,9 +135,9 @@ impl File {
         let file: Self = serde_path_to_error::deserialize(&mut json).map_err(|error| {
             let is_at_top =
                 error.path().iter().all(|step| matches!(step, serde_path_to_error::Segment::Unknown));
-            fault(if is_at_top { "the file".into() } else { error.path().to_string() }, error.inner())
+            fault(if is_at_top { "the file".into() } else { error.path().to_string() }, cause(error.inner()))
         })?;
-        json.end().map_err(|error| fault("the file", error))?;
+        json.end().map_err(|error| fault("the file", cause(&error)))?;
         if file.exchanges.is_none()
             && file.queues.is_none()
             && file.bindings.is_none()
@@ -177,6 +177,10 @@ impl File {
             }
         }
     }
+}
+
+fn cause(error: &serde_json::Error) -> String {
+    if error.is_data() { error.to_string() } else { format!("is not valid JSON: {error}") }
 }
 
 fn list(names: &BTreeSet<&str>) -> String {

@@ -4,7 +4,7 @@
 use fancy_regex::Regex;
 
 use super::report::{NoteKind, Notes};
-use super::settings::{QueueType, Settings, Table};
+use super::settings::{QueueType, Settings, Table, whole};
 use super::{fault, file};
 use crate::error::{Resource, Result};
 
@@ -14,7 +14,7 @@ pub(super) struct Policy {
     /// RabbitMQ's patterns are PCRE, and `^(?!amq\.)` is a common one, so this needs look-ahead.
     pattern: Regex,
     scope: Scope,
-    priority: f64,
+    priority: i64,
     is_used: bool,
     pub settings: Settings,
     pub alternate: Option<String>,
@@ -60,7 +60,14 @@ impl Policies {
         let (settings, alternate) = (Settings::of_policy(&mut table)?, table.text("alternate-exchange")?);
         notes.unused(&subject, "the key", &table.rest);
         notes.unused(&subject, "the field", &entry.rest);
-        let priority = entry.priority.unwrap_or(0.0);
+        let priority = entry.priority.map_or(Ok(0), |given| {
+            whole(&given).ok_or_else(|| {
+                fault(
+                    format_args!("{place}.priority"),
+                    format_args!("expected a whole number, without quotes, not {given}"),
+                )
+            })
+        })?;
         self.0.push(Policy { place, subject, pattern, scope, priority, is_used: false, settings, alternate });
         Ok(())
     }
@@ -85,7 +92,7 @@ impl Policies {
                 matching.push(policy);
             }
         }
-        matching.sort_by(|a, b| b.priority.total_cmp(&a.priority).then_with(|| a.subject.cmp(&b.subject)));
+        matching.sort_by(|a, b| b.priority.cmp(&a.priority).then_with(|| a.subject.cmp(&b.subject)));
         if let [first, second, ..] = &*matching
             && first.priority == second.priority
         {

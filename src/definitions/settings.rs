@@ -25,7 +25,7 @@ impl Table {
         read: impl FnOnce(&Value) -> Option<V>,
     ) -> Result<Option<V>> {
         let key = format!("{}{key}", self.prefix);
-        let Some(value) = self.rest.remove(&key).filter(|value| !value.is_null()) else { return Ok(None) };
+        let Some(value) = self.rest.remove(&key) else { return Ok(None) };
         let wrong =
             || fault(format_args!("{}.{key}", self.place), format_args!("expected {expected}, not {value}"));
         read(&value).ok_or_else(wrong).map(Some)
@@ -41,7 +41,7 @@ impl Table {
 }
 
 /// Some JSON writers spell 1000 as `1000.0` or `1e3`.
-fn whole(value: &Value) -> Option<i64> {
+pub(super) fn whole(value: &Value) -> Option<i64> {
     value
         .as_i64()
         .or_else(|| value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64))
