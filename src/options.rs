@@ -151,6 +151,8 @@ pub struct QueueOptions {
     pub max_weight: Option<usize>,
     /// Whether it keeps order per key.
     pub ordered_by: bool,
+    /// Whether its messages are kept on disk, which takes the feature `durable`.
+    pub durable: bool,
 }
 
 /// Fails on the first listed field that differs, naming it.
@@ -203,13 +205,14 @@ impl QueueOptions {
             dead_letter_key: None,
             max_weight: None,
             ordered_by: false,
+            durable: false,
         }
     }
 
     pub(crate) fn check_same(&self, name: &str, requested: &Self) -> Result<()> {
         compare!(Resource::queue(name), self, requested:
             capacity, overflow, auto_delete, exclusive, temporary, ttl, max_priority, max_attempts, backoff,
-            dead_letter, dead_letter_key, max_weight, ordered_by)
+            dead_letter, dead_letter_key, max_weight, ordered_by, durable)
     }
 
     pub(crate) fn validate(&self, subject: &dyn fmt::Display) -> Result<()> {
@@ -223,6 +226,12 @@ impl QueueOptions {
         }
         if self.max_attempts == 0 {
             return invalid("max_attempts", "0 would deliver nothing; use 1 for no retries");
+        }
+        if self.durable && self.temporary {
+            return invalid(
+                "durable",
+                "needs a name to find the queue by after a restart; use `Broker::queue`",
+            );
         }
         if self.dead_letter_key.is_some() && self.dead_letter.is_none() {
             return invalid("dead_letter_key", "needs a dead-letter exchange; name one with `dead_letter`");

@@ -1,3 +1,4 @@
+use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -5,7 +6,7 @@ use super::{Broker, Owner};
 use crate::error::Result;
 use crate::options::{Backoff, Overflow, QueueOptions};
 use crate::publish::Directory;
-use crate::queue::Services;
+use crate::queue::{Services, Storage};
 use crate::timer::{Clocks, ManualClock};
 use crate::topology::{Defaults, Hub};
 
@@ -25,12 +26,19 @@ use crate::topology::{Defaults, Hub};
 pub struct BrokerBuilder {
     defaults: Defaults,
     clock: Option<ManualClock>,
+    #[cfg(any())]
+    pub(crate) folder: Option<std::path::PathBuf>,
 }
 
 impl Default for BrokerBuilder {
     fn default() -> Self {
         let defaults = Defaults { queue: QueueOptions::standard(), publish_timeout: Duration::from_secs(30) };
-        Self { defaults, clock: None }
+        Self {
+            defaults,
+            clock: None,
+            #[cfg(any())]
+            folder: None,
+        }
     }
 }
 
@@ -75,17 +83,29 @@ impl BrokerBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidOption`](crate::Error::InvalidOption) if no queue could work with these defaults.
+    /// [`Error::InvalidOption`](crate::Error::InvalidOption) if no queue could work with these defaults,
+    /// and [`Error::Storage`](crate::Error::Storage) if the storage folder cannot be opened.
     pub fn build(self) -> Result<Broker> {
         self.defaults.queue.validate(&"the broker's defaults")?;
+        #[cfg(any())]
+        if let Some(folder) = self.folder.clone() {
+            return self.assemble_with(|clocks| crate::durable::open(&folder, clocks).map(Some));
+        }
         Ok(self.assemble())
     }
 
     pub(super) fn assemble(self) -> Broker {
-        let services = Services { clocks: Clocks::new(self.clock), feeds: Default::default() };
-        Broker(Arc::new(Owner {
-            hub: Arc::new(Hub::new(self.defaults, services)),
-            directory: Directory::new(),
-        }))
+        let Ok(broker) = self.assemble_with(|_| Ok::<_, Infallible>(None));
+        broker
+    }
+
+    fn assemble_with<E>(
+        self,
+        open: impl FnOnce(&Clocks) -> Result<Option<Arc<dyn Storage>>, E>,
+    ) -> Result<Broker, E> {
+        let clocks = Clocks::new(self.clock);
+        let services = Services { storage: open(&clocks)?, clocks, feeds: Default::default() };
+        let hub = Arc::new(Hub::new(self.defaults, services));
+        Ok(Broker(Arc::new(Owner { hub, directory: Directory::new() })))
     }
 }

@@ -68,7 +68,7 @@ impl<T> Queue<T> {
     }
 
     #[inline]
-    fn core(&self) -> &Arc<queue::Queue<T>> {
+    pub(crate) fn core(&self) -> &Arc<queue::Queue<T>> {
         &self.0.lease.queue
     }
 }

@@ -1,12 +1,13 @@
 use std::fmt;
 use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::{Broker, Exchange, Queue};
-use crate::error::{Resource, Result};
+use crate::error::{Error, Resource, Result};
 use crate::options::{Backoff, Overflow, QueueOptions};
-use crate::publish::typed_queue;
-use crate::queue::Measures;
+use crate::publish::{reroute_on_change, typed_queue};
+use crate::queue::{Measures, Recovery};
 use crate::routing::Binding;
 use crate::topology::{Topology, TypeTag};
 
@@ -34,6 +35,7 @@ pub struct QueueBuilder<T> {
     options: QueueOptions,
     measures: Measures<T>,
     bindings: Vec<(Exchange<T>, Binding)>,
+    recovery: Option<Recovery<T>>,
 }
 
 impl<T: Send + 'static> QueueBuilder<T> {
@@ -41,7 +43,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
         let temporary = name.is_none();
         let defaults = broker.hub().defaults.queue.clone();
         let options = QueueOptions { temporary, exclusive: temporary, auto_delete: temporary, ..defaults };
-        Self { broker, name, options, measures: Measures::default(), bindings: Vec::new() }
+        Self { broker, name, options, measures: Measures::default(), bindings: Vec::new(), recovery: None }
     }
 
     /// Binds it to `exchange`, in the same step that declares or opens it. Call it once per binding.
@@ -151,6 +153,13 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
+    #[cfg(any())]
+    pub(crate) fn recovering(mut self, recovery: Recovery<T>) -> Self {
+        self.options.durable = true;
+        self.recovery = Some(recovery);
+        self
+    }
+
     /// Makes the queue or, if it exists with the same type and options, returns it; then adds the
     /// bindings. If anything fails, nothing changes.
     ///
@@ -171,7 +180,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
     }
 
     /// Returns the queue that exists under this name, whatever its options, and adds the bindings.
-    /// Other options set here are ignored.
+    /// Other options set here are ignored, but for `durable`: the queue must then be durable, and
+    /// gets its codec if it has none yet.
     ///
     /// # Errors
     ///
@@ -179,7 +189,18 @@ impl<T: Send + 'static> QueueBuilder<T> {
     /// of [`Queue::bind`].
     pub fn open(mut self) -> Result<Queue<T>> {
         let _ignored = std::mem::take(&mut self.measures);
-        self.finish(|_, _, _| Ok(()))
+        self.finish(|topology, name, options| {
+            if options.durable && !topology.queue(name)?.spec.options.durable {
+                let problem =
+                    "cannot be added to a queue that exists; declare it durable, or delete it first";
+                return Err(Error::InvalidOption {
+                    subject: Resource::queue(name).to_string(),
+                    option: "durable",
+                    problem,
+                });
+            }
+            Ok(())
+        })
     }
 
     fn finish(
@@ -187,6 +208,10 @@ impl<T: Send + 'static> QueueBuilder<T> {
         declare: impl FnOnce(&mut Topology, &str, &QueueOptions) -> Result<()>,
     ) -> Result<Queue<T>> {
         let hub = self.broker.hub();
+        let recovery = self.recovery.take().zip(self.name.as_deref());
+        let mut backlog =
+            recovery.map(|(recover, name)| recover(&hub.services, name, &self.measures)).transpose()?;
+        let mut restoring = None;
         let queue = hub.change(|editor| -> Result<_> {
             let name = self.name.take().unwrap_or_else(|| editor.unused_queue_name());
             let destination = Resource::Queue(name);
@@ -196,14 +221,25 @@ impl<T: Send + 'static> QueueBuilder<T> {
                 editor.check_open()?;
             }
             declare(editor, destination.name(), &self.options)?;
-            let queue = typed_queue(hub, editor, editor.queue(destination.name())?, &mut self.measures)?;
+            let node = editor.queue(destination.name())?;
+            let claimed = backlog.as_mut().filter(|_| node.erased().is_none()).map(|backlog| backlog.claim());
+            let (journal, messages) = claimed.unzip();
+            self.measures.journal = journal.map(Box::new);
+            let queue = typed_queue(hub, editor, node, &mut self.measures)?;
+            if let Some(messages) = messages {
+                restoring = Some((!messages.is_empty(), Arc::clone(&queue).restore(messages)));
+            }
             for (exchange, binding) in &self.bindings {
                 editor.bind(exchange.name(), &destination, binding.clone())?;
             }
             queue.add_handle();
             Ok(queue)
-        })?;
-        Ok(Queue::new(self.broker, queue))
+        });
+        if let Some((any_restored, cleanup)) = restoring {
+            cleanup();
+            queue.iter().filter(|_| any_restored).for_each(|queue| reroute_on_change(hub, queue));
+        }
+        Ok(Queue::new(self.broker, queue?))
     }
 }
 

@@ -69,9 +69,10 @@ impl<T: Send + 'static> Delivery<T> {
         self.parts().0.failures().saturating_add(1)
     }
 
-    /// Whether this queue has delivered it before, so that its work may be partly done.
+    /// Whether this queue has delivered it before, so that its work may be partly done. After a crash,
+    /// that may be so for all that a durable queue held, and they all say yes.
     pub fn redelivered(&self) -> bool {
-        self.attempt() > 1
+        self.attempt() > 1 || self.parts().0.outlived_a_crash()
     }
 
     /// Says that its work is done, and drops the message.

@@ -1,12 +1,14 @@
 //! What can go wrong. Each error names the thing, the cause and the cure, on one line.
 
 mod publish;
+mod storage;
 
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
 pub use publish::{BatchError, PublishError};
+pub use storage::StorageError;
 
 use crate::message::MAX_NAME;
 use crate::stats::QueueStats;
@@ -257,6 +259,28 @@ pub enum Error {
         cure: &'static str,
     },
 
+    /// The name belongs to a durable queue in the broker's storage.
+    #[error("{0} is stored as durable; declare it with `durable`, or delete it first")]
+    StoredAsDurable(Resource),
+
+    /// The queue is durable, and nothing has said yet how to store its bodies.
+    #[error("{0} is durable and has no codec yet; open it with `.durable().open()` before using it")]
+    NeedsCodec(Resource),
+
+    /// A durable queue could not turn the message into bytes that would give it back.
+    #[error("queue {queue:?} cannot store this message: {cause}")]
+    #[non_exhaustive]
+    Unstorable {
+        /// The queue.
+        queue: String,
+        /// What its codec said, or which limit the message is over.
+        cause: Arc<dyn std::error::Error + Send + Sync>,
+    },
+
+    /// The store of durable queues could not be opened or written.
+    #[error(transparent)]
+    Storage(#[from] StorageError),
+
     /// A receive failed.
     #[error(transparent)]
     Recv(#[from] RecvError),
@@ -266,6 +290,11 @@ impl Error {
     #[inline]
     pub(crate) fn check_length(what: &'static str, text: &str) -> Result<()> {
         if text.len() <= MAX_NAME { Ok(()) } else { Err(Self::too_long(what, text)) }
+    }
+
+    pub(crate) fn no_storage(queue: &str) -> Self {
+        let problem = "needs a folder; give the broker one with `Broker::builder().storage(..)`";
+        Self::InvalidOption { subject: Resource::queue(queue).to_string(), option: "durable", problem }
     }
 
     #[cold]

@@ -98,9 +98,10 @@ pub enum Obstacle {
     TargetFull,
     /// It would go round a cycle of queues in which no consumer takes part.
     Cycle,
-    /// A queue that it should reach can never take it: the type is wrong, or the weight too great.
+    /// A queue that it should reach can never take it: the type is wrong, the weight too great, or
+    /// the queue is durable and cannot encode it.
     TargetRefused,
-    /// Its `Clone`, or a target's weigher or key function, panicked.
+    /// Its `Clone`, or a target's weigher, key function or codec, panicked.
     Panicked,
 }
 
@@ -111,8 +112,8 @@ impl fmt::Display for Obstacle {
             Self::NoRoute => "the dead-letter exchange is missing or routes it to no queue",
             Self::TargetFull => "a dead-letter queue is full",
             Self::Cycle => "dead-lettering it would loop with no consumer taking part",
-            Self::TargetRefused => "a dead-letter queue cannot take its type or weight",
-            Self::Panicked => "copying, weighing or keying it for a dead-letter queue panicked",
+            Self::TargetRefused => "a dead-letter queue cannot take its type or weight, or cannot store it",
+            Self::Panicked => "copying, weighing, keying or encoding it for a dead-letter queue panicked",
         })
     }
 }

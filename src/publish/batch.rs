@@ -1,11 +1,12 @@
 //! Publishing many messages with one claim of the route cache, and one lock per run of like keys.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
 
 use super::router::Desk;
-use super::{Address, Publication, Router, Terms};
-use crate::error::BatchError;
+use super::{Address, Flight, Publication, Router, Terms};
+use crate::error::{BatchError, Error};
 use crate::message::same_bytes;
 use crate::stats::BatchReceipt;
 use crate::sync::yield_sometimes;
@@ -22,37 +23,96 @@ struct Stretch<K, T> {
     runs: VecDeque<(K, usize)>,
 }
 
+/// What has been published, and what is admitted and waits for the disk.
+struct Progress<'a, T: Send + 'static> {
+    hub: &'a Arc<Hub>,
+    router: &'a Router<T>,
+    caller: Caller,
+    receipt: BatchReceipt,
+    flight: Flight<T>,
+    /// What `flight` will add to the receipt.
+    boarded: BatchReceipt,
+}
+
+/// Why a batch stopped, and the messages that had left their stretch and are not published.
+type Stopped<T> = (Error, Vec<(String, T)>);
+
 pub(crate) async fn publish_batch<K: AsRef<str>, T: Clone + Send + 'static>(
     hub: &Arc<Hub>,
     router: &Router<T>,
     mut items: impl Iterator<Item = (K, T)>,
     caller: Caller,
 ) -> Result<BatchReceipt, BatchError<T>> {
-    let mut receipt = BatchReceipt::default();
+    let (receipt, boarded) = Default::default();
+    let mut progress = Progress { hub, router, caller, receipt, flight: Flight::new(), boarded };
     loop {
         let mut stretch = Stretch::read(&mut items);
-        let count = stretch.bodies.len();
-        while let Some((key, body)) = stretch.publish_quickly(router.desk(hub), &mut receipt) {
-            let address = Address::Exchange(router, T::clone);
-            match Publication::run(hub, address, key, body, Terms::default(), caller).await {
-                Ok(one) => receipt += BatchReceipt::of(1, one),
-                Err(refused) => {
-                    let (error, body) = refused.into_parts();
-                    let mut rest = vec![(key.to_owned(), body)];
-                    stretch.hand_back(&mut rest);
-                    if count == STRETCH {
-                        rest.extend(items.map(|(key, body)| (key.as_ref().to_owned(), body)));
-                    }
-                    return Err(BatchError::new(error, receipt.published, rest));
-                }
-            }
+        let (count, mut outcome) = (stretch.bodies.len(), Ok(()));
+        while outcome.is_ok()
+            && let Some((key, body)) = stretch.publish_quickly(progress.desk(), &mut progress.receipt)
+        {
+            outcome = progress.publish(key, body).await;
         }
-        if caller == Caller::Task {
+        // An iterator that promises no more may block, and what it has given must not wait on that.
+        if outcome.is_ok() && !progress.flight.is_empty() && (count < STRETCH || items.size_hint().0 == 0) {
+            outcome = progress.fly().await;
+        }
+        if let Err((error, mut rest)) = outcome {
+            stretch.hand_back(&mut rest);
+            if count == STRETCH {
+                rest.extend(items.map(|(key, body)| (key.as_ref().to_owned(), body)));
+            }
+            return Err(BatchError::new(error, progress.receipt.published, rest));
+        }
+        if caller == Caller::Task && progress.flight.is_empty() {
             yield_sometimes(count as u32).await;
         }
         if count < STRETCH {
-            return Ok(receipt);
+            return Ok(progress.receipt);
         }
+    }
+}
+
+impl<'a, T: Clone + Send + 'static> Progress<'a, T> {
+    /// The quick way is shut while messages wait for the disk, since it would overtake them.
+    fn desk(&self) -> Option<Desk<'a, T>> {
+        if self.flight.is_empty() { self.router.desk(self.hub) } else { None }
+    }
+
+    /// Publishes one message the long way, or adds it to those that will share a sync.
+    async fn publish(&mut self, key: &str, mut body: T) -> Result<(), Stopped<T>> {
+        loop {
+            // Room may come only from consumers that get the flight's messages, so it goes first.
+            let may_wait = self.flight.is_empty();
+            let terms = if may_wait { Terms::default() } else { Terms::NO_WAIT };
+            let address = Address::Exchange(self.router, T::clone);
+            match Publication::admit(self.hub, address, key, body, terms, self.caller, &mut self.flight).await
+            {
+                Ok(one) if self.flight.is_empty() => self.receipt += BatchReceipt::of(1, one),
+                Ok(one) => self.boarded += BatchReceipt::of(1, one),
+                Err(refused) => {
+                    let error;
+                    (error, body) = refused.into_parts();
+                    let outcome = if may_wait { Err((error, Vec::new())) } else { self.fly().await };
+                    let Err((error, mut rest)) = outcome else { continue };
+                    rest.push((key.to_owned(), body));
+                    return Err((error, rest));
+                }
+            }
+            return if self.flight.is_full() { self.fly().await } else { Ok(()) };
+        }
+    }
+
+    async fn fly(&mut self) -> Result<(), Stopped<T>> {
+        let flight = mem::replace(&mut self.flight, Flight::new());
+        flight.fly(self.hub, self.caller).await.map_err(|(error, messages)| {
+            (
+                error,
+                messages.into_iter().map(|message| (message.routing_key().into(), message.body)).collect(),
+            )
+        })?;
+        self.receipt += mem::take(&mut self.boarded);
+        Ok(())
     }
 }
 

@@ -1,13 +1,14 @@
 //! Moving dead letters. A move never waits, and the dead letters that it causes join a work list
 //! instead of the stack.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
+use std::task::Wake;
 
 use super::Router;
-use super::offer::{Offer, Refusal};
+use super::offer::{Errand, Offer, Refusal};
 use crate::error::Error;
 use crate::message::{Envelope, Obstacle};
-use crate::queue::{Letter, Queue};
+use crate::queue::{Letter, Queue, RecordKey};
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::catch_panic;
 use crate::topology::Hub;
@@ -24,8 +25,9 @@ pub(super) fn carry<T: Send + 'static>(hub: &Arc<Hub>, mut letters: Vec<Letter<T
 fn carry_one<T: Send + 'static>(hub: &Arc<Hub>, mut letter: Letter<T>, more: &mut Vec<Letter<T>>) {
     let parked_weight = letter.parked_weight();
     let envelope = readdress(&letter);
+    let source = letter.source.record_key(&letter.entry.meta);
     let mut body = Some(letter.entry.message.body);
-    let outcome = catch_panic(|| deliver(hub, &envelope, &mut body, more));
+    let outcome = catch_panic(|| deliver(hub, &envelope, &mut body, source, more));
     match body {
         None => letter.source.conclude_moved(letter.reason, parked_weight, more),
         Some(body) => {
@@ -54,9 +56,11 @@ fn deliver<T: Send + 'static>(
     hub: &Arc<Hub>,
     envelope: &Envelope,
     body: &mut Option<T>,
+    source: Option<RecordKey>,
     letters: &mut Vec<Letter<T>>,
 ) -> Result<(), Obstacle> {
-    let mut offer = Offer { envelope, body, clone: None, promised: &[], is_dead_letter: true, letters };
+    let errand = Errand::DeadLetter { source };
+    let mut offer = Offer { envelope, body, clone: None, promised: &[], errand, hub, letters };
     loop {
         let (router, route) = Router::<T>::route_afresh(hub, envelope).map_err(|error| obstacle(&error))?;
         if route.is_empty() {
@@ -82,9 +86,30 @@ fn deliver<T: Send + 'static>(
     }
 }
 
+/// A stored message may be due for dead-lettering the moment that its queue is declared, before the
+/// program has declared where it should go. So those are tried again whenever the topology changes.
+pub(crate) fn reroute_on_change<T: Send + 'static>(hub: &Arc<Hub>, queue: &Arc<Queue<T>>) {
+    struct Reroute<T>(Weak<Hub>, Weak<Queue<T>>);
+
+    impl<T: Send + 'static> Wake for Reroute<T> {
+        fn wake(self: Arc<Self>) {
+            if let Some((hub, queue)) = self.0.upgrade().zip(self.1.upgrade()) {
+                hub.wake_on_change(&mut None, &self.into());
+                queue.reroute_restored();
+            }
+        }
+    }
+
+    if queue.spec.options.dead_letter.is_some() {
+        Arc::new(Reroute(Arc::downgrade(hub), Arc::downgrade(queue))).wake();
+    }
+}
+
 fn obstacle(error: &Error) -> Obstacle {
     match error {
-        Error::TypeMismatch { .. } | Error::TooHeavy { .. } => Obstacle::TargetRefused,
+        Error::TypeMismatch { .. } | Error::TooHeavy { .. } | Error::Unstorable { .. } => {
+            Obstacle::TargetRefused
+        }
         _ => Obstacle::NoRoute,
     }
 }

@@ -7,6 +7,7 @@ mod batch;
 mod cache;
 mod dead_letter;
 mod directory;
+mod flight;
 mod offer;
 mod publication;
 mod quick;
@@ -15,12 +16,14 @@ mod router;
 use std::sync::Arc;
 
 pub(crate) use batch::publish_batch;
+pub(crate) use dead_letter::reroute_on_change;
 pub(crate) use directory::Directory;
+pub(crate) use flight::Flight;
 pub(crate) use publication::{Address, Publication, Terms};
 pub(crate) use quick::push_one;
 pub(crate) use router::Router;
 
-use crate::error::Result;
+use crate::error::{Error, Resource, Result};
 use crate::queue::{Measures, Queue, Spec};
 use crate::routing::Target;
 use crate::topology::{Hub, QueueNode, Topology};
@@ -35,6 +38,9 @@ pub(crate) fn typed_queue<T: Send + 'static>(
     node: &QueueNode,
     measures: &mut Measures<T>,
 ) -> Result<Arc<Queue<T>>> {
+    if node.spec.options.durable && node.erased().is_none() && measures.journal.is_none() {
+        return Err(Error::NeedsCodec(Resource::queue(&node.spec.name)));
+    }
     node.typed(|spec: &Arc<Spec>| {
         let (services, hub) = (Arc::clone(&hub.services), Arc::downgrade(hub));
         let outlet = move |letters| _ = hub.upgrade().map(|hub| dead_letter::carry(&hub, letters));

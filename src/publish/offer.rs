@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use smallvec::SmallVec;
 
-use super::Route;
+use super::flight::{Passenger, Seat};
+use super::{Flight, Route};
 use crate::error::Error;
 use crate::message::Envelope;
-use crate::queue::{Letter, Phase, Queue, Stamp, Verdict};
+use crate::queue::{Door, Letter, Phase, Queue, Record, RecordKey, Stamp, Verdict};
 use crate::stats::Receipt;
 use crate::sync::{Wakeups, contain};
+use crate::topology::Hub;
 
 /// Why no queue took the message.
 pub(super) enum Refusal<T> {
@@ -32,7 +34,16 @@ impl<T> From<Error> for Refusal<T> {
     }
 }
 
-pub(super) struct Offer<'a, T> {
+/// What is offered. It decides what happens if a durable queue is involved.
+pub(super) enum Errand<'a, T: Send + 'static> {
+    /// The message boards this flight, as does every message once another has.
+    Publish(&'a mut Flight<T>),
+    /// A dead letter still moves in a closed broker, and is refused rather than dropped by all. It
+    /// comes in at once: until the move is on disk, the record in its source stands for it.
+    DeadLetter { source: Option<RecordKey> },
+}
+
+pub(super) struct Offer<'a, T: Send + 'static> {
     pub envelope: &'a Envelope,
     /// Taken only if the message is admitted, and so still here after a refusal or a panic.
     pub body: &'a mut Option<T>,
@@ -40,8 +51,8 @@ pub(super) struct Offer<'a, T> {
     pub clone: Option<fn(&T) -> T>,
     /// The sorted serials of queues that have promised room, and must take it even if full again.
     pub promised: &'a [u64],
-    /// A dead letter still moves in a closed broker, and is refused rather than dropped by all.
-    pub is_dead_letter: bool,
+    pub errand: Errand<'a, T>,
+    pub hub: &'a Hub,
     /// Gets the dead letters that admitting it makes.
     pub letters: &'a mut Vec<Letter<T>>,
 }
@@ -56,8 +67,13 @@ impl<T: Send + 'static> Offer<'_, T> {
     pub fn to(&mut self, route: &Route<T>) -> Result<Receipt, Refusal<T>> {
         let body = self.body.as_ref().expect("a message is admitted once");
         let (mut steps, mut now) = (SmallVec::<[Step; 4]>::new(), None);
+        let mut records = SmallVec::<[Record; 1]>::new();
+        let is_dead_letter = matches!(self.errand, Errand::DeadLetter { .. });
         for queue in route {
             let stamp = queue.stamp(body, self.envelope.properties(), &mut now)?;
+            if let Some(journal) = queue.journal() {
+                records.push(journal.record(body, self.envelope, &stamp)?);
+            }
             steps.push(Step { stamp, verdict: Verdict::Wait, needs_tending: false });
         }
         let clone = || self.clone.expect("only exchanges route to several queues, and they can clone");
@@ -69,7 +85,7 @@ impl<T: Send + 'static> Offer<'_, T> {
             let mut door = queue.door();
             match door.phase() {
                 Phase::Deleted => return Err(Refusal::Stale),
-                Phase::Closed | Phase::Stopped if !self.is_dead_letter => return Err(Error::Closed.into()),
+                Phase::Closed | Phase::Stopped if !is_dead_letter => return Err(Error::Closed.into()),
                 _ => step.verdict = door.verdict(&step.stamp),
             }
             match step.verdict {
@@ -81,8 +97,32 @@ impl<T: Send + 'static> Offer<'_, T> {
             }
             doors.push(door);
         }
-        if let Some(queue) = route.first().filter(|_| self.is_dead_letter && receipt.queued == 0) {
+        if let Some(queue) = route.first().filter(|_| is_dead_letter && receipt.queued == 0) {
             return Err(Refusal::Full(Arc::clone(queue), 0));
+        }
+
+        if !records.is_empty() {
+            let mut durable = route.iter().zip(&steps).filter(|(queue, _)| queue.journal().is_some());
+            records.retain(|_| durable.next().is_some_and(|(_, step)| step.verdict != Verdict::Drop));
+        }
+        match &mut self.errand {
+            Errand::Publish(flight) if !records.is_empty() || !flight.is_empty() => {
+                let seats = reserve(route, &steps, &mut doors);
+                let bodies = self.body.take().into_iter().chain(copies).collect();
+                flight
+                    .board(Passenger { envelope: self.envelope.clone(), bodies, seats }, records.into_iter());
+                return Ok(receipt);
+            }
+            Errand::DeadLetter { source } if !records.is_empty() || source.is_some() => {
+                let storage = self.hub.services.storage.as_ref().expect("a durable queue has a store");
+                let mut ids = storage.transfer(records.into_vec(), *source)?;
+                for (queue, step) in
+                    route.iter().zip(&mut steps).filter(|(_, step)| step.verdict != Verdict::Drop)
+                {
+                    step.stamp.meta.record = queue.journal().map(|_| ids.take());
+                }
+            }
+            _ => {}
         }
 
         let mut wakeups = Wakeups::default();
@@ -109,4 +149,16 @@ impl<T: Send + 'static> Offer<'_, T> {
         }
         Ok(receipt)
     }
+}
+
+fn reserve<T: Send + 'static>(
+    route: &Route<T>,
+    steps: &[Step],
+    doors: &mut [Door<'_, T>],
+) -> SmallVec<[Seat<T>; 1]> {
+    let seat = |((queue, step), door): ((_, &Step), &mut Door<'_, T>)| {
+        let stamp = (step.verdict != Verdict::Drop).then_some(step.stamp);
+        Seat { queue: Arc::clone(queue), stamp: stamp.inspect(|stamp| door.reserve(stamp)) }
+    };
+    route.iter().zip(steps).zip(doors).map(seat).collect()
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::offer::{Offer, Refusal};
-use super::{Directory, Router, dead_letter};
+use super::offer::{Errand, Offer, Refusal};
+use super::{Directory, Flight, Router, dead_letter};
 use crate::error::{Error, PublishError, Resource};
 use crate::message::{Envelope, Properties};
 use crate::queue::{Concern, Queue};
@@ -46,7 +46,7 @@ impl Terms {
     pub const NO_WAIT: Self = Self { properties: None, mandatory: false, timeout: Some(Duration::ZERO) };
 }
 
-pub(crate) struct Publication<'a, T> {
+pub(crate) struct Publication<'a, T: Send + 'static> {
     hub: &'a Arc<Hub>,
     address: Address<'a, T>,
     key: &'a str,
@@ -56,6 +56,7 @@ pub(crate) struct Publication<'a, T> {
     /// The sorted serials of the queues that have had room for it. A message that needs room in
     /// several busy queues at once might never get it, so it asks each for room only once.
     promised: Vec<u64>,
+    flight: &'a mut Flight<T>,
 }
 
 /// A place in one queue's line for room. Dropping it passes on any room set aside.
@@ -90,7 +91,8 @@ impl Drop for Lookout<'_> {
 }
 
 impl<'a, T: Send + 'static> Publication<'a, T> {
-    /// Dropping the future publishes nothing.
+    /// Dropping the future publishes nothing while it waits for room, and changes nothing while it
+    /// waits for the disk.
     pub async fn run(
         hub: &'a Arc<Hub>,
         address: Address<'a, T>,
@@ -98,6 +100,26 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
         body: T,
         terms: Terms,
         caller: Caller,
+    ) -> Result<Receipt, PublishError<T>> {
+        let mut flight = Flight::new();
+        let receipt = Publication::admit(hub, address, key, body, terms, caller, &mut flight).await?;
+        if !flight.is_empty()
+            && let Err((error, mut messages)) = flight.fly(hub, caller).await
+        {
+            return Err(PublishError::new(error, messages.pop().expect("it boarded").body));
+        }
+        Ok(receipt)
+    }
+
+    /// The message is published unless it has boarded `flight`, which the caller must then fly.
+    pub async fn admit(
+        hub: &'a Arc<Hub>,
+        address: Address<'a, T>,
+        key: &'a str,
+        body: T,
+        terms: Terms,
+        caller: Caller,
+        flight: &'a mut Flight<T>,
     ) -> Result<Receipt, PublishError<T>> {
         let lengths = Error::check_length("exchange name", address.exchange());
         if let Err(error) = lengths.and_then(|()| Error::check_length("routing key", key)) {
@@ -115,6 +137,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
             body: Some(body),
             mandatory: terms.mandatory,
             promised: Vec::new(),
+            flight,
         };
         let generation = hub.generation();
         let outcome = match this.attempt() {
@@ -137,7 +160,8 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
                 body: &mut self.body,
                 clone: None,
                 promised: &self.promised,
-                is_dead_letter: false,
+                errand: Errand::Publish(self.flight),
+                hub: self.hub,
                 letters: &mut letters,
             };
             let (hub, key, mandatory) = (self.hub, self.key, self.mandatory);

@@ -1,6 +1,5 @@
 //! The publishers' side: whether a message fits, putting it in, and waiting for room.
 
-use std::num::NonZero;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::{Poll, Waker};
 use std::time::Duration;
@@ -36,16 +35,14 @@ impl<T: Send + 'static> Queue<T> {
     /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
     #[inline]
     pub fn stamp(&self, body: &T, properties: &Properties, now: &mut Option<Time>) -> Result<Stamp> {
-        let weight = self.measures.weight.as_ref().map_or(0, |weigh| weigh(body));
+        let meta @ Meta { weight, .. } = self.measures.of(body);
         if let Some(max_weight) = self.spec.options.max_weight.filter(|max| weight > *max) {
             return Err(Error::TooHeavy { queue: self.spec.name.to_string(), weight, max_weight });
         }
-        let key =
-            self.measures.key.as_ref().map(|key| NonZero::new(key(body)).unwrap_or(NonZero::<u64>::MIN));
         let mut after = |span| now.get_or_insert_with(|| self.services.clocks.timer().now()).after(span);
         let expires = self.time_to_live(properties).map_or(Time::NEVER, &mut after);
         let due = properties.delay.filter(|delay| !delay.is_zero()).map(after);
-        Ok(Stamp { meta: Meta { expires, weight, key, ..Meta::PLAIN }, due })
+        Ok(Stamp { meta: Meta { expires, ..meta }, due })
     }
 
     #[inline]
@@ -91,9 +88,23 @@ impl<T: Send + 'static> Queue<T> {
         });
     }
 
+    /// Undoes [`Door::reserve`].
+    pub fn cancel_reservation(&self, stamp: &Stamp) {
+        self.update(|locked| locked.inbox.unreserve(stamp));
+    }
+
     #[cold]
     pub fn full_error(&self, waited: Duration) -> Error {
         Error::Full { queue: self.spec.name.to_string(), stats: Box::new(self.stats()), waited }
+    }
+}
+
+impl<T> Inbox<T> {
+    fn unreserve(&mut self, stamp: &Stamp) {
+        let weight = stamp.meta.weight as u128;
+        self.pushed -= 1;
+        self.weight -= weight;
+        self.reserved = (self.reserved.0 - 1, self.reserved.1 - weight);
     }
 }
 
@@ -186,6 +197,27 @@ impl<T: Send + 'static> Door<'_, T> {
         self.inbox.weight += stamp.meta.weight as u128;
         self.inbox.arrivals.push((Message { body, envelope: envelope.clone() }, stamp));
         must_evict || stamp.meta.expires.min(stamp.due.unwrap_or(Time::NEVER)) < self.inbox.next_look
+    }
+
+    /// Sets room aside for a message that must reach the disk before it comes in.
+    pub fn reserve(&mut self, stamp: &Stamp) {
+        let (inbox, weight) = (&mut *self.inbox, stamp.meta.weight as u128);
+        inbox.pushed += 1;
+        inbox.weight += weight;
+        inbox.reserved = (inbox.reserved.0 + 1, inbox.reserved.1 + weight);
+    }
+
+    /// Like [`Self::put`], into the room set aside. The queue may have ended since.
+    #[must_use]
+    pub fn put_reserved(
+        &mut self,
+        body: T,
+        envelope: &Envelope,
+        stamp: Stamp,
+        wakeups: &mut Wakeups,
+    ) -> bool {
+        self.inbox.unreserve(&stamp);
+        self.put(body, envelope, stamp, wakeups) || self.inbox.phase != Phase::Open
     }
 
     /// Counts a message that got [`Verdict::Drop`].

@@ -4,8 +4,8 @@ use std::collections::VecDeque;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use super::{Lane, Queue};
-use crate::message::{DeathReason, Message};
+use super::{Lane, Queue, Run};
+use crate::message::{DeathReason, Message, Obstacle};
 use crate::timer::Time;
 
 /// What one queue knows about its copy of a message.
@@ -19,11 +19,21 @@ pub(crate) struct Meta {
     pub failures: u32,
     /// Whether one of them was dropped unsettled.
     pub abandoned: bool,
+    /// Its id in the store, if the queue is durable.
+    pub record: Option<NonZero<u64>>,
+    pub run: Run,
 }
 
 impl Meta {
-    pub const PLAIN: Self =
-        Self { expires: Time::NEVER, weight: 0, key: None, failures: 0, abandoned: false };
+    pub const PLAIN: Self = Self {
+        expires: Time::NEVER,
+        weight: 0,
+        key: None,
+        failures: 0,
+        abandoned: false,
+        record: None,
+        run: Run::This,
+    };
 }
 
 /// What a publisher works out for one queue before locking it.
@@ -55,6 +65,11 @@ pub(crate) struct Loan<T> {
 impl<T> Loan<T> {
     pub fn failures(&self) -> u32 {
         self.meta.as_ref().map_or(0, |meta| meta.failures)
+    }
+
+    /// Whether a run that crashed may have delivered it.
+    pub fn outlived_a_crash(&self) -> bool {
+        self.meta.as_ref().is_some_and(|meta| meta.run == Run::Crashed)
     }
 }
 
@@ -115,6 +130,6 @@ pub(crate) struct Letter<T> {
     pub source: Arc<Queue<T>>,
     pub entry: Entry<T>,
     pub reason: DeathReason,
-    /// It was parked for want of room, and this is another try.
-    pub was_parked: bool,
+    /// What it was parked behind, if this is another try.
+    pub parked_behind: Option<Obstacle>,
 }

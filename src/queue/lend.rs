@@ -4,6 +4,7 @@ use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::entry::{Loan, Loans};
+use super::journal::{Change, Standing};
 use super::update::Locked;
 use super::{Lane, Outbox, Queue};
 
@@ -52,6 +53,7 @@ impl<T: Send + 'static> Queue<T> {
             locked.outbox.lent += u64::from(entry.is_some());
             entry
         });
+        self.record_attempts(entry.iter().map(|entry| &entry.meta));
         entry.map(Loan::from)
     }
 
@@ -73,6 +75,7 @@ impl<T: Send + 'static> Queue<T> {
             locked.outbox.lent += loans.len() as u64;
             loans
         });
+        self.record_attempts(loans.scheduled.iter().filter_map(|loan| loan.meta.as_deref()));
         (loans.len() > 0).then_some(loans)
     }
 
@@ -122,6 +125,13 @@ impl<T: Send + 'static> Queue<T> {
 
 impl<T: Send + 'static> Locked<'_, T> {
     fn lend_scheduled(&mut self) -> Option<super::entry::Entry<T>> {
-        self.outbox.schedule.as_mut()?.lend()
+        if self.is_sealed() {
+            return None;
+        }
+        let entry = self.outbox.schedule.as_mut()?.lend()?;
+        // If the process ends before the delivery is settled, that was an attempt.
+        let attempts = entry.meta.failures.saturating_add(1);
+        self.queue.note(&entry.meta, || Change::Stands(Standing { attempts, ..entry.standing() }));
+        Some(entry)
     }
 }

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::task::{Poll, Waker};
 
-use super::entry::{Entry, Meta, Stamp};
+use super::entry::{Entry, Meta};
+use super::journal::Change;
 use super::schedule::Schedule;
 use super::update::{Aftermath, Locked};
 use super::{Lane, Phase, Queue};
@@ -37,7 +38,7 @@ pub(crate) trait AnyQueue: Any + Send + Sync {
 }
 
 /// All that a queue held, in order.
-struct Contents<T> {
+pub(super) struct Contents<T> {
     parked: Vec<(Entry<T>, Parking)>,
     scheduled: Vec<Entry<T>>,
     lanes: [Lane<T>; 2],
@@ -48,7 +49,7 @@ impl<T> Contents<T> {
         self.parked.len() + self.scheduled.len() + self.lanes.iter().map(Lane::len).sum::<usize>()
     }
 
-    fn into_messages(self) -> impl Iterator<Item = Message<T>> {
+    pub fn into_messages(self) -> impl Iterator<Item = Message<T>> {
         let lanes = self.lanes.into_iter().flat_map(|mut lane| std::iter::from_fn(move || lane.pop()));
         let scheduled = self.scheduled.into_iter().map(|entry| entry.message);
         self.parked.into_iter().map(with_parking).chain(scheduled).chain(lanes)
@@ -90,7 +91,10 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     pub fn purge(&self) -> Result<usize> {
-        let contents = self.update(|locked| locked.check_exists().map(|()| locked.purge()))?;
+        let contents = self.update(|locked| {
+            locked.check_exists()?;
+            if locked.is_sealed() { Err(Error::Closed) } else { Ok(locked.purge()) }
+        })?;
         let count = contents.len();
         contents.discard();
         Ok(count)
@@ -109,6 +113,7 @@ impl<T: Send + 'static> Queue<T> {
         let parked = self.update(|locked| {
             let parked = locked.take_parked();
             locked.outbox.books.taken += parked.len() as u64;
+            parked.iter().for_each(|(entry, _)| self.note(&entry.meta, || Change::Gone));
             parked
         });
         parked.into_iter().map(with_parking).collect()
@@ -119,17 +124,21 @@ impl<T: Send + 'static> Queue<T> {
         self.update(|locked| {
             let parked = locked.take_parked();
             let count = parked.len();
-            for (Entry { message, meta, .. }, _) in parked {
-                let ttl = self.time_to_live(message.envelope.properties());
+            for (mut entry, _) in parked {
+                let ttl = self.time_to_live(entry.message.envelope.properties());
                 let expires = ttl.map_or(Time::NEVER, |ttl| locked.now().after(ttl));
-                let meta = Meta { expires, failures: 0, abandoned: false, ..meta };
-                locked.join(message, Stamp { meta, due: None });
+                entry.meta = Meta { expires, failures: 0, abandoned: false, ..entry.meta };
+                self.note(&entry.meta, || Change::Stands(entry.standing()));
+                locked.rejoin(entry);
             }
             count
         })
     }
 
-    fn deferring<R>(self: Arc<Self>, operation: impl FnOnce(&mut Locked<'_, T>) -> R) -> (R, Cleanup) {
+    pub(super) fn deferring<R>(
+        self: Arc<Self>,
+        operation: impl FnOnce(&mut Locked<'_, T>) -> R,
+    ) -> (R, Cleanup) {
         let mut after = Aftermath::default();
         let result = self.update_only(&mut after, operation);
         let cleanup = move || {
@@ -177,7 +186,7 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
     fn poll_idle(&self, ticket: &mut Option<Ticket>, waker: Option<&Waker>) -> Poll<u64> {
         let mut waker = waker.cloned();
         self.update(|locked| {
-            if locked.inbox.phase >= Phase::Stopped || locked.stats().is_idle() {
+            if locked.is_idle() {
                 return Poll::Ready(locked.inbox.pushed as u64 + locked.outbox.next_seq);
             }
             if let Some(waker) = waker.take() {
@@ -207,7 +216,7 @@ impl<T: Send + 'static> Locked<'_, T> {
             delayed,
             parked: parked + outbox.moving_parked.0,
             unsettled: (outbox.lent - acked) as usize + outbox.moving,
-            accepted: inbox.pushed as u64 + inbox.refused,
+            accepted: inbox.pushed as u64 - inbox.reserved.0 as u64 + inbox.refused,
             acked: acked + served,
             dropped: outbox.books.dropped + inbox.refused,
             blocked_publishers: outbox.publishers.len(),
@@ -215,6 +224,11 @@ impl<T: Send + 'static> Locked<'_, T> {
                 .unwrap_or(usize::MAX),
             ..outbox.books
         }
+    }
+
+    /// Whether no work is left or on its way to the disk, or none can be done.
+    pub fn is_idle(&self) -> bool {
+        self.inbox.phase >= Phase::Stopped || self.inbox.reserved.0 == 0 && self.stats().is_idle()
     }
 
     fn check_exists(&self) -> Result<()> {
@@ -225,23 +239,27 @@ impl<T: Send + 'static> Locked<'_, T> {
     }
 
     fn take_parked(&mut self) -> Vec<(Entry<T>, Parking)> {
-        self.outbox.schedule.as_mut().map(|schedule| schedule.take_parked(None)).unwrap_or_default()
+        self.take_scheduled(|schedule| schedule.take_parked(|_, _| true))
+    }
+
+    fn take_scheduled<E>(&mut self, take: impl FnOnce(&mut Schedule<T>) -> Vec<E>) -> Vec<E> {
+        let is_sealed = self.is_sealed();
+        self.outbox.schedule.as_deref_mut().filter(|_| !is_sealed).map(take).unwrap_or_default()
     }
 
     fn take_contents(&mut self) -> Contents<T> {
+        let (parked, scheduled) = (self.take_parked(), self.take_scheduled(Schedule::take_waiting));
+        for entry in parked.iter().map(|(entry, _)| entry).chain(&scheduled) {
+            self.queue.note(&entry.meta, || Change::Gone);
+        }
         Contents {
-            parked: self.take_parked(),
-            scheduled: self
-                .outbox
-                .schedule
-                .as_mut()
-                .map(|schedule| schedule.take_waiting())
-                .unwrap_or_default(),
+            parked,
+            scheduled,
             lanes: [mem::take(&mut self.outbox.lane), mem::take(&mut self.inbox.lane)],
         }
     }
 
-    fn purge(&mut self) -> Contents<T> {
+    pub fn purge(&mut self) -> Contents<T> {
         let contents = self.take_contents();
         self.outbox.books.purged += contents.len() as u64;
         contents

@@ -20,6 +20,7 @@
 
 mod admit;
 mod entry;
+mod journal;
 mod lane;
 mod lend;
 mod line;
@@ -31,11 +32,15 @@ mod tally;
 mod update;
 mod watch;
 
+use std::num::NonZero;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 pub(crate) use admit::{Door, Verdict};
 pub(crate) use entry::{Letter, Loan, Loans, Meta, Stamp};
+#[cfg(any())]
+pub(crate) use journal::{Backlog, Change, Position, Recovered, Standing};
+pub(crate) use journal::{Journal, Landing, Record, RecordIds, RecordKey, Recovery, Run, Storage};
 pub(crate) use lane::Lane;
 pub(crate) use manage::{AnyQueue, Cleanup};
 pub(crate) use report::Concern;
@@ -56,6 +61,7 @@ use schedule::Schedule;
 pub(crate) struct Services {
     pub clocks: Clocks,
     pub feeds: Feeds,
+    pub storage: Option<Arc<dyn Storage>>,
 }
 
 /// A queue's declaration, which holds before its type is known.
@@ -72,11 +78,23 @@ pub(crate) type Measure<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
 pub(crate) struct Measures<T> {
     pub weight: Option<Measure<T, usize>>,
     pub key: Option<Measure<T, u64>>,
+    /// A durable queue's codec, and where its records go.
+    pub journal: Option<Box<Journal<T>>>,
+}
+
+impl<T> Measures<T> {
+    /// Runs the weigher and the key function.
+    #[inline]
+    pub fn of(&self, body: &T) -> Meta {
+        let weight = self.weight.as_ref().map_or(0, |weigh| weigh(body));
+        let key = self.key.as_ref().map(|key| NonZero::new(key(body)).unwrap_or(NonZero::<u64>::MIN));
+        Meta { weight, key, ..Meta::PLAIN }
+    }
 }
 
 impl<T> Default for Measures<T> {
     fn default() -> Self {
-        Self { weight: None, key: None }
+        Self { weight: None, key: None, journal: None }
     }
 }
 
@@ -104,6 +122,8 @@ pub(crate) struct Queue<T> {
     pub spec: Arc<Spec>,
     /// No option makes every message go through the schedule.
     plain: bool,
+    /// An ack has more to do than be counted: a key to release, or a record to remove.
+    tracks_acks: bool,
     measures: Measures<T>,
     outlet: Outlet<T>,
     pub services: Arc<Services>,
@@ -123,8 +143,10 @@ struct Progress {
 
 struct Inbox<T> {
     lane: Lane<T>,
-    /// How many messages have ever come in.
+    /// How many messages have ever come in, counting those in `reserved`.
     pushed: i64,
+    /// The count and weight of messages that are admitted, and will come in once they are on disk.
+    reserved: (usize, u128),
     /// A copy of the ceiling that may lag behind it, but is never above it.
     limit: i64,
     /// Whether an ordinary message may go straight into `lane`.
@@ -186,11 +208,13 @@ impl<T: Send + 'static> Queue<T> {
         let plain = options.ttl.is_none()
             && options.max_priority.is_none()
             && options.max_weight.is_none()
-            && !options.ordered_by;
+            && !options.ordered_by
+            && !options.durable;
         let limit = room(options.capacity, 0);
         let inbox = Inbox {
             lane: Lane::default(),
             pushed: 0,
+            reserved: (0, 0),
             limit,
             quick: plain && phase == Phase::Open,
             consumers: WaitList::default(),
@@ -228,6 +252,7 @@ impl<T: Send + 'static> Queue<T> {
             tally: Tally::new(Weak::<Self>::clone(this), &spec.name),
             spec,
             plain,
+            tracks_acks: measures.key.is_some() || measures.journal.is_some(),
             measures,
             outlet,
             services,

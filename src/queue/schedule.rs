@@ -11,10 +11,10 @@ use std::num::NonZero;
 use foldhash::HashMap;
 use slab::Slab;
 
-use super::entry::Entry;
+use super::entry::{Entry, Meta};
 use super::lane::is_oversized;
 use super::line::{Levels, Line, Slot};
-use crate::message::{Obstacle, Parking};
+use crate::message::Parking;
 use crate::options::{Overflow, QueueOptions};
 use crate::timer::Time;
 
@@ -102,19 +102,30 @@ impl<T> Schedule<T> {
 
     /// Takes in an entry that holds no key, and is newer than every other.
     pub fn join(&mut self, entry: Entry<T>, due: Option<Time>) {
-        let spot = match (due, entry.meta.key.filter(|_| due.is_none()).map(|key| self.keys.entry(key))) {
-            (Some(due), _) => Spot::Delayed(due),
-            (_, Some(MapEntry::Occupied(mut behind))) => {
+        let spot = due.map_or_else(|| self.seek_key(&entry, Spot::Ready), Spot::Delayed);
+        self.insert(entry, spot);
+    }
+
+    /// Like [`Self::join`], for an entry that an earlier run left waiting to retry.
+    pub fn join_retrying(&mut self, entry: Entry<T>, due: Time) {
+        let spot = self.seek_key(&entry, Spot::Retrying(due));
+        self.insert(entry, spot);
+    }
+
+    /// Gives the next entry to be inserted its key and the `wanted` spot, or a place behind the holder.
+    #[inline]
+    fn seek_key(&mut self, entry: &Entry<T>, wanted: Spot) -> Spot {
+        match entry.meta.key.map(|key| self.keys.entry(key)) {
+            Some(MapEntry::Occupied(mut behind)) => {
                 behind.get_mut().get_or_insert_default().insert(entry.seq, self.slots.vacant_key());
                 Spot::Behind
             }
-            (_, Some(MapEntry::Vacant(free))) => {
+            Some(MapEntry::Vacant(free)) => {
                 free.insert(None);
-                Spot::Ready
+                wanted
             }
-            (_, None) => Spot::Ready,
-        };
-        self.insert(entry, spot);
+            None => wanted,
+        }
     }
 
     /// Takes back an entry that was lent out, and so still holds its key.
@@ -188,10 +199,9 @@ impl<T> Schedule<T> {
         self.parked.insert(entry.seq, (entry, parking));
     }
 
-    /// Takes out, oldest first, those parked behind `obstacle`, or all of them.
-    pub fn take_parked(&mut self, obstacle: Option<Obstacle>) -> Vec<(Entry<T>, Parking)> {
-        let chosen =
-            |_: &_, (_, parking): &mut (_, Parking)| obstacle.is_none_or(|only| only == parking.obstacle);
+    /// Takes out, oldest first, the parked entries that are `wanted`.
+    pub fn take_parked(&mut self, wanted: impl Fn(&Meta, &Parking) -> bool) -> Vec<(Entry<T>, Parking)> {
+        let chosen = |_: &_, (entry, parking): &mut (Entry<T>, _)| wanted(&entry.meta, parking);
         let taken: Vec<_> = self.parked.extract_if(.., chosen).map(|(_, parked)| parked).collect();
         self.weight -= taken.iter().map(|(entry, _)| entry.meta.weight as u128).sum::<u128>();
         taken

@@ -5,6 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
 use super::entry::{Entry, Letter, Loan, Meta};
+use super::journal::{Change, Standing};
 use super::report::Notice;
 use super::update::Locked;
 use super::{Phase, Queue};
@@ -26,14 +27,19 @@ impl<T: Send + 'static> Queue<T> {
     /// Acknowledges `count` deliveries. `keyed` lists what the queue knows of those that are not plain.
     #[inline]
     pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Meta>) {
-        if self.measures.key.is_some() {
-            self.release_keys(&mut keyed.into_iter());
+        if self.tracks_acks {
+            self.track_acks(&mut keyed.into_iter());
         }
         self.tally.add(count);
     }
 
-    fn release_keys(&self, metas: &mut dyn Iterator<Item = &Meta>) {
-        self.update(|locked| metas.for_each(|meta| locked.schedule().release_key(meta.key)));
+    fn track_acks(&self, metas: &mut dyn Iterator<Item = &Meta>) {
+        let metas = metas.inspect(|meta| self.note(meta, || Change::Gone));
+        if self.measures.key.is_some() {
+            self.update(|locked| metas.for_each(|meta| locked.schedule().release_key(meta.key)));
+        } else {
+            metas.for_each(drop);
+        }
     }
 
     /// The private listener has received one more, which may be the last of its lane.
@@ -78,7 +84,7 @@ impl<T: Send + 'static> Queue<T> {
         let parked_weight = letter.parked_weight();
         letter.source.update_collecting(more, |locked| {
             locked.stop_moving(parked_weight);
-            let is_news = !letter.was_parked || obstacle != Obstacle::TargetFull;
+            let is_news = letter.parked_behind != Some(obstacle);
             locked.keep_or_lose(letter.entry, letter.reason, obstacle, is_news);
         });
     }
@@ -86,7 +92,7 @@ impl<T: Send + 'static> Queue<T> {
 
 impl<T> Letter<T> {
     pub fn parked_weight(&self) -> Option<usize> {
-        self.was_parked.then_some(self.entry.meta.weight)
+        self.parked_behind.map(|_| self.entry.meta.weight)
     }
 }
 
@@ -109,6 +115,11 @@ impl<T: Send + 'static> Locked<'_, T> {
             Outcome::Reject => return self.give_up(entry, DeathReason::Rejected),
             _ => return self.give_up(entry, DeathReason::MaxAttempts),
         }
+        self.bury(entry);
+    }
+
+    fn bury(&mut self, entry: Entry<T>) {
+        self.queue.note(&entry.meta, || Change::Gone);
         self.after.garbage.push(entry.message);
     }
 
@@ -125,6 +136,7 @@ impl<T: Send + 'static> Locked<'_, T> {
         entry.meta.abandoned |= outcome == Outcome::Abandon;
         let due = (!wait.is_zero()).then(|| self.now().after(wait));
         self.outbox.books.retried += 1;
+        self.queue.note(&entry.meta, || Change::Stands(Standing { retry_at: due, ..entry.standing() }));
         self.schedule().put_back(entry, due);
     }
 
@@ -132,26 +144,26 @@ impl<T: Send + 'static> Locked<'_, T> {
     pub fn give_up(&mut self, entry: Entry<T>, reason: DeathReason) {
         if self.queue.spec.options.dead_letter.is_some() {
             self.outbox.moving += 1;
-            self.post(entry, reason, false);
+            self.post(entry, reason, None);
         } else if reason == DeathReason::Expired {
             self.outbox.books.expired += 1;
-            self.after.garbage.push(entry.message);
+            self.bury(entry);
         } else {
             self.keep_or_lose(entry, reason, Obstacle::NoDeadLetterExchange, true);
         }
     }
 
-    pub fn retry_parked(&mut self) {
-        for (entry, parking) in self.schedule().take_parked(Some(Obstacle::TargetFull)) {
+    pub fn retry_parked(&mut self, wanted: impl Fn(&Meta, &Parking) -> bool) {
+        for (entry, parking) in self.schedule().take_parked(wanted) {
             let (count, weight) = self.outbox.moving_parked;
             self.outbox.moving_parked = (count + 1, weight + entry.meta.weight as u128);
-            self.post(entry, parking.reason, true);
+            self.post(entry, parking.reason, Some(parking.obstacle));
         }
     }
 
-    fn post(&mut self, entry: Entry<T>, reason: DeathReason, was_parked: bool) {
+    fn post(&mut self, entry: Entry<T>, reason: DeathReason, parked_behind: Option<Obstacle>) {
         let source = self.queue.this.upgrade().expect("whoever updates a queue holds it");
-        self.after.letters.push(Letter { source, entry, reason, was_parked });
+        self.after.letters.push(Letter { source, entry, reason, parked_behind });
     }
 
     fn stop_moving(&mut self, parked_weight: Option<usize>) {
@@ -175,11 +187,13 @@ impl<T: Send + 'static> Locked<'_, T> {
         } else {
             return self.park(Parking { reason, obstacle, attempts: entry.meta.failures }, entry, is_news);
         }
-        self.after.garbage.push(entry.message);
+        self.bury(entry);
     }
 
-    fn park(&mut self, parking: Parking, entry: Entry<T>, is_news: bool) {
+    pub fn park(&mut self, parking: Parking, entry: Entry<T>, is_news: bool) {
         if is_news {
+            let parked = Some((parking.reason, parking.obstacle));
+            self.queue.note(&entry.meta, || Change::Stands(Standing { parked, ..entry.standing() }));
             self.after
                 .notices
                 .push(Notice::Parked { parking, error: entry.message.last_error().map(Into::into) });

@@ -5,11 +5,12 @@ use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::entry::{Entry, Letter, Stamp};
+use super::journal::Change;
 use super::lane::is_oversized;
 use super::report::Notice;
 use super::schedule::{Due, Schedule};
 use super::{Inbox, Outbox, Phase, Queue, room};
-use crate::message::{DeathReason, Message};
+use crate::message::{DeathReason, Message, Obstacle};
 use crate::options::Overflow;
 use crate::sync::{Wakeups, contain};
 use crate::timer::{Alarm, Ring, Time};
@@ -100,7 +101,12 @@ impl<T: Send + 'static> Queue<T> {
 
     /// Does what [`Door::put`](super::Door::put) said was left to do.
     pub fn tend(&self, letters: &mut Vec<Letter<T>>) {
-        self.update_collecting(letters, |_| {});
+        self.update_collecting(letters, |locked| {
+            if locked.inbox.phase == Phase::Deleted {
+                let latecomers = locked.purge();
+                locked.after.garbage.extend(latecomers.into_messages());
+            }
+        });
     }
 }
 
@@ -130,7 +136,7 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     /// How many messages a consumer could take now.
     pub fn available(&self) -> usize {
-        self.in_lanes() + self.scheduled(Schedule::ready_len)
+        if self.is_sealed() { 0 } else { self.in_lanes() + self.scheduled(Schedule::ready_len) }
     }
 
     /// How many messages are in the lanes and the schedule.
@@ -147,7 +153,7 @@ impl<T: Send + 'static> Locked<'_, T> {
         Some(Entry { message, seq: self.take_seq(), meta: Stamp::PLAIN.meta })
     }
 
-    fn take_seq(&mut self) -> u64 {
+    pub fn take_seq(&mut self) -> u64 {
         self.outbox.next_seq += 1;
         self.outbox.next_seq - 1
     }
@@ -162,6 +168,12 @@ impl<T: Send + 'static> Locked<'_, T> {
         }
         let entry = Entry { message, seq: self.take_seq(), meta: stamp.meta };
         self.schedule().join(entry, stamp.due);
+    }
+
+    /// Sends an entry that has left its place to the back of the queue.
+    pub fn rejoin(&mut self, Entry { message, meta, .. }: Entry<T>) {
+        self.queue.note(&meta, || Change::JoinsBack);
+        self.join(message, Stamp { meta, due: None });
     }
 
     /// Expiry comes first so that it frees room. Of a new arrival that is both overdue and too
@@ -202,12 +214,12 @@ impl<T: Send + 'static> Locked<'_, T> {
     fn run_next(&mut self) {
         match self.schedule().take_due() {
             Due::Expired(entry) => self.give_up(entry, DeathReason::Expired),
-            Due::DelayOver(Entry { message, meta, .. }) => {
+            Due::DelayOver(entry) => {
                 self.take_arrivals();
-                self.join(message, Stamp { meta, due: None });
+                self.rejoin(entry);
             }
             Due::BackoffOver => {}
-            Due::Parked => self.retry_parked(),
+            Due::Parked => self.retry_parked(|_, parking| parking.obstacle == Obstacle::TargetFull),
         }
     }
 
@@ -243,9 +255,11 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     /// Sets room aside for waiting publishers, first come first served, and publishes what is left.
     fn share_room(&mut self) {
-        let (granted, moving) = (self.outbox.granted, self.outbox.moving_parked);
-        let mut room = room(self.queue.spec.options.capacity, self.stored() + granted.0 + moving.0);
-        let mut weight = self.scheduled(Schedule::weight) + granted.1 + moving.1;
+        let (granted, moving, reserved) =
+            (self.outbox.granted, self.outbox.moving_parked, self.inbox.reserved);
+        let mut room =
+            room(self.queue.spec.options.capacity, self.stored() + granted.0 + moving.0 + reserved.0);
+        let mut weight = self.scheduled(Schedule::weight) + granted.1 + moving.1 + reserved.1;
         while let Some(need) = self.outbox.publishers.first_need().map(|need| need as u128)
             && (self.inbox.phase != Phase::Open || room > 0 && self.queue.bears(weight + need))
         {
@@ -273,7 +287,7 @@ impl<T: Send + 'static> Locked<'_, T> {
         if !self.outbox.acks_watched {
             return;
         }
-        if self.inbox.phase >= Phase::Stopped || self.stats().is_idle() {
+        if self.is_idle() {
             self.outbox.idlers.wake_all(&mut self.after.wakeups);
         }
         if self.outbox.idlers.is_empty() {

@@ -154,6 +154,7 @@ impl<T: Send + 'static> Locked<'_, T> {
     pub fn has_ended(&self) -> bool {
         match self.inbox.phase {
             Phase::Open => false,
+            Phase::Closed | Phase::Stopped if self.inbox.reserved.0 > 0 => false,
             Phase::Closed => self.stored() == self.scheduled(Schedule::parked_len),
             Phase::Stopped | Phase::Deleted => self.available() == 0,
         }

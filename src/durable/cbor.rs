@@ -1,0 +1,68 @@
+//! The codec that durable queues use unless given another.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::fingerprint::fingerprint;
+use crate::codec::{Codec, CodecError};
+
+pub(super) const CONTENT_TYPE: &str = "application/cbor";
+
+/// CBOR (RFC 8949) through serde. It holds NaN, 128-bit integers, bytes and map keys of any type,
+/// and names each field, so that a type can gain `#[serde(default)]` fields.
+///
+/// A few values do not come back from CBOR as they went in: `Some(None)` and `Some(())` read as
+/// `None`, and an untagged enum may read as another variant. So `encode` reads back what it has
+/// written, and fails if serde sees any difference.
+///
+/// # Examples
+///
+/// ```
+/// # use leveret::codec::Codec;
+/// # use leveret::durable::Cbor;
+/// let bytes = Cbor.encode(&(u128::MAX, f64::INFINITY))?;
+/// assert_eq!(Codec::<(u128, f64)>::decode(&Cbor, &bytes)?, (u128::MAX, f64::INFINITY));
+/// assert!(Cbor.encode(&Some(None::<u8>)).is_err());
+/// # Ok::<(), leveret::codec::CodecError>(())
+/// ```
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Cbor;
+
+impl<T: Serialize + DeserializeOwned> Codec<T> for Cbor {
+    fn content_type(&self) -> &str {
+        CONTENT_TYPE
+    }
+
+    fn encode(&self, body: &T) -> Result<Vec<u8>, CodecError> {
+        const CURE: &str = "change its type, or give the queue another codec with `durable_with`";
+        let mut bytes = Vec::with_capacity(256);
+        ciborium::into_writer(body, &mut bytes)?;
+        let again: T =
+            self.decode(&bytes).map_err(|error| format!("it could not be read back ({error}); {CURE}"))?;
+        if fingerprint(&again)? != fingerprint(body)? {
+            let examples = "as `Some(None)`, `Some(())` and some untagged enums do";
+            return Err(format!("it would come back from CBOR as another value, {examples}; {CURE}").into());
+        }
+        Ok(bytes)
+    }
+
+    fn decode(&self, mut bytes: &[u8]) -> Result<T, CodecError> {
+        let value = read(&mut bytes)?;
+        if bytes.is_empty() {
+            Ok(value)
+        } else {
+            Err("there are bytes after the end of the CBOR value".into())
+        }
+    }
+}
+
+/// Reads one value, and leaves in `bytes` what follows it.
+pub(super) fn read<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, CodecError> {
+    // A type that asks to borrow a string gets an error unless the string fits in here.
+    let mut scratch = smallvec::SmallVec::<[u8; 512]>::from_elem(0, bytes.len());
+    ciborium::de::from_reader_with_buffer(bytes, &mut scratch).map_err(|error| match error {
+        ciborium::de::Error::Semantic(_, cause) => cause.into(),
+        ciborium::de::Error::RecursionLimitExceeded => "it nests more than 256 deep".into(),
+        ciborium::de::Error::Io(_) | ciborium::de::Error::Syntax(_) => "it is not well-formed CBOR".into(),
+    })
+}

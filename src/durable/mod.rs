@@ -1,0 +1,33 @@
+//! Queues whose messages survive a restart or a crash.
+//!
+//! Give the broker a folder with [`storage`](crate::BrokerBuilder::storage), and declare a queue
+//! [`durable`](crate::QueueBuilder::durable). `docs/durability.md` has the guarantees and the format.
+//!
+//! ```
+//! # use leveret::Broker;
+//! # let folder = tempfile::tempdir().unwrap();
+//! let start = || Broker::builder().storage(folder.path()).build()?.queue::<String>("jobs").durable().declare();
+//!
+//! let jobs = start()?;
+//! jobs.send("resize".into())?;
+//! drop(jobs);
+//!
+//! assert_eq!(start()?.try_recv()?.ack_into_body(), "resize");
+//! # Ok::<(), leveret::Error>(())
+//! ```
+
+// Each of these uses only those after it: api, recovery, store, writer, disk, then the rest.
+mod api;
+mod cbor;
+mod disk;
+mod fingerprint;
+mod folder;
+mod medium;
+mod record;
+mod recovery;
+mod store;
+mod writer;
+
+pub use api::{StoredQueue, Unreadable};
+pub use cbor::Cbor;
+pub(crate) use store::open;

@@ -1,0 +1,24 @@
+//! Durable queues. `LEVERET_KILLS` sets how many times the kill test kills its child.
+#![cfg(any())]
+
+#[path = "../corpus/mod.rs"]
+mod corpus;
+
+mod publishing;
+mod restart;
+mod support;
+
+use support::Site;
+
+#[test]
+fn every_recorded_scenario_agrees_with_every_queue_durable() {
+    let site = Site::new();
+    let count = std::cell::Cell::new(0);
+    let start = |clock| {
+        let folder = site.path().join(count.replace(count.get() + 1).to_string());
+        leveret::Broker::builder().clock(clock).storage(folder).build().unwrap()
+    };
+    for file in corpus::SCENARIO_FILES {
+        corpus::play_file(file, start, |queue| queue.durable());
+    }
+}
