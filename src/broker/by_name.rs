@@ -55,11 +55,11 @@ impl Broker {
     pub fn publish_async<'a, T: Clone + Send + 'static>(
         &'a self,
         exchange: &'a str,
-        key: &str,
+        key: &'a str,
         body: T,
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
         let quick = move |body| self.0.directory.publish_quickly(self.hub(), exchange, key, body);
-        publish_async(self.hub(), move || self.address(exchange), key, body, quick)
+        publish_async(body, quick, move || (self.hub(), self.address(exchange), key))
     }
 
     /// [`Exchange::message`](crate::Exchange::message) by name.

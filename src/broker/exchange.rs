@@ -108,12 +108,16 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     /// Dropping the future before it is ready publishes nothing, and drops the body. To get the body
     /// back instead, set a [`timeout`](MessageBuilder::timeout).
     #[inline]
-    pub fn publish_async(
-        &self,
-        key: &str,
+    pub fn publish_async<'a>(
+        &'a self,
+        key: &'a str,
         body: T,
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        publish_async(self.broker.hub(), || self.address(), key, body, move |body| self.quickly(key, body))
+        publish_async(
+            body,
+            move |body| self.quickly(key, body),
+            move || (self.broker.hub(), self.address(), key),
+        )
     }
 
     /// Publishes each key and body in order, more cheaply than one call each.

@@ -1,14 +1,16 @@
 //! A message with properties, and the two ways into a [`Publication`]: from a thread, from a task.
 
 use std::fmt;
+use std::future::poll_fn;
 use std::sync::Arc;
+use std::task::{Poll, ready};
 use std::time::Duration;
 
 use crate::error::{PublishError, Result};
 use crate::message::{HeaderValue, Properties};
 use crate::publish::{Address, Publication, Terms};
 use crate::stats::Receipt;
-use crate::sync::{run_blocking, yield_sometimes};
+use crate::sync::{poll_yield, run_blocking, yield_sometimes};
 use crate::timer::Caller;
 use crate::topology::Hub;
 
@@ -23,21 +25,30 @@ pub(super) fn publish<T: Send + 'static>(
     run_blocking(Publication::run(hub, address, key, body, terms, Caller::Thread))
 }
 
-/// The slow half is boxed, so that the future of a publish that goes the quick way is small.
-#[inline]
-pub(super) async fn publish_async<'a, T: Send + 'static>(
-    hub: &Arc<Hub>,
-    address: impl FnOnce() -> Address<'a, T>,
-    key: &str,
+/// Written by hand so that a publish which goes the quick way copies no state. The slow half is boxed.
+#[inline(always)]
+pub(super) fn publish_async<'a, T: Send + 'static>(
     body: T,
-    quick: impl FnOnce(T) -> Result<Receipt, T>,
-) -> Result<Receipt, PublishError<T>> {
-    yield_sometimes(1).await;
-    let slow = match quick(body) {
-        Ok(receipt) => return Ok(receipt),
-        Err(body) => Box::pin(Publication::run(hub, address(), key, body, Terms::default(), Caller::Task)),
-    };
-    slow.await
+    quick: impl Fn(T) -> Result<Receipt, T>,
+    whereto: impl Fn() -> (&'a Arc<Hub>, Address<'a, T>, &'a str),
+) -> impl Future<Output = Result<Receipt, PublishError<T>>> {
+    let (mut body, mut slow) = (Some(body), None);
+    poll_fn(
+        #[inline(always)]
+        move |context| {
+            if slow.is_none() {
+                ready!(poll_yield(context, 1));
+                let body = match quick(body.take().expect("a future is not polled once it is ready")) {
+                    Ok(receipt) => return Poll::Ready(Ok(receipt)),
+                    Err(body) => body,
+                };
+                let (hub, address, key) = whereto();
+                slow =
+                    Some(Box::pin(Publication::run(hub, address, key, body, Terms::default(), Caller::Task)));
+            }
+            slow.as_mut().map_or(Poll::Pending, |slow| slow.as_mut().poll(context))
+        },
+    )
 }
 
 /// A message that is being given its properties. Nothing is sent until it is published.

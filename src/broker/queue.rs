@@ -162,7 +162,7 @@ impl<T: Send + 'static> Queue<T> {
     /// As for [`Exchange::publish_async`].
     #[inline]
     pub fn send_async(&self, body: T) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        publish_async(self.0.broker.hub(), || self.address(), self.name(), body, |body| self.quickly(body))
+        publish_async(body, |body| self.quickly(body), || (self.0.broker.hub(), self.address(), self.name()))
     }
 
     /// Starts a message for this queue that is to have headers, a priority, a delay or another property.

@@ -44,7 +44,7 @@ static NO_PROPERTIES: Properties = Properties {
 static NO_HISTORY: History = History { deaths: Vec::new(), last_error: None, parking: None };
 
 /// The key, the exchange, zeros, and last the two lengths. One array, so that it moves in whole words.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 #[repr(align(8))]
 struct Address([u8; INLINE + 2]);
 
@@ -66,6 +66,16 @@ impl Address {
     }
 }
 
+impl PartialEq for Address {
+    /// Inline, where the derived form calls `memcmp`.
+    #[inline(always)]
+    fn eq(&self, other: &Self) -> bool {
+        let words = self.0.as_chunks().0.iter().zip(other.0.as_chunks().0);
+        words.fold(0, |differences, (a, b)| differences | (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)))
+            == 0
+    }
+}
+
 impl Clone for Envelope {
     #[inline(always)]
     fn clone(&self) -> Self {
@@ -75,21 +85,27 @@ impl Clone for Envelope {
 
 impl Envelope {
     /// The caller has checked both lengths against [`MAX_NAME`].
-    #[inline]
     pub fn new(exchange: &str, key: &str) -> Self {
-        debug_assert!(exchange.len() <= MAX_NAME && key.len() <= MAX_NAME);
         let mut envelope = Self { address: Address([0; INLINE + 2]), extra: None };
-        let bytes = &mut envelope.address.0;
+        envelope.reset(exchange, key);
+        envelope
+    }
+
+    /// Like `*self = Self::new(..)`, without the copy.
+    #[inline]
+    pub fn reset(&mut self, exchange: &str, key: &str) {
+        debug_assert!(exchange.len() <= MAX_NAME && key.len() <= MAX_NAME);
+        let bytes = &mut self.address.0;
+        *bytes = [0; INLINE + 2];
         bytes[INLINE] = key.len() as u8;
         bytes[INLINE + 1] = exchange.len() as u8;
-        if key.len() + exchange.len() <= INLINE {
+        self.extra = if key.len() + exchange.len() <= INLINE {
             bytes[..key.len()].copy_from_slice(key.as_bytes());
             bytes[key.len()..][..exchange.len()].copy_from_slice(exchange.as_bytes());
+            None
         } else {
-            let long_address = Some([key, exchange].concat().into());
-            envelope.extra = Some(Arc::new(Extra { long_address, ..Extra::default() }));
-        }
-        envelope
+            Some(Arc::new(Extra { long_address: Some([key, exchange].concat().into()), ..Extra::default() }))
+        };
     }
 
     pub fn with_properties(&self, properties: Properties) -> Self {

@@ -1,8 +1,8 @@
 //! Publishing many messages with one claim of the route cache, and one lock per run of like keys.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
+use std::vec;
 
 use super::router::Desk;
 use super::{Address, Flight, Publication, Router, Terms};
@@ -18,9 +18,11 @@ const STRETCH: usize = 256;
 
 /// What has been read and not yet published.
 struct Stretch<K, T> {
-    bodies: VecDeque<T>,
+    bodies: vec::IntoIter<T>,
     /// Each key, with how many bodies in a row have it.
-    runs: VecDeque<(K, usize)>,
+    runs: Vec<(K, usize)>,
+    /// How many of the runs are done with.
+    done: usize,
 }
 
 /// What has been published, and what is admitted and waits for the disk.
@@ -132,7 +134,7 @@ impl<K: AsRef<str>, T: Clone + Send + 'static> Stretch<K, T> {
                 }
             }
         }
-        Self { bodies: bodies.into(), runs: runs.into() }
+        Self { bodies: bodies.into_iter(), runs, done: 0 }
     }
 
     /// Publishes until one takes more than the quick way, and returns that one.
@@ -141,37 +143,36 @@ impl<K: AsRef<str>, T: Clone + Send + 'static> Stretch<K, T> {
         mut desk: Option<Desk<'_, T>>,
         receipt: &mut BatchReceipt,
     ) -> Option<(&str, T)> {
-        loop {
-            let (key, len) = self.runs.front_mut()?;
+        let refused = loop {
+            let (key, len) = self.runs.get_mut(self.done)?;
             match (*len, &mut desk) {
-                (0, _) => _ = self.runs.pop_front(),
-                (1, Some(desk)) => match desk.publish(key.as_ref(), self.bodies.pop_front()?) {
+                (0, _) => self.done += 1,
+                (1, Some(desk)) => match desk.publish(key.as_ref(), self.bodies.next()?) {
                     Ok(one) => {
                         *receipt += BatchReceipt::of(1, one);
-                        self.runs.pop_front();
+                        self.done += 1;
                     }
-                    Err(body) => {
-                        self.bodies.push_front(body);
-                        break;
-                    }
+                    Err(body) => break body,
                 },
                 (_, Some(desk)) => match desk.publish_run(key.as_ref(), &mut self.bodies, *len) {
-                    BatchReceipt { published: 0, .. } => break,
+                    BatchReceipt { published: 0, .. } => break self.bodies.next()?,
                     some => {
                         *len -= some.published;
                         *receipt += some;
                     }
                 },
-                (_, None) => break,
+                (_, None) => break self.bodies.next()?,
             }
-        }
-        let (key, len) = self.runs.front_mut()?;
+        };
+        let (key, len) = &mut self.runs[self.done];
         *len -= 1;
-        Some((K::as_ref(key), self.bodies.pop_front()?))
+        Some((K::as_ref(key), refused))
     }
 
     fn hand_back(self, rest: &mut Vec<(String, T)>) {
-        let keys = self.runs.iter().flat_map(|(key, len)| std::iter::repeat_n(key.as_ref().to_owned(), *len));
+        let keys = self.runs[self.done..]
+            .iter()
+            .flat_map(|(key, len)| std::iter::repeat_n(key.as_ref().to_owned(), *len));
         rest.extend(keys.zip(self.bodies));
     }
 }

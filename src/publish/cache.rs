@@ -1,7 +1,7 @@
 //! A bounded cache from key to route, so that most publishes never touch the topology's lock.
 //!
-//! It is checked against the exchange's generation on every use. While keys do not repeat it rests,
-//! and costs nothing.
+//! It is checked against the exchange's generation on every use. It keeps only keys that repeat,
+//! and starts over when it is full.
 
 use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
@@ -9,7 +9,9 @@ use std::sync::Arc;
 use foldhash::HashMap;
 use foldhash::fast::RandomState;
 use hashbrown::HashTable;
+use smallvec::SmallVec;
 
+use super::doorkeeper::Doorkeeper;
 use super::{Route, typed_route};
 use crate::error::{Error, Result};
 use crate::message::{Envelope, Headers};
@@ -20,8 +22,12 @@ use crate::topology::{ExchangeSpec, Found, Hub, Topology};
 const MAX_KEYS: usize = 14_336;
 /// Over all routes together.
 const MAX_QUEUES: usize = 1 << 16;
-/// How many misses a full cache takes before it is judged.
-const TRIAL: usize = 1024;
+/// Up to this many, keys are kept on first sight.
+const FEW_KEYS: usize = 16;
+
+/// Tells one of a cache's routes from every other that the cache has ever had.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) struct RouteId(u64, usize);
 
 struct Known {
     envelope: Envelope,
@@ -31,27 +37,27 @@ struct Known {
 pub(super) struct RouteCache<T> {
     /// No exchange's generation is 0.
     generation: u64,
+    /// How many times it has started over.
+    era: u64,
     /// The first is the latest answer that was not worth keeping. `by_key` lists the others.
     known: Vec<Known>,
     by_key: HashTable<u32>,
     hasher: RandomState,
     /// Many keys share each route.
     routes: Vec<Box<Route<T>>>,
-    route_ids: HashMap<Box<[Target]>, usize>,
+    route_ids: HashMap<SmallVec<[Target; 4]>, usize>,
     queues_held: usize,
     /// The route of every message, for an exchange that looks at neither key nor headers.
     constant: Option<usize>,
     found: Found,
-    hits: usize,
-    misses_while_full: usize,
-    /// How many more publishes go by before keys are kept again.
-    resting: usize,
+    doorkeeper: Doorkeeper,
 }
 
 impl<T> Default for RouteCache<T> {
     fn default() -> Self {
         Self {
             generation: 0,
+            era: 0,
             known: vec![Known { envelope: Envelope::new("", ""), route: 0 }],
             by_key: HashTable::new(),
             hasher: RandomState::default(),
@@ -60,9 +66,7 @@ impl<T> Default for RouteCache<T> {
             queues_held: 0,
             constant: None,
             found: Found::default(),
-            hits: 0,
-            misses_while_full: 0,
-            resting: 0,
+            doorkeeper: Doorkeeper::default(),
         }
     }
 }
@@ -76,7 +80,7 @@ impl<T: Send + 'static> RouteCache<T> {
         exchange: &ExchangeSpec,
         key: &str,
         headers: &Headers,
-    ) -> Result<(&Envelope, &Route<T>), Box<Error>> {
+    ) -> Result<(&Envelope, RouteId, &Route<T>), Box<Error>> {
         let generation = hub.generation_of(exchange);
         if generation != self.generation {
             self.start_over(generation);
@@ -86,7 +90,7 @@ impl<T: Send + 'static> RouteCache<T> {
             None => self.learn(hub, exchange, key, headers)?,
         };
         let known = &self.known[index];
-        Ok((&known.envelope, &self.routes[known.route]))
+        Ok((&known.envelope, RouteId(self.era, known.route), &self.routes[known.route]))
     }
 
     /// For when a queue in a cached route turns out to be deleted, before the generation says so.
@@ -95,17 +99,14 @@ impl<T: Send + 'static> RouteCache<T> {
     }
 
     #[inline]
-    fn recall(&mut self, key: &[u8]) -> Option<usize> {
-        let index = match self.known.len() {
-            1 => None,
-            2 => self.known[1].envelope.has_key(key).then_some(1),
-            _ => self
-                .by_key
-                .find(hash(&self.hasher, key), |index| self.known[*index as usize].envelope.has_key(key))
-                .map(|index| *index as usize),
-        }?;
-        self.hits += 1;
-        Some(index)
+    fn recall(&self, key: &[u8]) -> Option<usize> {
+        match &self.known[..] {
+            [_, only] => only.envelope.has_key(key).then_some(1),
+            known => {
+                let is_key = |index: &u32| known[*index as usize].envelope.has_key(key);
+                self.by_key.find(hash(&self.hasher, key), is_key).map(|index| *index as usize)
+            }
+        }
     }
 
     #[inline(never)]
@@ -117,7 +118,7 @@ impl<T: Send + 'static> RouteCache<T> {
         headers: &Headers,
     ) -> Result<usize, Box<Error>> {
         Error::check_length("routing key", key)?;
-        self.known[0].envelope = Envelope::new(&exchange.name, key);
+        self.known[0].envelope.reset(&exchange.name, key);
         if self.queues_held > MAX_QUEUES && self.routes.len() > 1 {
             self.start_over(self.generation);
         }
@@ -125,8 +126,11 @@ impl<T: Send + 'static> RouteCache<T> {
             Some(route) => route,
             None => hub.read(|topology| self.consult(hub, topology, exchange, key, headers))?,
         };
-        if self.found.by_headers || !self.wants_key() {
+        if self.found.by_headers || !self.wants(key) {
             return Ok(0);
+        }
+        if self.by_key.len() == MAX_KEYS {
+            self.forget_keys();
         }
         let index = self.known.len();
         self.known.push(Known { envelope: self.known[0].envelope.clone(), route: self.known[0].route });
@@ -161,42 +165,25 @@ impl<T: Send + 'static> RouteCache<T> {
         Ok(route)
     }
 
-    /// Nothing is evicted, so a scan of new keys cannot thrash the cache. One that has stopped
-    /// paying is emptied whole, and rests for long enough to make filling it again cheap.
     #[inline]
-    fn wants_key(&mut self) -> bool {
-        if self.resting > 0 {
-            self.resting -= 1;
-            return false;
-        }
-        if self.by_key.len() < MAX_KEYS {
-            return true;
-        }
-        self.misses_while_full += 1;
-        if self.misses_while_full == TRIAL {
-            if self.hits < TRIAL / 2 {
-                self.forget_keys();
-                self.resting = 32 * MAX_KEYS;
-            }
-            (self.hits, self.misses_while_full) = (0, 0);
-        }
-        false
+    fn wants(&mut self, key: &str) -> bool {
+        // Salted, so that after each change of topology a key has to prove itself again.
+        let salt = self.generation.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        self.by_key.len() < FEW_KEYS || self.doorkeeper.has_seen(hash(&self.hasher, key.as_bytes()) ^ salt)
     }
 
     #[cold]
     fn start_over(&mut self, generation: u64) {
-        if self.hits < self.by_key.len() / 2 {
-            self.resting = TRIAL;
-        }
         self.forget_keys();
         self.route_ids = HashMap::default();
-        (self.generation, self.queues_held, self.constant, self.hits) = (generation, 0, None, 0);
+        (self.generation, self.queues_held, self.constant) = (generation, 0, None);
         self.routes = Vec::new();
+        self.era += 1;
     }
 
     fn forget_keys(&mut self) {
         self.known.truncate(1);
-        self.known.shrink_to(16);
+        self.known.shrink_to(2 * FEW_KEYS);
         self.by_key = HashTable::new();
     }
 }

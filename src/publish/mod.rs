@@ -8,6 +8,7 @@ mod cache;
 mod dead_letter;
 mod directory;
 mod flight;
+mod doorkeeper;
 mod offer;
 mod publication;
 mod quick;

@@ -171,7 +171,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
                 }
                 offer.clone = Some(clone);
                 router.with_cache(hub, key, |cache| {
-                    let (_, route) =
+                    let (.., route) =
                         cache.route(hub, &router.exchange, key, &offer.envelope.properties().headers)?;
                     offer.to(route).inspect_err(|refusal| {
                         if matches!(refusal, Refusal::Stale) {

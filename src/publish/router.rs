@@ -1,10 +1,10 @@
 //! One exchange, as publishers of one type see it.
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use super::cache::RouteCache;
+use super::quick::FanOut;
 use super::{Route, quick, typed_route};
 use crate::error::Result;
 use crate::events::Event;
@@ -23,13 +23,12 @@ pub(crate) struct Router<T> {
 /// What one publisher at a time keeps between publishes.
 pub(super) struct Workspace<T> {
     pub cache: RouteCache<T>,
-    /// Room for the copies of a body, made before any queue is locked.
-    pub copies: Vec<T>,
+    pub fan_out: FanOut<T>,
 }
 
 impl<T> Default for Workspace<T> {
     fn default() -> Self {
-        Self { cache: RouteCache::default(), copies: Vec::new() }
+        Self { cache: RouteCache::default(), fan_out: FanOut::default() }
     }
 }
 
@@ -154,13 +153,14 @@ static NO_HEADERS: Headers = Headers::new();
 impl<T: Clone + Send + 'static> Desk<'_, T> {
     #[inline(always)]
     pub fn publish(&mut self, key: &str, body: T) -> Result<Receipt, T> {
-        let Workspace { cache, copies } = &mut *self.workspace;
-        let Ok((envelope, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
+        let Workspace { cache, fan_out } = &mut *self.workspace;
+        let Ok((envelope, id, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
             return Err(body);
         };
         match route {
+            [] => drop(body),
             [queue] => quick::push_one(queue, envelope, body)?,
-            _ => quick::fan_out(route, envelope, body, copies)?,
+            _ => fan_out.push(id, route, envelope, body)?,
         }
         let receipt = Receipt { queued: route.len(), dropped: 0 };
         self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
@@ -168,12 +168,12 @@ impl<T: Clone + Send + 'static> Desk<'_, T> {
     }
 
     /// Publishes as many of the first `len` bodies as every queue has room for.
-    pub fn publish_run(&mut self, key: &str, bodies: &mut VecDeque<T>, len: usize) -> BatchReceipt {
-        let Workspace { cache, copies } = &mut *self.workspace;
-        let Ok((envelope, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
+    pub fn publish_run(&mut self, key: &str, bodies: &mut std::vec::IntoIter<T>, len: usize) -> BatchReceipt {
+        let Workspace { cache, fan_out } = &mut *self.workspace;
+        let Ok((envelope, _, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
             return BatchReceipt::default();
         };
-        let count = quick::fan_out_run(route, envelope, bodies, len, copies);
+        let count = fan_out.push_run(route, envelope, bodies, len);
         let receipt = BatchReceipt::of(count, Receipt { queued: route.len(), dropped: 0 });
         self.counts.record(self.hub, self.exchange, key, receipt);
         receipt

@@ -1,9 +1,11 @@
 //! The publishers' side: whether a message fits, putting it in, and waiting for room.
 
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
+use super::convoy::{Convoy, Hitch};
 use super::entry::{Meta, Stamp};
 use super::{AnyQueue, Inbox, Phase, Queue};
 use crate::error::{Error, Result};
@@ -27,9 +29,11 @@ pub(crate) enum Verdict {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    #[inline]
+    #[inline(always)]
     pub fn door(&self) -> Door<'_, T> {
-        Door { queue: self, inbox: self.inbox.lock() }
+        let mut inbox = self.inbox.lock();
+        inbox.unhitch();
+        Door { queue: self, inbox }
     }
 
     /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
@@ -150,6 +154,11 @@ impl<T: Send + 'static> Door<'_, T> {
         if self.inbox.lane.is_empty() {
             self.queue.stirred.store(true, Relaxed);
         }
+    }
+
+    /// The inbox must have just been pushed to, and have no waiters.
+    pub fn hitch(&mut self, convoy: &Arc<Convoy<T>>, column: usize) {
+        self.inbox.hitch = Some(Hitch { convoy: Arc::clone(convoy), column });
     }
 
     #[inline(always)]

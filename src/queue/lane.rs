@@ -37,10 +37,20 @@ impl<T> Lane<T> {
         self.bodies.iter()
     }
 
+    /// Each envelope, with how many messages in a row have it.
+    pub fn runs(&self) -> impl Iterator<Item = (&Envelope, usize)> {
+        self.runs.iter().map(|run| (&run.envelope, run.len))
+    }
+
+    pub fn clear(&mut self) {
+        self.bodies.clear();
+        self.runs.clear();
+    }
+
     #[inline(always)]
     pub fn push(&mut self, body: T, envelope: &Envelope) {
         make_room(&mut self.bodies, 1);
-        self.bodies.push_back(body);
+        push_in_place(&mut self.bodies, || body);
         self.add_run(envelope, 1);
     }
 
@@ -56,15 +66,11 @@ impl<T> Lane<T> {
     fn add_run(&mut self, envelope: &Envelope, len: usize) {
         match self.runs.back_mut() {
             Some(run) if run.envelope.is_same(envelope) => run.len += len,
-            _ => self.start_run(envelope, len),
+            _ => {
+                make_room(&mut self.runs, 1);
+                push_in_place(&mut self.runs, || Run { envelope: envelope.clone(), len });
+            }
         }
-    }
-
-    #[inline]
-    fn start_run(&mut self, envelope: &Envelope, len: usize) {
-        // Reserving first lets the envelope be written in place, with no copy kept for unwinding.
-        make_room(&mut self.runs, 1);
-        self.runs.push_back(Run { envelope: envelope.clone(), len });
     }
 
     /// Once it has begun on the message, this calls nothing that could unwind. If it did, the message would be built on the stack in
@@ -131,4 +137,11 @@ fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
     if bodies.capacity() - bodies.len() < more {
         grow(bodies, more);
     }
+}
+
+/// Once the compiler can see that there is room, it keeps no copy of the value for unwinding.
+#[inline(always)]
+fn push_in_place<V>(list: &mut VecDeque<V>, value: impl FnOnce() -> V) {
+    assert!(list.len() != list.capacity(), "room was made");
+    list.push_back(value());
 }

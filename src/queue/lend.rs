@@ -7,6 +7,7 @@ use super::entry::{Loan, Loans};
 use super::journal::{Change, Standing};
 use super::update::Locked;
 use super::{Lane, Outbox, Queue};
+use crate::sync::pause;
 
 impl<T: Send + 'static> Queue<T> {
     /// The next message, if one is ready.
@@ -59,6 +60,8 @@ impl<T: Send + 'static> Queue<T> {
 
     /// Up to `max` messages, if any is ready.
     pub fn lend_batch(&self, max: usize) -> Option<Loans<T>> {
+        // An empty outbox is refilled first, which lets a short lane fill.
+        self.is_quick(&mut self.outbox.lock());
         let loans = self.update(|locked| {
             let scheduled =
                 std::iter::from_fn(|| locked.lend_scheduled()).take(max).map(Loan::from).collect();
@@ -98,9 +101,20 @@ impl<T: Send + 'static> Queue<T> {
         outbox.quick && (!outbox.lane.is_empty() || self.refill(outbox))
     }
 
+    /// A consumer that keeps up with a busy publisher would take a few messages at a time, and each
+    /// swap costs both of them several cache misses. So a short lane gets about a microsecond to
+    /// fill, for as long as that gathers more. A small queue gets less, or its publisher would stall.
     #[inline(never)]
     fn refill(&self, outbox: &mut Outbox<T>) -> bool {
         let mut inbox = self.inbox.lock();
+        let waiting = inbox.waiting();
+        if (1..48).contains(&waiting) && outbox.gathering.is_on() && !cfg!(leveret_loom) {
+            drop(inbox);
+            pause((self.spec.options.capacity / 4).min(64) as u32);
+            inbox = self.inbox.lock();
+            outbox.gathering.settle(inbox.waiting() >= waiting + 4);
+        }
+        inbox.unhitch();
         if !inbox.arrivals.is_empty() {
             return false;
         }

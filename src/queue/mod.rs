@@ -11,7 +11,7 @@
 //!
 //! # Invariants
 //!
-//! - From oldest to newest: the schedule, the outbox's lane, the inbox's lane, the inbox's arrivals.
+//! - From oldest to newest: the schedule, the outbox's lane, the inbox's lane, and its arrivals or convoy.
 //! - `ceiling - pushed` is the room left, after setting a place aside for each woken publisher.
 //! - A consumer waits only while nothing is ready, and a publisher only while it does not fit.
 //! - The queue has at most one alarm, set no later than the first thing that is due.
@@ -19,6 +19,7 @@
 //! The lock order is in the `topology` module.
 
 mod admit;
+mod convoy;
 mod entry;
 mod journal;
 mod lane;
@@ -37,6 +38,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 pub(crate) use admit::{Door, Verdict};
+pub(crate) use convoy::Convoy;
 pub(crate) use entry::{Letter, Loan, Loans, Meta, Stamp};
 #[cfg(any())]
 pub(crate) use journal::{Backlog, Change, Position, Recovered, Standing};
@@ -52,8 +54,9 @@ use crate::events::Feeds;
 use crate::message::Message;
 use crate::options::{Overflow, QueueOptions};
 use crate::stats::QueueStats;
-use crate::sync::{AtomicBool, AtomicI64, AtomicU64, Lock, Padded, WaitList};
+use crate::sync::{AtomicBool, AtomicI64, AtomicU64, Gamble, Lock, Padded, WaitList};
 use crate::timer::{AlarmId, Clocks, Time};
+use convoy::Hitch;
 use report::Throttle;
 use schedule::Schedule;
 
@@ -151,6 +154,7 @@ struct Inbox<T> {
     limit: i64,
     /// Whether an ordinary message may go straight into `lane`.
     quick: bool,
+    hitch: Option<Hitch<T>>,
     consumers: WaitList<Watcher>,
     /// Messages on their way to the schedule. While there is one, later messages follow it here.
     arrivals: Vec<(Message<T>, Stamp)>,
@@ -173,6 +177,8 @@ struct Outbox<T> {
     lent: u64,
     /// Whether a consumer may take from `lane` and do nothing more.
     quick: bool,
+    /// Whether to let a short lane fill before swapping it out.
+    gathering: Gamble,
     schedule: Option<Box<Schedule<T>>>,
     /// Each with the weight of its message.
     publishers: WaitList<usize>,
@@ -217,6 +223,7 @@ impl<T: Send + 'static> Queue<T> {
             reserved: (0, 0),
             limit,
             quick: plain && phase == Phase::Open,
+            hitch: None,
             consumers: WaitList::default(),
             arrivals: Vec::new(),
             phase,
@@ -230,6 +237,7 @@ impl<T: Send + 'static> Queue<T> {
             next_seq: 0,
             lent: 0,
             quick: plain && phase == Phase::Open,
+            gathering: Gamble::default(),
             schedule: None,
             publishers: WaitList::default(),
             granted: (0, 0),

@@ -71,6 +71,7 @@ impl<T: Send + 'static> Queue<T> {
     ) -> R {
         let mut outbox = self.outbox.lock();
         let mut inbox = self.inbox.lock();
+        inbox.unhitch();
         let mut locked = Locked { queue: self, inbox: &mut inbox, outbox: &mut outbox, after, now: None };
         locked.catch_up();
         let result = operation(&mut locked);

@@ -1,6 +1,7 @@
 //! Locks, atomics and waiting. This is the one place that swaps in loom's primitives.
 
 mod crew;
+mod gamble;
 mod lock;
 mod pace;
 mod shards;
@@ -15,8 +16,9 @@ pub(crate) use loom::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsiz
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
 pub(crate) use crew::Crew;
+pub(crate) use gamble::Gamble;
 pub(crate) use lock::{Guard, Lock, RwLock};
-pub(crate) use pace::{Budget, Patience, pause, run_blocking, yield_sometimes};
+pub(crate) use pace::{Budget, Patience, pause, poll_yield, run_blocking, yield_sometimes};
 pub(crate) use shards::Shards;
 pub(crate) use wait_list::{Ticket, WaitList, Wakeups};
 

@@ -64,14 +64,17 @@ impl Budget {
 
 /// For callers with no `&mut` state of their own: the budget is the thread's.
 #[inline]
-pub(crate) fn yield_sometimes(calls: u32) -> impl Future<Output = ()> + Send {
+pub(crate) fn poll_yield(context: &Context<'_>, calls: u32) -> Poll<()> {
     thread_local!(static BUDGET: Cell<Budget> = const { Cell::new(Budget(0)) });
-    poll_fn(move |context| {
-        let mut budget = BUDGET.get();
-        let turn = budget.poll_spend(context, calls);
-        BUDGET.set(budget);
-        turn
-    })
+    let mut budget = BUDGET.get();
+    let turn = budget.poll_spend(context, calls);
+    BUDGET.set(budget);
+    turn
+}
+
+#[inline]
+pub(crate) fn yield_sometimes(calls: u32) -> impl Future<Output = ()> + Send {
+    poll_fn(move |context| poll_yield(context, calls))
 }
 
 /// Runs a future whose every wait was told that its caller is a thread, and so parks in place.
