@@ -81,12 +81,21 @@ impl Clone for Envelope {
     fn clone(&self) -> Self {
         Self { extra: self.extra.clone(), address: self.address.by_words() }
     }
+
+    #[inline(always)]
+    fn clone_from(&mut self, source: &Self) {
+        self.address = source.address;
+        self.extra = source.extra.clone();
+    }
 }
 
 impl Envelope {
+    /// With no exchange, key or properties.
+    pub const BLANK: Self = Self { address: Address([0; INLINE + 2]), extra: None };
+
     /// The caller has checked both lengths against [`MAX_NAME`].
     pub fn new(exchange: &str, key: &str) -> Self {
-        let mut envelope = Self { address: Address([0; INLINE + 2]), extra: None };
+        let mut envelope = Self::BLANK;
         envelope.reset(exchange, key);
         envelope
     }

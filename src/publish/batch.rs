@@ -1,8 +1,10 @@
-//! Publishing many messages with one claim of the route cache, and one lock per run of like keys.
+//! Publishing many messages a stretch at a time.
 
 use std::mem;
 use std::sync::Arc;
 use std::vec;
+
+use smallvec::SmallVec;
 
 use super::router::Desk;
 use super::{Address, Flight, Publication, Router, Terms};
@@ -19,8 +21,9 @@ const STRETCH: usize = 256;
 /// What has been read and not yet published.
 struct Stretch<K, T> {
     bodies: vec::IntoIter<T>,
-    /// Each key, with how many bodies in a row have it.
-    runs: Vec<(K, usize)>,
+    /// The key of each run of like keys, and how many of its bodies are left.
+    keys: Vec<K>,
+    lens: Vec<usize>,
     /// How many of the runs are done with.
     done: usize,
 }
@@ -121,58 +124,48 @@ impl<'a, T: Clone + Send + 'static> Progress<'a, T> {
 impl<K: AsRef<str>, T: Clone + Send + 'static> Stretch<K, T> {
     fn read(items: &mut impl Iterator<Item = (K, T)>) -> Self {
         let expected = items.size_hint().0.min(STRETCH);
-        let (mut bodies, mut runs) = (Vec::with_capacity(expected), Vec::<(K, usize)>::new());
-        for (key, body) in items.take(STRETCH) {
-            bodies.push(body);
-            match runs.last_mut() {
-                Some((last, len)) if is_same(last.as_ref(), key.as_ref()) => *len += 1,
-                _ => {
-                    if runs.len() == 2 {
-                        runs.reserve(expected);
-                    }
-                    runs.push((key, 1));
+        let (mut bodies, mut keys, mut lens) = (Vec::with_capacity(expected), Vec::<K>::new(), Vec::new());
+        bodies.extend(items.take(STRETCH).enumerate().map(|(index, (key, body))| {
+            if !keys.last().is_some_and(|last| is_same(last.as_ref(), key.as_ref())) {
+                if keys.len() == 2 {
+                    keys.reserve(expected);
+                    lens.reserve(expected);
                 }
+                keys.push(key);
+                lens.push(index);
             }
-        }
-        Self { bodies: bodies.into_iter(), runs, done: 0 }
+            body
+        }));
+        // So far each run has only its start.
+        lens.iter_mut().rfold(bodies.len(), |end, start| mem::replace(start, end - *start));
+        Self { bodies: bodies.into_iter(), keys, lens, done: 0 }
     }
 
     /// Publishes until one takes more than the quick way, and returns that one.
     fn publish_quickly(
         &mut self,
-        mut desk: Option<Desk<'_, T>>,
+        desk: Option<Desk<'_, T>>,
         receipt: &mut BatchReceipt,
     ) -> Option<(&str, T)> {
-        let refused = loop {
-            let (key, len) = self.runs.get_mut(self.done)?;
-            match (*len, &mut desk) {
-                (0, _) => self.done += 1,
-                (1, Some(desk)) => match desk.publish(key.as_ref(), self.bodies.next()?) {
-                    Ok(one) => {
-                        *receipt += BatchReceipt::of(1, one);
-                        self.done += 1;
-                    }
-                    Err(body) => break body,
-                },
-                (_, Some(desk)) => match desk.publish_run(key.as_ref(), &mut self.bodies, *len) {
-                    BatchReceipt { published: 0, .. } => break self.bodies.next()?,
-                    some => {
-                        *len -= some.published;
-                        *receipt += some;
-                    }
-                },
-                (_, None) => break self.bodies.next()?,
+        self.done += usize::from(self.lens.get(self.done) == Some(&0));
+        if let Some(mut desk) = desk {
+            while self.bodies.len() > 0 {
+                let keys: SmallVec<[_; 64]> =
+                    self.keys[self.done..].iter().take(desk.reach()).map(K::as_ref).collect();
+                match desk.publish_runs(&keys, &mut self.lens[self.done..], &mut self.bodies, receipt) {
+                    Some(finished) => self.done += finished,
+                    None => break,
+                }
             }
-        };
-        let (key, len) = &mut self.runs[self.done];
-        *len -= 1;
-        Some((K::as_ref(key), refused))
+        }
+        let body = self.bodies.next()?;
+        self.lens[self.done] -= 1;
+        Some((self.keys[self.done].as_ref(), body))
     }
 
     fn hand_back(self, rest: &mut Vec<(String, T)>) {
-        let keys = self.runs[self.done..]
-            .iter()
-            .flat_map(|(key, len)| std::iter::repeat_n(key.as_ref().to_owned(), *len));
+        let runs = self.keys.iter().zip(self.lens);
+        let keys = runs.flat_map(|(key, len)| std::iter::repeat_n(key.as_ref().to_owned(), len));
         rest.extend(keys.zip(self.bodies));
     }
 }

@@ -29,9 +29,10 @@ const FEW_KEYS: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct RouteId(u64, usize);
 
-struct Known {
-    envelope: Envelope,
-    route: usize,
+#[derive(Clone)]
+pub(super) struct Known {
+    pub envelope: Envelope,
+    pub route: usize,
 }
 
 pub(super) struct RouteCache<T> {
@@ -58,7 +59,7 @@ impl<T> Default for RouteCache<T> {
         Self {
             generation: 0,
             era: 0,
-            known: vec![Known { envelope: Envelope::new("", ""), route: 0 }],
+            known: vec![Known { envelope: Envelope::BLANK, route: 0 }],
             by_key: HashTable::new(),
             hasher: RandomState::default(),
             routes: Vec::new(),
@@ -81,16 +82,61 @@ impl<T: Send + 'static> RouteCache<T> {
         key: &str,
         headers: &Headers,
     ) -> Result<(&Envelope, RouteId, &Route<T>), Box<Error>> {
-        let generation = hub.generation_of(exchange);
-        if generation != self.generation {
-            self.start_over(generation);
-        }
+        self.refresh(hub, exchange);
         let index = match self.recall(key.as_bytes()) {
             Some(index) => index,
             None => self.learn(hub, exchange, key, headers)?,
         };
         let known = &self.known[index];
         Ok((&known.envelope, RouteId(self.era, known.route), &self.routes[known.route]))
+    }
+
+    /// Appends what [`Self::route`] would find for each key, with no headers, up to the first that
+    /// fails. However many keys are new, it takes the topology's lock once.
+    pub fn route_all(
+        &mut self,
+        hub: &Arc<Hub>,
+        exchange: &ExchangeSpec,
+        keys: &[&str],
+        plan: &mut Vec<Known>,
+    ) {
+        self.refresh(hub, exchange);
+        self.shed_routes();
+        plan.extend(keys.iter().map_while(|key| Some(self.known[self.recall(key.as_bytes())?].clone())));
+        if plan.len() == keys.len() {
+            return;
+        }
+        hub.read(|topology| {
+            for key in &keys[plan.len()..] {
+                if let Some(index) = self.recall(key.as_bytes()) {
+                    plan.push(self.known[index].clone());
+                    continue;
+                }
+                let Ok(route) = self.consult(hub, topology, exchange, key, &Headers::new()) else { return };
+                self.remember(exchange, key, route);
+                plan.push_mut(Known { envelope: Envelope::BLANK, route }).envelope.reset(&exchange.name, key);
+            }
+        });
+    }
+
+    #[inline]
+    pub fn queues(&self, route: usize) -> &Route<T> {
+        &self.routes[route]
+    }
+
+    #[inline]
+    fn refresh(&mut self, hub: &Hub, exchange: &ExchangeSpec) {
+        let generation = hub.generation_of(exchange);
+        if generation != self.generation {
+            self.start_over(generation);
+        }
+    }
+
+    #[inline]
+    fn shed_routes(&mut self) {
+        if self.queues_held > MAX_QUEUES && self.routes.len() > 1 {
+            self.start_over(self.generation);
+        }
     }
 
     /// For when a queue in a cached route turns out to be deleted, before the generation says so.
@@ -119,24 +165,31 @@ impl<T: Send + 'static> RouteCache<T> {
     ) -> Result<usize, Box<Error>> {
         Error::check_length("routing key", key)?;
         self.known[0].envelope.reset(&exchange.name, key);
-        if self.queues_held > MAX_QUEUES && self.routes.len() > 1 {
-            self.start_over(self.generation);
-        }
+        self.shed_routes();
         self.known[0].route = match self.constant {
             Some(route) => route,
             None => hub.read(|topology| self.consult(hub, topology, exchange, key, headers))?,
         };
-        if self.found.by_headers || !self.wants(key) {
-            return Ok(0);
+        self.remember(exchange, key, self.known[0].route);
+        Ok(0)
+    }
+
+    /// Keeps what was last found, if it depends on the key alone and the key is one that repeats.
+    #[inline]
+    fn remember(&mut self, exchange: &ExchangeSpec, key: &str, route: usize) {
+        let key_hash = hash(&self.hasher, key.as_bytes());
+        // Salted, so that after each change of topology a key has to prove itself again.
+        let salted = key_hash ^ self.generation.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        if self.found.by_headers || self.by_key.len() >= FEW_KEYS && !self.doorkeeper.has_seen(salted) {
+            return;
         }
         if self.by_key.len() == MAX_KEYS {
             self.forget_keys();
         }
-        let index = self.known.len();
-        self.known.push(Known { envelope: self.known[0].envelope.clone(), route: self.known[0].route });
+        let index = self.known.len() as u32;
+        self.known.push(Known { envelope: Envelope::new(&exchange.name, key), route });
         let hash_of = |index: &u32| hash(&self.hasher, self.known[*index as usize].envelope.key_bytes());
-        self.by_key.insert_unique(hash_of(&(index as u32)), index as u32, hash_of);
-        Ok(index)
+        self.by_key.insert_unique(key_hash, index, hash_of);
     }
 
     #[inline]
@@ -148,6 +201,7 @@ impl<T: Send + 'static> RouteCache<T> {
         key: &str,
         headers: &Headers,
     ) -> Result<usize, Box<Error>> {
+        Error::check_length("routing key", key)?;
         topology.check_open()?;
         topology.check_exchange(exchange)?;
         topology.route(exchange, key, headers, &mut self.found)?;
@@ -163,13 +217,6 @@ impl<T: Send + 'static> RouteCache<T> {
         };
         self.constant = (!self.found.by_key && !self.found.by_headers).then_some(route);
         Ok(route)
-    }
-
-    #[inline]
-    fn wants(&mut self, key: &str) -> bool {
-        // Salted, so that after each change of topology a key has to prove itself again.
-        let salt = self.generation.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        self.by_key.len() < FEW_KEYS || self.doorkeeper.has_seen(hash(&self.hasher, key.as_bytes()) ^ salt)
     }
 
     #[cold]

@@ -4,6 +4,7 @@
 //! queue has room. Anything else becomes a [`Publication`], which handles every case.
 
 mod batch;
+mod bulk;
 mod cache;
 mod dead_letter;
 mod directory;

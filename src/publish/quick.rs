@@ -4,7 +4,6 @@
 //! nothing, and makes any two queues agree on the order of any two publishes.
 
 use std::sync::Arc;
-use std::vec;
 
 use smallvec::SmallVec;
 
@@ -14,7 +13,7 @@ use crate::message::Envelope;
 use crate::queue::{Convoy, Door, Queue};
 use crate::sync::{Gamble, Wakeups};
 
-type Doors<'a, T> = SmallVec<[Door<'a, T>; 16]>;
+pub(super) type Doors<'a, T> = SmallVec<[Door<'a, T>; 16]>;
 
 /// How many messages a convoy must carry to repay hitching it.
 const WORTH_A_CONVOY: usize = 4;
@@ -70,9 +69,13 @@ impl<T: Clone + Send + 'static> FanOut<T> {
             *open_for = None;
         }
 
+        let mut room = if self.gamble.is_on() { most_at_once::<T>(route.len()) } else { 1 };
         let mut doors = Doors::new();
-        let wanted = if self.gamble.is_on() { most_at_once(route) } else { 1 };
-        let room = lock_all(route, wanted, &mut doors);
+        doors.extend(route.iter().map(|queue| {
+            let mut door = queue.door();
+            room = door.quick_room(room);
+            door
+        }));
         if room == 0 {
             drop(doors);
             return copies.0.pop().flatten().map_or(Ok(()), Err);
@@ -82,7 +85,7 @@ impl<T: Clone + Send + 'static> FanOut<T> {
             door.push(body, envelope);
             door.wake(1, &mut wakeups);
         }
-        if room > WORTH_A_CONVOY && doors.len() > 1 && !doors.iter().any(Door::has_waiters) {
+        if room > WORTH_A_CONVOY && !doors.iter().any(Door::has_waiters) {
             let convoy = Convoy::start(self.convoy.take().map(|(old, _)| old), doors.len(), room - 1);
             doors.iter_mut().enumerate().for_each(|(column, door)| door.hitch(&convoy, column));
             self.convoy = Some((convoy, Some(id)));
@@ -91,60 +94,11 @@ impl<T: Clone + Send + 'static> FanOut<T> {
         wakeups.run();
         Ok(())
     }
-
-    /// Takes as many of the first `len` bodies as fit, and returns how many that was.
-    pub fn push_run(
-        &mut self,
-        route: &Route<T>,
-        envelope: &Envelope,
-        bodies: &mut vec::IntoIter<T>,
-        len: usize,
-    ) -> usize {
-        let Some((_, others)) = route.split_last() else { return bodies.take(len).count() };
-        // Look before copying, so that a small queue does not waste a whole run of copies each time.
-        let most = len.min(most_at_once(route));
-        let wanted = match others {
-            [] => most,
-            _ => route.iter().fold(most, |wanted, queue| queue.door().quick_room(wanted)),
-        };
-        let mut copies = Vec::with_capacity(wanted * others.len());
-        others.iter().for_each(|_| copies.extend_from_slice(&bodies.as_slice()[..wanted]));
-        let mut copies = copies.into_iter();
-
-        let mut doors = Doors::new();
-        let count = lock_all(route, wanted, &mut doors);
-        if count < wanted && !others.is_empty() || count == 0 {
-            return 0;
-        }
-        let mut wakeups = Wakeups::default();
-        for (index, mut door) in doors.drain(..).enumerate() {
-            let source = if index < others.len() { &mut copies } else { &mut *bodies };
-            door.push_run(source.take(count), envelope);
-            door.wake(count, &mut wakeups);
-        }
-        wakeups.run();
-        count
-    }
 }
 
-/// How many messages' copies for this route are handled together.
-fn most_at_once<T>(route: &Route<T>) -> usize {
-    (Convoy::<T>::MAX_COPIES / route.len().max(1)).clamp(1, 1024)
-}
-
-/// Returns how many of `wanted` messages all the queues have room for.
-#[inline(always)]
-fn lock_all<'a, T: Send + 'static>(
-    route: &'a Route<T>,
-    mut wanted: usize,
-    doors: &mut Doors<'a, T>,
-) -> usize {
-    doors.extend(route.iter().map(|queue| {
-        let mut door = queue.door();
-        wanted = door.quick_room(wanted);
-        door
-    }));
-    wanted
+/// How many messages' copies are handled together, for a route of `width` queues.
+pub(super) fn most_at_once<T>(width: usize) -> usize {
+    (Convoy::<T>::MAX_COPIES / width.max(1)).clamp(1, 1024)
 }
 
 /// A reused buffer that is left empty, even if a `Clone` panics.

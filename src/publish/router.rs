@@ -1,8 +1,10 @@
 //! One exchange, as publishers of one type see it.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
+use super::bulk::Bulk;
 use super::cache::RouteCache;
 use super::quick::FanOut;
 use super::{Route, quick, typed_route};
@@ -24,11 +26,12 @@ pub(crate) struct Router<T> {
 pub(super) struct Workspace<T> {
     pub cache: RouteCache<T>,
     pub fan_out: FanOut<T>,
+    pub bulk: Bulk,
 }
 
 impl<T> Default for Workspace<T> {
     fn default() -> Self {
-        Self { cache: RouteCache::default(), fan_out: FanOut::default() }
+        Self { cache: RouteCache::default(), fan_out: FanOut::default(), bulk: Bulk::default() }
     }
 }
 
@@ -153,7 +156,7 @@ static NO_HEADERS: Headers = Headers::new();
 impl<T: Clone + Send + 'static> Desk<'_, T> {
     #[inline(always)]
     pub fn publish(&mut self, key: &str, body: T) -> Result<Receipt, T> {
-        let Workspace { cache, fan_out } = &mut *self.workspace;
+        let Workspace { cache, fan_out, .. } = &mut *self.workspace;
         let Ok((envelope, id, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
             return Err(body);
         };
@@ -167,15 +170,36 @@ impl<T: Clone + Send + 'static> Desk<'_, T> {
         Ok(receipt)
     }
 
-    /// Publishes as many of the first `len` bodies as every queue has room for.
-    pub fn publish_run(&mut self, key: &str, bodies: &mut std::vec::IntoIter<T>, len: usize) -> BatchReceipt {
-        let Workspace { cache, fan_out } = &mut *self.workspace;
-        let Ok((envelope, _, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
-            return BatchReceipt::default();
-        };
-        let count = fan_out.push_run(route, envelope, bodies, len);
-        let receipt = BatchReceipt::of(count, Receipt { queued: route.len(), dropped: 0 });
-        self.counts.record(self.hub, self.exchange, key, receipt);
-        receipt
+    /// How many runs are worth passing to [`Self::publish_runs`].
+    pub fn reach(&self) -> usize {
+        self.workspace.bulk.reach
+    }
+
+    /// Publishes from the front of `bodies` while there is room, taking each that goes off `lens`.
+    ///
+    /// `keys` and `lens` describe the runs of like keys. Returns how many runs it has finished, or
+    /// `None` if the first message takes more than the quick way.
+    pub fn publish_runs(
+        &mut self,
+        keys: &[&str],
+        lens: &mut [usize],
+        bodies: &mut std::vec::IntoIter<T>,
+        receipt: &mut BatchReceipt,
+    ) -> Option<usize> {
+        let Workspace { cache, bulk, .. } = &mut *self.workspace;
+        bulk.plan.clear();
+        cache.route_all(self.hub, self.exchange, keys, &mut bulk.plan);
+        let mut left = NonZero::new(bulk.admit(cache, lens, bodies))?.get();
+        let mut finished = 0;
+        for ((known, key), len) in bulk.plan.iter().zip(keys).zip(lens) {
+            let count = left.min(*len);
+            let these =
+                BatchReceipt::of(count, Receipt { queued: cache.queues(known.route).len(), dropped: 0 });
+            self.counts.record(self.hub, self.exchange, key, these);
+            *receipt += these;
+            (left, *len) = (left - count, *len - count);
+            finished += usize::from(*len == 0);
+        }
+        Some(finished)
     }
 }

@@ -50,7 +50,7 @@ impl<T> Lane<T> {
     #[inline(always)]
     pub fn push(&mut self, body: T, envelope: &Envelope) {
         make_room(&mut self.bodies, 1);
-        push_in_place(&mut self.bodies, || body);
+        self.bodies.push_back(body);
         self.add_run(envelope, 1);
     }
 
@@ -68,7 +68,7 @@ impl<T> Lane<T> {
             Some(run) if run.envelope.is_same(envelope) => run.len += len,
             _ => {
                 make_room(&mut self.runs, 1);
-                push_in_place(&mut self.runs, || Run { envelope: envelope.clone(), len });
+                self.runs.push_back_mut(Run { envelope: Envelope::BLANK, len }).envelope.clone_from(envelope);
             }
         }
     }
@@ -137,11 +137,4 @@ fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
     if bodies.capacity() - bodies.len() < more {
         grow(bodies, more);
     }
-}
-
-/// Once the compiler can see that there is room, it keeps no copy of the value for unwinding.
-#[inline(always)]
-fn push_in_place<V>(list: &mut VecDeque<V>, value: impl FnOnce() -> V) {
-    assert!(list.len() != list.capacity(), "room was made");
-    list.push_back(value());
 }

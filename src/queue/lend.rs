@@ -108,9 +108,9 @@ impl<T: Send + 'static> Queue<T> {
     fn refill(&self, outbox: &mut Outbox<T>) -> bool {
         let mut inbox = self.inbox.lock();
         let waiting = inbox.waiting();
-        if (1..48).contains(&waiting) && outbox.gathering.is_on() && !cfg!(leveret_loom) {
+        if (1..128).contains(&waiting) && outbox.gathering.is_on() && !cfg!(leveret_loom) {
             drop(inbox);
-            pause((self.spec.options.capacity / 4).min(64) as u32);
+            pause((self.spec.options.capacity / 4).min(96) as u32);
             inbox = self.inbox.lock();
             outbox.gathering.settle(inbox.waiting() >= waiting + 4);
         }

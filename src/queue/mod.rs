@@ -70,6 +70,8 @@ pub(crate) struct Services {
 /// A queue's declaration, which holds before its type is known.
 pub(crate) struct Spec {
     pub name: Arc<str>,
+    /// Its place in the order in which inboxes are locked.
+    pub id: usize,
     /// Unlike its id, this is never given to another queue.
     pub serial: u64,
     pub options: QueueOptions,

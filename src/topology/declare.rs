@@ -69,7 +69,12 @@ impl Topology {
     pub fn declare_queue(&mut self, name: &str, options: QueueOptions) -> Result<&QueueNode> {
         if !self.vet_queue(name, &options)? {
             self.generation += 1;
-            let spec = Arc::new(Spec { name: name.into(), serial: self.generation, options });
+            let spec = Arc::new(Spec {
+                name: name.into(),
+                id: self.queues.vacant_key(),
+                serial: self.generation,
+                options,
+            });
             let node =
                 QueueNode { spec: Arc::clone(&spec), typed: OnceLock::new(), sources: Default::default() };
             self.queue_ids.insert(Arc::clone(&spec.name), self.queues.insert(node));
