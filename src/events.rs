@@ -48,6 +48,14 @@ pub enum Event {
         /// Why it left.
         reason: DeathReason,
     },
+    /// A durable queue was declared, and some of its stored messages could not be decoded.
+    #[non_exhaustive]
+    Unreadable {
+        /// The queue that keeps them.
+        queue: String,
+        /// How many.
+        count: usize,
+    },
     /// A message was parked.
     #[non_exhaustive]
     Parked {

@@ -34,9 +34,15 @@ mod broker;
 #[cfg(feature = "codec")]
 pub mod codec;
 mod consume;
+#[cfg(feature = "definitions")]
+pub mod definitions;
+#[cfg(feature = "durable")]
+pub mod durable;
 mod error;
 mod events;
 mod message;
+#[cfg(feature = "metrics")]
+pub mod metrics;
 mod observe;
 mod options;
 mod publish;
@@ -49,7 +55,7 @@ mod topology;
 
 pub use broker::{Broker, BrokerBuilder, Exchange, ExchangeBuilder, MessageBuilder, Queue, QueueBuilder};
 pub use consume::{Batch, BatchIter, Consumer, Deliveries, Delivery, Listener, Messages, Workers};
-pub use error::{BatchError, Error, PublishError, RecvError, Resource, Result};
+pub use error::{BatchError, Error, PublishError, RecvError, Resource, Result, StorageError};
 pub use events::{Event, Events};
 pub use message::{Death, DeathReason, HeaderValue, Headers, Message, Obstacle, Parking};
 pub use observe::{Explanation, Hop, Snapshot};

@@ -26,7 +26,7 @@ use crate::topology::{Defaults, Hub};
 pub struct BrokerBuilder {
     defaults: Defaults,
     clock: Option<ManualClock>,
-    #[cfg(any())]
+    #[cfg(feature = "durable")]
     pub(crate) folder: Option<std::path::PathBuf>,
 }
 
@@ -36,7 +36,7 @@ impl Default for BrokerBuilder {
         Self {
             defaults,
             clock: None,
-            #[cfg(any())]
+            #[cfg(feature = "durable")]
             folder: None,
         }
     }
@@ -87,7 +87,7 @@ impl BrokerBuilder {
     /// and [`Error::Storage`](crate::Error::Storage) if the storage folder cannot be opened.
     pub fn build(self) -> Result<Broker> {
         self.defaults.queue.validate(&"the broker's defaults")?;
-        #[cfg(any())]
+        #[cfg(feature = "durable")]
         if let Some(folder) = self.folder.clone() {
             return self.assemble_with(|clocks| crate::durable::open(&folder, clocks).map(Some));
         }

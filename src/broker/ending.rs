@@ -27,8 +27,7 @@ impl Broker {
 
     /// Every link of every live bridge to RabbitMQ, oldest first. Without the feature `amqp` there are none.
     pub fn links(&self) -> Vec<LinkInfo> {
-        let links: Vec<_> = self.hub().links.lock().iter().filter_map(Weak::upgrade).collect();
-        links.iter().map(|link| link.lock().clone()).collect()
+        self.hub().links()
     }
 
     /// Waits for a moment at which no queue has a ready, delayed or unsettled message.
@@ -58,6 +57,8 @@ impl Broker {
     /// Callbacks that are running finish first, however long they take; called from a callback, it
     /// waits for no thread. Afterwards time stands still in the queues. Consumers get what is ready
     /// and then `Closed`, and [`Queue::take_all`](crate::Queue::take_all) takes out everything.
+    /// A durable queue instead gives out nothing more: what it holds stays on disk for the next run,
+    /// and the storage folder is free again.
     ///
     /// # Examples
     ///
@@ -96,9 +97,14 @@ impl Broker {
         let mut crews: Vec<_> = hub.crews.lock().iter().filter_map(Weak::upgrade).collect();
         crews.push(Arc::clone(hub.services.clocks.crew()));
         crews.iter().for_each(|crew| crew.stop());
-        if !crews.iter().any(|crew| crew.includes_this_thread()) {
+        // The store goes last, so that it has the acks of the callbacks that were running.
+        crews.extend(hub.services.storage.iter().map(|storage| Arc::clone(storage.crew())));
+        if crews.iter().any(|crew| crew.includes_this_thread()) {
+            hub.services.storage.iter().for_each(|storage| storage.flush());
+        } else {
             let mut forever = Deadline::new(&hub.services.clocks, Duration::MAX);
             for crew in &crews {
+                crew.stop();
                 forever.wait(caller, |waker| crew.poll_joined(waker)).await;
             }
         }

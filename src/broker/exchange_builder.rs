@@ -65,7 +65,8 @@ impl<T: Clone + Send + 'static> ExchangeBuilder<T> {
     pub fn declare(self, kind: ExchangeKind) -> Result<Exchange<T>> {
         let router = self.broker.hub().change(|editor| {
             editor.check_named_exchange(self.options.alternate.as_deref(), TypeTag::of::<T>())?;
-            Router::of(editor.declare_exchange(&self.name, ExchangeOptions { kind, ..self.options })?)
+            editor.declare_exchange(&self.name, ExchangeOptions { kind, ..self.options })?;
+            Router::of(editor, &self.name)
         })?;
         Ok(Exchange { broker: self.broker, router })
     }
@@ -76,7 +77,7 @@ impl<T: Clone + Send + 'static> ExchangeBuilder<T> {
     ///
     /// [`NotFound`](crate::Error::NotFound) or [`TypeMismatch`](crate::Error::TypeMismatch).
     pub fn open(self) -> Result<Exchange<T>> {
-        let router = self.broker.hub().read(|topology| Router::of(topology.exchange(&self.name)?))?;
+        let router = self.broker.hub().read(|topology| Router::of(topology, &self.name))?;
         Ok(Exchange { broker: self.broker, router })
     }
 }

@@ -61,6 +61,8 @@ struct Owner {
 impl Drop for Owner {
     fn drop(&mut self) {
         self.hub.change(|editor| editor.advance_to(Phase::Closed));
+        // Consumers may keep the store open, and the process may end without dropping them.
+        self.hub.services.storage.iter().for_each(|storage| storage.flush());
     }
 }
 

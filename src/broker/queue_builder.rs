@@ -153,7 +153,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    #[cfg(any())]
+    #[cfg(feature = "durable")]
     pub(crate) fn recovering(mut self, recovery: Recovery<T>) -> Self {
         self.options.durable = true;
         self.recovery = Some(recovery);
@@ -228,6 +228,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
             let queue = typed_queue(hub, editor, node, &mut self.measures)?;
             if let Some(messages) = messages {
                 restoring = Some((!messages.is_empty(), Arc::clone(&queue).restore(messages)));
+                editor.note_change();
             }
             for (exchange, binding) in &self.bindings {
                 editor.bind(exchange.name(), &destination, binding.clone())?;

@@ -130,8 +130,13 @@ impl<T: Send + 'static> Inlet<T> {
     ) -> Poll<Result<K::Taken, RecvError>> {
         ready!(self.budget.poll_spend(context, 1));
         if self.place.is_taken() {
-            // This keeps its place if there is still nothing, and gives it up before a take.
-            ready!(self.poll_ready(context.waker(), watcher))?;
+            // This keeps its place if there is still nothing, and gives it up before a take. The queue
+            // knows nothing of what is in the lane.
+            if self.lane.is_empty() {
+                ready!(self.poll_ready(context.waker(), watcher))?;
+            } else {
+                self.leave();
+            }
         }
         loop {
             match take.from(self) {

@@ -47,13 +47,19 @@ pub(super) fn flowchart(snapshot: &Snapshot) -> String {
     lines.join("\n    ")
 }
 
-/// Mermaid reads quotes, HTML, Markdown and its own directives inside a label. None of them can be
-/// spelt with what this lets through, and it draws `#42;` as the character with that code.
+/// Mermaid reads quotes, HTML, Markdown and its own directives inside a label, and draws `#42;` as the
+/// character with that code. This spells out all that could mean something, and leaves usual keys legible.
 fn label(text: &str) -> String {
     let text = printable(text);
+    // Otherwise Markdown might see a list, a heading or a link.
+    let is_ordinary = text.split(' ').next().is_some_and(|word| word.contains(char::is_alphabetic))
+        && !text.to_ascii_lowercase().contains("www.");
     let is_inert = |at: usize, c: char| match c {
-        // Between two words these are plain, though at the edge of one they start a list.
-        '.' | '-' | ' ' => at > 0 && text[at + 1..].starts_with(char::is_alphanumeric),
+        '.' | ',' | '-' | '=' | '/' | '#' | '(' | ')' | ' ' => is_ordinary,
+        '*' => is_ordinary && text.matches('*').count() == 1,
+        '_' => {
+            text[..at].ends_with(char::is_alphanumeric) && text[at + 1..].starts_with(char::is_alphanumeric)
+        }
         _ => c.is_alphanumeric(),
     };
     let spell = |(at, c)| if is_inert(at, c) { c.to_string() } else { format!("#{};", u32::from(c)) };

@@ -1,6 +1,10 @@
 //! Looking at a broker without disturbing it: the snapshot, its tables and diagram, and `explain`.
 
+#[cfg(feature = "metrics")]
+pub(crate) mod background;
 mod explanation;
+#[cfg(feature = "definitions")]
+pub(crate) mod json;
 mod mermaid;
 mod remarks;
 mod snapshot;

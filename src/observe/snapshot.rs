@@ -8,7 +8,7 @@ use super::table::Table;
 use super::{mermaid, or_quotes};
 use crate::error::Resource;
 use crate::routing::BindingInfo;
-use crate::stats::{ExchangeInfo, QueueInfo};
+use crate::stats::{ExchangeInfo, LinkInfo, QueueInfo};
 use crate::topology::{Hub, is_reserved};
 
 /// A broker's exchanges, queues and bindings with their counters, from
@@ -25,11 +25,18 @@ pub struct Snapshot {
     pub queues: Vec<QueueInfo>,
     /// In order of source, destination and key.
     pub bindings: Vec<BindingInfo>,
+    /// The links of its bridges to RabbitMQ.
+    pub links: Vec<LinkInfo>,
 }
 
 impl Snapshot {
     pub(crate) fn of(hub: &Hub) -> Self {
-        Self { exchanges: hub.exchanges(), queues: hub.queues(), bindings: hub.bindings() }
+        Self {
+            exchanges: hub.exchanges(),
+            queues: hub.queues(),
+            bindings: hub.bindings(),
+            links: hub.links(),
+        }
     }
 
     /// The exchange of this name.
@@ -142,11 +149,36 @@ impl Snapshot {
         }
         table
     }
+
+    fn link_table(&self) -> Table {
+        let numbers = ["transferred", "in flight", "failed", "repeated", "connections"];
+        let mut table = Table::new(&["link", "state"], &numbers, &["last error"]);
+        for link @ LinkInfo { state, stats: s, last_error, .. } in &self.links {
+            let error = last_error.as_deref().unwrap_or_default();
+            table.row(&[
+                link,
+                state,
+                &s.transferred,
+                &s.in_flight,
+                &s.failed,
+                &s.repeated,
+                &s.connections,
+                &error,
+            ]);
+        }
+        table
+    }
 }
 
 impl fmt::Display for Snapshot {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let tables = [self.exchange_table(), self.queue_table(), self.books_table(), self.binding_table()];
+        let tables = [
+            self.exchange_table(),
+            self.queue_table(),
+            self.books_table(),
+            self.binding_table(),
+            self.link_table(),
+        ];
         let tables: Vec<_> = tables.iter().filter(|table| !table.is_empty()).map(Table::to_string).collect();
         if tables.is_empty() { f.write_str("nothing declared") } else { f.write_str(&tables.join("\n\n")) }
     }

@@ -68,7 +68,7 @@ impl Directory {
             return Ok(router);
         }
         hub.learn_clone(clone);
-        let router = hub.read(|topology| Router::of(topology.exchange(name)?))?;
+        let router = hub.read(|topology| Router::of(topology, name))?;
         if let Some(mut page) = page {
             if page.routers.len() >= MAX_NAMES {
                 page.routers.clear();

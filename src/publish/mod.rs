@@ -28,7 +28,7 @@ pub(crate) use router::Router;
 use crate::error::{Error, Resource, Result};
 use crate::queue::{Measures, Queue, Spec};
 use crate::routing::Target;
-use crate::topology::{Hub, QueueNode, Topology};
+use crate::topology::{Hub, QueueNode, Topology, TypeTag};
 
 /// The queues that get a message, in the order in which they are locked.
 type Route<T> = [Arc<Queue<T>>];
@@ -43,6 +43,7 @@ pub(crate) fn typed_queue<T: Send + 'static>(
     if node.spec.options.durable && node.erased().is_none() && measures.journal.is_none() {
         return Err(Error::NeedsCodec(Resource::queue(&node.spec.name)));
     }
+    topology.vet_queue_type(node, TypeTag::of::<T>())?;
     node.typed(|spec: &Arc<Spec>| {
         let (services, hub) = (Arc::clone(&hub.services), Arc::downgrade(hub));
         let outlet = move |letters| _ = hub.upgrade().map(|hub| dead_letter::carry(&hub, letters));

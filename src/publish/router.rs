@@ -13,7 +13,7 @@ use crate::events::Event;
 use crate::message::{Envelope, Headers};
 use crate::stats::{BatchReceipt, ExchangeStats, Receipt};
 use crate::sync::Shards;
-use crate::topology::{AnyRouter, ExchangeNode, ExchangeSpec, Found, Hub, TypeTag};
+use crate::topology::{AnyRouter, ExchangeSpec, Found, Hub, Topology, TypeTag};
 
 pub(crate) struct Router<T> {
     pub exchange: Arc<ExchangeSpec>,
@@ -69,7 +69,8 @@ fn add(counter: &AtomicU64, amount: u64) {
 }
 
 impl<T: Send + 'static> Router<T> {
-    pub fn of(node: &ExchangeNode) -> Result<Arc<Self>> {
+    pub fn of(topology: &Topology, name: &str) -> Result<Arc<Self>> {
+        let node = topology.exchange_for(name, TypeTag::of::<T>())?;
         node.spec.take_type(TypeTag::of::<T>())?;
         Ok(node.router(|| Self {
             exchange: Arc::clone(&node.spec),
@@ -118,7 +119,7 @@ impl<T: Send + 'static> Router<T> {
     /// Routes by the envelope's own exchange, open or closed, internal or not.
     pub(super) fn route_afresh(hub: &Arc<Hub>, envelope: &Envelope) -> Result<(Arc<Self>, Box<Route<T>>)> {
         hub.read(|topology| {
-            let (router, mut found) = (Self::of(topology.exchange(envelope.exchange())?)?, Found::default());
+            let (router, mut found) = (Self::of(topology, envelope.exchange())?, Found::default());
             topology.route(&router.exchange, envelope.key(), &envelope.properties().headers, &mut found)?;
             Ok((router, typed_route(hub, topology, &found.queues)?))
         })

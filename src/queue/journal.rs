@@ -2,7 +2,7 @@
 //!
 //! A durable queue works from memory like any other, and tells its [`Journal`] of each change while
 //! still locked, so that the store hears of one message's changes in the order in which they happened.
-#![cfg_attr(not(any()), allow(dead_code))]
+#![cfg_attr(not(feature = "durable"), allow(dead_code))]
 
 use std::any::Any;
 use std::num::NonZero;

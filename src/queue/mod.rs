@@ -40,7 +40,7 @@ use std::sync::{Arc, Weak};
 pub(crate) use admit::{Door, Verdict};
 pub(crate) use convoy::Convoy;
 pub(crate) use entry::{Letter, Loan, Loans, Meta, Stamp};
-#[cfg(any())]
+#[cfg(feature = "durable")]
 pub(crate) use journal::{Backlog, Change, Position, Recovered, Standing};
 pub(crate) use journal::{Journal, Landing, Record, RecordIds, RecordKey, Recovery, Run, Storage};
 pub(crate) use lane::Lane;

@@ -1,7 +1,7 @@
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, SystemTime};
 
 use super::{Source, Time, Timer};
 
@@ -33,7 +33,8 @@ pub struct ManualClock {
 impl ManualClock {
     /// Makes a clock that stands at zero.
     pub fn new() -> Self {
-        Self { timer: Timer::new(Source::Manual { now: AtomicU64::new(0), horizon: AtomicU64::new(0) }) }
+        let (now, horizon) = Default::default();
+        Self { timer: Timer::new(Source::Manual { now, horizon, started: SystemTime::now() }) }
     }
 
     /// Moves time forward and, before returning, does on this thread all that falls due.
@@ -41,7 +42,7 @@ impl ManualClock {
     /// Things happen in order and at their own moment: a message that expires into a second queue
     /// starts its time to live there when it arrives, not when the advance ends.
     pub fn advance(&self, by: Duration) {
-        let Source::Manual { now, horizon } = &self.timer.source else { return };
+        let Source::Manual { now, horizon, .. } = &self.timer.source else { return };
         let step = |from| Time(from).after(by).0.min(Time::NEVER.0 - 1);
         let end = step(horizon.update(Ordering::AcqRel, Ordering::Acquire, step));
         while let Some((at, alarm)) = self.timer.take_due(Time(end)) {

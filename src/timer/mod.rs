@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Weak};
 use std::task::Waker;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -54,7 +54,7 @@ pub(crate) struct AlarmId {
 
 enum Source {
     System { epoch: Instant, crew: Arc<Crew> },
-    Manual { now: AtomicU64, horizon: AtomicU64 },
+    Manual { now: AtomicU64, horizon: AtomicU64, started: SystemTime },
 }
 
 #[derive(Default)]
@@ -82,6 +82,16 @@ impl Timer {
         match &self.source {
             Source::System { epoch, .. } => Time(0).after(epoch.elapsed()),
             Source::Manual { now, .. } => Time(now.load(Ordering::Acquire)),
+        }
+    }
+
+    /// The date at which this clock read zero, for deadlines that outlive the process. It moves when
+    /// the system's date is set.
+    #[cfg_attr(not(feature = "durable"), expect(dead_code))]
+    pub fn started(&self) -> SystemTime {
+        match &self.source {
+            Source::System { epoch, .. } => SystemTime::now() - epoch.elapsed(),
+            Source::Manual { started, .. } => *started,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 
-use super::{Editor, Topology, TypeTag};
+use super::{Editor, Topology};
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
 use crate::routing::{Binding, BindingInfo, Target};
@@ -24,9 +24,7 @@ impl Topology {
         self.vet_binding(source, destination, &binding)?;
         self.check_open()?;
         let (id, target) = (self.exchange_id(source)?, self.target(destination)?);
-        if let Some((given, carries)) = self.type_of(Target::exchange(id)).zip(self.type_of(target)) {
-            carries.admit(given, || destination.clone())?;
-        }
+        self.check_pair(id, target)?;
         let exchange = &mut self.exchanges[id];
         let bindings = exchange.bindings.entry(target).or_default();
         if bindings.contains(&binding) {
@@ -49,17 +47,10 @@ impl Topology {
         Ok(())
     }
 
-    fn target(&self, destination: &Resource) -> Result<Target> {
+    pub(super) fn target(&self, destination: &Resource) -> Result<Target> {
         match destination {
             Resource::Exchange(name) => self.exchange_id(name).map(Target::exchange),
             Resource::Queue(name) => self.queue_id(name).map(Target::queue),
-        }
-    }
-
-    fn type_of(&self, target: Target) -> Option<TypeTag> {
-        match target.is_exchange() {
-            true => self.exchanges[target.id()].spec.carries.get().copied(),
-            false => self.queues[target.id()].typed.get().map(|(tag, _)| *tag),
         }
     }
 

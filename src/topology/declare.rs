@@ -26,12 +26,12 @@ impl Topology {
         }
     }
 
-    pub fn declare_exchange(&mut self, name: &str, options: ExchangeOptions) -> Result<&ExchangeNode> {
+    pub fn declare_exchange(&mut self, name: &str, options: ExchangeOptions) -> Result<()> {
         if !self.vet_exchange(name, &options)? {
             self.insert_exchange(name, options);
             self.services.feeds.emit(|| Event::Declared(Resource::exchange(name)));
         }
-        self.exchange(name)
+        Ok(())
     }
 
     pub(super) fn insert_exchange(&mut self, name: &str, options: ExchangeOptions) {
@@ -62,7 +62,7 @@ impl Topology {
         options.validate(&Resource::queue(name))?;
         match self.queue_ids.get(name) {
             Some(id) => self.queues[*id].spec.options.check_same(name, options).map(|()| true),
-            None => Ok(false),
+            None => self.services.vet_storage(name, options).map(|()| false),
         }
     }
 
@@ -81,6 +81,11 @@ impl Topology {
             self.services.feeds.emit(|| Event::Declared(Resource::queue(name)));
         }
         self.queue(name)
+    }
+
+    /// For a change that routes depend on and no binding shows: a durable queue has got its codec.
+    pub fn note_change(&mut self) {
+        self.generation += 1;
     }
 
     /// A name for a temporary queue. It is random, so that it stays unique among several processes.

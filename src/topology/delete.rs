@@ -27,14 +27,16 @@ impl Editor<'_> {
     /// Returns how many messages went with it.
     pub fn delete_queue(&mut self, name: &str, condition: Option<DeleteIf>) -> Result<usize> {
         Error::check_length("queue name", name)?;
-        let Ok(id) = self.queue_id(name) else { return Ok(0) };
-        let mut count = 0;
-        if let Some(queue) = self.queues[id].erased() {
-            let (outcome, cleanup) = Arc::clone(queue).delete(condition);
-            self.cleanups.push(cleanup);
-            count = outcome?;
+        let mut count = self.services.vet_deletion(name, condition, self.phase)?;
+        if let Ok(id) = self.queue_id(name) {
+            if let Some(queue) = self.queues[id].erased() {
+                let (outcome, cleanup) = Arc::clone(queue).delete(condition);
+                self.cleanups.push(cleanup);
+                count += outcome?;
+            }
+            self.remove(Target::queue(id));
         }
-        self.remove(Target::queue(id));
+        self.services.storage.iter().for_each(|storage| storage.delete(name));
         Ok(count)
     }
 

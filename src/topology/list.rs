@@ -1,11 +1,11 @@
 //! Listings, each in order of name.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use super::{ExchangeNode, Hub, Topology, Typed};
 use crate::queue::{AnyQueue, Spec};
 use crate::routing::BindingInfo;
-use crate::stats::{ExchangeInfo, ExchangeStats, QueueInfo, QueueStats};
+use crate::stats::{ExchangeInfo, ExchangeStats, LinkInfo, QueueInfo, QueueStats};
 
 impl Topology {
     /// The queues that have a type, which are the only ones that can hold a message.
@@ -51,6 +51,11 @@ impl Hub {
             stats: typed.map_or_else(|| QueueStats::empty(&spec.options), |(_, queue)| queue.stats()),
         };
         queues.into_iter().map(describe).collect()
+    }
+
+    pub fn links(&self) -> Vec<LinkInfo> {
+        let links: Vec<_> = self.links.lock().iter().filter_map(Weak::upgrade).collect();
+        links.iter().map(|link| link.lock().clone()).collect()
     }
 
     pub fn bindings(&self) -> Vec<BindingInfo> {

@@ -13,6 +13,7 @@ mod explain;
 mod hub;
 mod list;
 mod route;
+mod types;
 
 use std::any::{Any, TypeId, type_name};
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -46,6 +47,11 @@ const DEFAULT_EXCHANGE: usize = 0;
 
 pub(crate) fn is_reserved(name: &str) -> bool {
     name.is_empty() || name.starts_with("amq.")
+}
+
+#[cfg(feature = "definitions")]
+pub(crate) fn built_in_kind(name: &str) -> Option<ExchangeKind> {
+    BUILT_IN.iter().find(|(built_in, _)| *built_in == name).map(|(_, kind)| *kind)
 }
 
 #[derive(Clone, Copy)]
@@ -190,6 +196,14 @@ impl Topology {
 
     pub fn queue(&self, name: &str) -> Result<&QueueNode> {
         Ok(&self.queues[self.queue_id(name)?])
+    }
+
+    #[cfg(feature = "definitions")]
+    pub fn has(&self, resource: &Resource) -> bool {
+        match resource {
+            Resource::Exchange(name) => self.exchange_ids.contains_key(name.as_str()),
+            Resource::Queue(name) => self.queue_ids.contains_key(name.as_str()),
+        }
     }
 
     pub fn queue_at(&self, target: Target) -> &QueueNode {

@@ -1,5 +1,5 @@
 //! Durable queues. `LEVERET_KILLS` sets how many times the kill test kills its child.
-#![cfg(any())]
+#![cfg(feature = "durable")]
 
 #[path = "../corpus/mod.rs"]
 mod corpus;

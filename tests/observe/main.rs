@@ -2,6 +2,8 @@
 
 mod events;
 mod explain;
+#[cfg(feature = "metrics")]
+mod metrics;
 mod snapshot;
 
 type Outcome = Result<(), Box<dyn std::error::Error>>;

@@ -107,7 +107,7 @@ fn the_diagram_has_bindings_alternates_and_dead_letters() -> Outcome {
     q0["orders"]
     q1["wait.5s"]
     x1 --> q1
-    x2 -->|"eu#46;#42;"| q0
+    x2 -->|"eu.*"| q0
     x2 -.->|"alternate"| x1
     q0 -.->|"dead letters"| x1
     q1 -.->|"dead letters"| q0"##;
@@ -124,7 +124,7 @@ fn names_stay_text_in_the_diagram() -> Outcome {
     let expected = r##"flowchart LR
     x0{{"amq.match (headers)"}}
     q0["#34;#93;#92;n#60;b#62;#96;#37;#37;"]
-    x0 -->|"any#40;a#124;b#61;#34;#35;1#59;#34;#41;"| q0"##;
+    x0 -->|"any(a#124;b=#34;#1#59;#34;)"| q0"##;
     assert_eq!(broker.snapshot().mermaid(), expected);
     Ok(())
 }
