@@ -55,6 +55,8 @@ mod topology;
 
 pub use broker::{Broker, BrokerBuilder, Exchange, ExchangeBuilder, MessageBuilder, Queue, QueueBuilder};
 pub use consume::{Batch, BatchIter, Consumer, Deliveries, Delivery, Listener, Messages, Workers};
+/// The version that [`Consumer::ready`] and [`Events`] are channels of, for its `select!`.
+pub use crossbeam_channel;
 pub use error::{BatchError, Error, PublishError, RecvError, Resource, Result, StorageError};
 pub use events::{Event, Events};
 pub use message::{Death, DeathReason, HeaderValue, Headers, Message, Obstacle, Parking};

@@ -233,6 +233,9 @@ impl QueueOptions {
                 "needs a name to find the queue by after a restart; use `Broker::queue`",
             );
         }
+        if self.backoff.first > self.backoff.max {
+            return invalid("backoff", "starts above its maximum; give the first wait, then the longest");
+        }
         if self.dead_letter_key.is_some() && self.dead_letter.is_none() {
             return invalid("dead_letter_key", "needs a dead-letter exchange; name one with `dead_letter`");
         }

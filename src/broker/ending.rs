@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::Broker;
 use crate::error::{Error, Result};
+use crate::options::{Overflow, QueueOptions};
 use crate::queue::{AnyQueue, Phase};
 use crate::stats::{LinkInfo, ShutdownReport};
 use crate::sync::{Ticket, run_blocking, yield_sometimes};
@@ -33,13 +34,13 @@ impl Broker {
     /// Waits for a moment at which no queue has a ready, delayed or unsettled message.
     ///
     /// A stage that publishes before it acks is never missed between two queues. Parked messages do
-    /// not count, and after a shutdown nothing does.
+    /// not count, unless they wait only for room in a dead-letter queue. After a shutdown nothing does.
     ///
     /// # Errors
     ///
     /// [`Error::Busy`], naming a busy queue, if `timeout` passes first.
     pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
-        run_blocking(self.idle(timeout, Caller::Thread))
+        run_blocking(self.idle(timeout, Caller::Thread, |_| true))
     }
 
     /// Like [`wait_idle`](Self::wait_idle), on any executor. Dropping the future changes nothing.
@@ -48,7 +49,7 @@ impl Broker {
     ///
     /// Those of [`wait_idle`](Self::wait_idle).
     pub async fn wait_idle_async(&self, timeout: Duration) -> Result<()> {
-        self.idle(timeout, Caller::Task).await
+        self.idle(timeout, Caller::Task, |_| true).await
     }
 
     /// Waits up to `timeout` until idle, then closes, ends every thread that the broker started,
@@ -89,8 +90,10 @@ impl Broker {
     }
 
     async fn shut_down(&self, timeout: Duration, caller: Caller) -> ShutdownReport {
-        // The report says what is still busy.
-        _ = self.idle(timeout, caller).await;
+        // A `listen_latest` holds up no publisher, and so no shutdown. The report says what is still busy.
+        let counts =
+            |options: &QueueOptions| !(options.temporary && options.overflow == Overflow::DropOldest);
+        _ = self.idle(timeout, caller, counts).await;
         let hub = self.hub();
         hub.change(|editor| editor.advance_to(Phase::Stopped));
 
@@ -116,14 +119,14 @@ impl Broker {
 
     /// Finds each queue idle in turn, until two rounds in a row see the same traffic. Then no queue
     /// had work between them, so there was one moment at which all were idle.
-    async fn idle(&self, timeout: Duration, caller: Caller) -> Result<()> {
+    async fn idle(&self, timeout: Duration, caller: Caller, counts: fn(&QueueOptions) -> bool) -> Result<()> {
         let hub = self.hub();
         let mut deadline = Deadline::new(&hub.services.clocks, timeout);
         let mut earlier = None;
         loop {
             let queues: Vec<_> = hub.read(|topology| topology.typed_queues().collect());
             let mut traffic = Vec::new();
-            for (spec, queue) in queues {
+            for (spec, queue) in queues.into_iter().filter(|(spec, _)| counts(&spec.options)) {
                 let busy = || Error::Busy { queue: spec.name.to_string(), stats: Box::new(queue.stats()) };
                 let mut idler = Idler { queue: &*queue, ticket: None };
                 let count = match queue.poll_idle(&mut idler.ticket, None) {

@@ -108,6 +108,25 @@ impl<T: Send + 'static> Queue<T> {
     ///
     /// Those of [`subscribe`](Self::subscribe); [`Error::InvalidOption`] unless `workers` is from 1
     /// to 4,096; [`Error::Spawn`]; and [`Error::Closed`] after a shutdown.
+    ///
+    /// # Examples
+    ///
+    /// A closure must name its error type, which may be anything that displays.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let broker = leveret::Broker::new();
+    /// let ports = broker.queue::<String>("ports").max_attempts(1).declare()?;
+    /// let _workers = ports.handle(4, |port| -> anyhow::Result<()> {
+    ///     println!("opening {}", port.body().parse::<u16>()?);
+    ///     Ok(())
+    /// })?;
+    /// ports.send("eighty".into())?;
+    ///
+    /// broker.wait_idle(Duration::from_secs(60))?;
+    /// assert_eq!(ports.take_parked()[0].last_error(), Some("invalid digit found in string"));
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
     pub fn handle<E: fmt::Display>(
         &self,
         workers: usize,
@@ -244,7 +263,8 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Takes out the parked messages and then the ready and delayed ones, oldest first: what a
-    /// [`shutdown`](Broker::shutdown) has left, for instance.
+    /// [`shutdown`](Broker::shutdown) has left, for instance. What a [`Listener`] has taken ahead
+    /// stays for it to receive.
     #[must_use = "these messages are no longer in the queue"]
     pub fn take_all(&self) -> Vec<Message<T>> {
         self.core().take_all()

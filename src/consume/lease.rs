@@ -7,8 +7,6 @@ use crate::error::RecvError;
 use crate::queue::{Loan, Meta, Outcome, Place, Queue, Window};
 use crate::topology::Hub;
 
-/// Aligned, because its reference count changes with every delivery.
-#[repr(align(128))]
 pub(crate) struct Lease<T> {
     pub queue: Arc<Queue<T>>,
     pub window: Option<Window>,

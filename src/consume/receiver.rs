@@ -93,6 +93,18 @@ macro_rules! receiver {
             /// Call `try_recv` each time that it fires, which arms it again. That may still find
             /// nothing, as when another consumer was quicker. Under load, call `try_recv` until it
             /// fails, so that one `select!` serves many messages.
+            ///
+            /// ```
+            /// # use leveret::crossbeam_channel::{after, select};
+            /// # let jobs = leveret::Broker::new().queue::<u32>("jobs").declare()?;
+            /// # jobs.send(7)?;
+            /// let mut listener = jobs.listen()?;
+            /// select! {
+            ///     recv(listener.ready()) -> _ => assert_eq!(listener.try_recv()?.into_body(), 7),
+            ///     recv(after(std::time::Duration::from_secs(60))) -> _ => panic!("nothing came"),
+            /// }
+            /// # Ok::<(), leveret::Error>(())
+            /// ```
             pub fn ready(&mut self) -> crossbeam_channel::Receiver<()> {
                 self.inlet.ready()
             }

@@ -320,7 +320,9 @@ fn full(queue: &String, stats: &QueueStats, waited: &Duration, f: &mut fmt::Form
             write!(f, "{count} {state}, ")?;
         }
     }
-    let cure = if stats.parked > stats.ready.max(stats.delayed) {
+    let cure = if queue.starts_with("amq.gen-") && stats.consumers == 1 && stats.ready > stats.delayed {
+        "a listener has fallen behind: receive from it, drop it, use `listen_latest`"
+    } else if stats.parked > stats.ready.max(stats.delayed) {
         "replay or take the parked messages"
     } else if stats.delayed > stats.ready {
         "wait for the delayed messages"

@@ -1,8 +1,8 @@
 //! Named values that travel beside a body, and that a headers exchange routes by.
 
-use std::fmt;
 use std::hash::{Hash, Hasher};
 use std::mem::discriminant;
+use std::{fmt, iter, slice};
 
 /// The value of a header. Values of different kinds are never equal: `1`, `1.0`, `"1"` and `true`
 /// all differ. Integers of every width are one kind.
@@ -36,6 +36,16 @@ impl HeaderValue {
     /// The number, if this is a whole number that fits.
     pub fn as_i64(&self) -> Option<i64> {
         if let Self::Int(number) = self { i64::try_from(*number).ok() } else { None }
+    }
+
+    /// The number, if this is a floating-point one.
+    pub fn as_f64(&self) -> Option<f64> {
+        if let Self::Float(number) = self { Some(*number) } else { None }
+    }
+
+    /// The bytes, if this is bytes or text.
+    pub fn as_bytes(&self) -> Option<&[u8]> {
+        if let Self::Bytes(bytes) = self { Some(bytes) } else { self.as_str().map(str::as_bytes) }
     }
 
     /// The truth value, if this is one.
@@ -115,6 +125,12 @@ header_value_from! {
     Table: Headers;
 }
 
+impl From<&HeaderValue> for HeaderValue {
+    fn from(value: &HeaderValue) -> Self {
+        value.clone()
+    }
+}
+
 impl From<usize> for HeaderValue {
     fn from(value: usize) -> Self {
         Self::Int(value as i128)
@@ -162,8 +178,8 @@ impl Headers {
     }
 
     /// Every header, in order of name.
-    pub fn iter(&self) -> impl ExactSizeIterator<Item = (&str, &HeaderValue)> {
-        self.0.iter().map(|(name, value)| (name.as_str(), value))
+    pub fn iter(&self) -> <&Self as IntoIterator>::IntoIter {
+        self.into_iter()
     }
 
     /// How many headers there are.
@@ -201,6 +217,16 @@ impl IntoIterator for Headers {
 
     fn into_iter(self) -> Self::IntoIter {
         self.0.into_iter()
+    }
+}
+
+impl<'a> IntoIterator for &'a Headers {
+    type Item = (&'a str, &'a HeaderValue);
+    type IntoIter =
+        iter::Map<slice::Iter<'a, (String, HeaderValue)>, fn(&'a (String, HeaderValue)) -> Self::Item>;
+
+    fn into_iter(self) -> Self::IntoIter {
+        self.0.iter().map(|(name, value)| (name, value))
     }
 }
 

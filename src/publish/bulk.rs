@@ -7,7 +7,8 @@ use smallvec::SmallVec;
 
 use super::cache::{Known, RouteCache};
 use super::quick::{Doors, most_at_once};
-use crate::queue::Queue;
+use crate::message::Envelope;
+use crate::queue::{Door, Queue};
 use crate::sync::Wakeups;
 
 /// What bulk admission keeps from one batch to the next.
@@ -53,31 +54,28 @@ impl Bulk {
         let (mut copies, mut unroutable) = (copies.into_iter(), Vec::new());
 
         let mut doors: Doors<'_, T> = queues.iter().map(|queue| queue.door()).collect();
-        let (mut wakeups, mut taken, mut fitted) = (Wakeups::default(), 0, true);
+        let (mut wakeups, mut taken, mut next_reach) = (Wakeups::default(), 0, self.reach.saturating_mul(2));
         for (Known { envelope, route }, width, len) in runs {
             let theirs = &door_of[self.starts[*route]..][..width];
-            let count = theirs.iter().fold(len, |count, door| doors[*door].quick_room(count));
-            for (index, door) in theirs.iter().enumerate() {
-                let (door, source) = (&mut doors[*door], if index == 0 { &mut *bodies } else { &mut copies });
-                match count {
-                    0 => break,
-                    1 => door.push(source.next().expect("one copy was made per queue"), envelope),
-                    _ => door.push_run(source.take(count), envelope),
-                }
-                door.wake(count, &mut wakeups);
-            }
-            if width == 0 {
-                unroutable.extend(bodies.take(count));
-            }
-            taken += count;
-            if count < len {
-                fitted = false;
+            let room = theirs.iter().fold(len, |room, door| doors[*door].quick_room(room));
+            if room < len {
+                // The copies were laid out for the whole run, so what fits is left for the next try.
+                next_reach = (taken + room).max(1);
                 break;
             }
+            if let Some((first, others)) = theirs.split_first() {
+                push(&mut doors[*first], bodies, len, envelope, &mut wakeups);
+                others
+                    .iter()
+                    .for_each(|door| push(&mut doors[*door], &mut copies, len, envelope, &mut wakeups));
+            } else {
+                unroutable.extend(bodies.take(len));
+            }
+            taken += len;
         }
         drop(doors);
         wakeups.run();
-        self.reach = if fitted { self.reach.saturating_mul(2) } else { taken.max(1) };
+        self.reach = next_reach;
         taken
     }
 
@@ -112,3 +110,19 @@ impl Bulk {
 }
 
 type List<V> = SmallVec<[V; 16]>;
+
+#[inline(always)]
+fn push<T: Send + 'static>(
+    door: &mut Door<'_, T>,
+    source: &mut vec::IntoIter<T>,
+    len: usize,
+    envelope: &Envelope,
+    wakeups: &mut Wakeups,
+) {
+    if len > 1 {
+        door.push_run(source.take(len), envelope);
+    } else if let Some(body) = source.next() {
+        door.push(body, envelope);
+    }
+    door.wake(len, wakeups);
+}

@@ -1,6 +1,7 @@
 //! Messages in order, stored compactly: bare bodies, and one envelope per run of like messages.
 
 use std::collections::VecDeque;
+use std::mem::{self, MaybeUninit};
 
 use crate::message::{Envelope, Message};
 
@@ -42,6 +43,7 @@ impl<T> Lane<T> {
         self.runs.iter().map(|run| (&run.envelope, run.len))
     }
 
+    /// This also rewinds it to the start of its memory.
     pub fn clear(&mut self) {
         self.bodies.clear();
         self.runs.clear();
@@ -50,6 +52,7 @@ impl<T> Lane<T> {
     #[inline(always)]
     pub fn push(&mut self, body: T, envelope: &Envelope) {
         make_room(&mut self.bodies, 1);
+        claim_ahead(&mut self.bodies);
         self.bodies.push_back(body);
         self.add_run(envelope, 1);
     }
@@ -68,6 +71,7 @@ impl<T> Lane<T> {
             Some(run) if run.envelope.is_same(envelope) => run.len += len,
             _ => {
                 make_room(&mut self.runs, 1);
+                claim_ahead(&mut self.runs);
                 self.runs.push_back_mut(Run { envelope: Envelope::BLANK, len }).envelope.clone_from(envelope);
             }
         }
@@ -86,7 +90,7 @@ impl<T> Lane<T> {
         let envelope = run.envelope.share(run.len == 0);
         if run.len == 0 {
             // It owns nothing now, and dropping it would be a call that could unwind.
-            std::mem::forget(self.runs.pop_front());
+            mem::forget(self.runs.pop_front());
         }
         Some(Message { body, envelope })
     }
@@ -136,5 +140,24 @@ fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
     }
     if bodies.capacity() - bodies.len() < more {
         grow(bodies, more);
+    }
+}
+
+/// Now and then, writes over the next kilobyte of unused slots.
+///
+/// The consumer's core last read that memory, and a publisher's next lock waits for each cache line
+/// that it has written to come back. Claimed together, sixteen lines take little longer than one.
+#[inline(always)]
+fn claim_ahead<V>(list: &mut VecDeque<V>) {
+    #[inline(never)]
+    fn claim<V>(list: &mut VecDeque<V>, slots: usize) {
+        // Both conversions are free for a list that has only been pushed to since it was rewound.
+        let mut vec = Vec::from(mem::take(list));
+        vec.spare_capacity_mut().iter_mut().take(slots).for_each(|slot| *slot = MaybeUninit::zeroed());
+        *list = vec.into();
+    }
+    let slots = const { (1024 / size_of::<V>().next_power_of_two()).next_power_of_two() };
+    if size_of::<V>() > 0 && slots > 2 && list.len() % slots == 2 {
+        claim(list, slots);
     }
 }

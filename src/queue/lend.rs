@@ -118,6 +118,7 @@ impl<T: Send + 'static> Queue<T> {
         if !inbox.arrivals.is_empty() {
             return false;
         }
+        outbox.lane.clear();
         mem::swap(&mut outbox.lane, &mut inbox.lane);
         self.stirred.store(false, Relaxed);
         true

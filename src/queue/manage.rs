@@ -226,9 +226,13 @@ impl<T: Send + 'static> Locked<'_, T> {
         }
     }
 
-    /// Whether no work is left or on its way to the disk, or none can be done.
+    /// Whether no work is left, or none can be done. Messages on their way to the disk are work, and
+    /// so are dead letters that wait only for room.
     pub fn is_idle(&self) -> bool {
-        self.inbox.phase >= Phase::Stopped || self.inbox.reserved.0 == 0 && self.stats().is_idle()
+        let has_stuck = self.outbox.moving_parked.0 > 0
+            || self.scheduled(|schedule| schedule.retry_parked_at != Time::NEVER);
+        self.inbox.phase >= Phase::Stopped
+            || self.inbox.reserved.0 == 0 && !has_stuck && self.stats().is_idle()
     }
 
     fn check_exists(&self) -> Result<()> {

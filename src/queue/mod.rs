@@ -294,8 +294,18 @@ impl<T> Queue<T> {
 
 impl<T> Drop for Queue<T> {
     fn drop(&mut self) {
-        if let Some(alarm) = self.outbox.lock().alarm {
+        let (outbox, inbox) = (self.outbox.lock(), self.inbox.lock());
+        if let Some(alarm) = outbox.alarm {
             self.services.clocks.timer().cancel(alarm);
+        }
+        let lost = inbox.lane.len()
+            + outbox.lane.len()
+            + outbox.schedule.as_ref().map_or(0, |schedule| schedule.len());
+        // A shutdown has reported what was left, and a durable queue's messages are on disk.
+        let is_news = lost > 0 && inbox.phase == Phase::Closed && !self.spec.options.durable;
+        drop((outbox, inbox));
+        if is_news {
+            report::warn_of_loss(&self.spec.name, lost);
         }
     }
 }

@@ -29,16 +29,19 @@ pub(crate) enum Concern {
     Panicked,
 }
 
-/// For each concern, when it may next be raised and how often it has been held back.
+/// Allocated by the first warning.
 #[derive(Default)]
-pub(super) struct Throttle(Mutex<[(Time, u64); 5]>);
+pub(super) struct Throttle(Mutex<Option<Box<[Quiet; 5]>>>);
+
+/// When a concern may next be raised, and how often it has been held back.
+type Quiet = (Time, u64);
 
 impl<T: Send + 'static> Queue<T> {
     /// Calls `warn` with the queue's name and the number of like warnings left out, or leaves it out.
     pub fn warn(&self, concern: Concern, warn: impl FnOnce(&str, u64)) {
         let now = self.services.clocks.timer().now();
         let mut concerns = self.throttle.0.lock();
-        let (next, suppressed) = &mut concerns[concern as usize];
+        let (next, suppressed) = &mut concerns.get_or_insert_default()[concern as usize];
         if now < *next {
             *suppressed += 1;
             return;
@@ -74,4 +77,13 @@ impl<T: Send + 'static> Queue<T> {
             Notice::DeadLettered(reason) => feeds.emit(|| Event::DeadLettered { queue: name(), reason }),
         }
     }
+}
+
+pub(super) fn warn_of_loss(queue: &str, messages: usize) {
+    contain(|| {
+        tracing::warn!(
+            target: "leveret", queue, messages,
+            "the broker was dropped with messages still in a queue; call `shutdown` first to drain them"
+        );
+    });
 }

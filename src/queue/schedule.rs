@@ -57,6 +57,8 @@ pub(super) struct Schedule<T> {
     keys: HashMap<NonZero<u64>, Option<Box<Line<u64>>>>,
     parked: BTreeMap<u64, (Entry<T>, Parking)>,
     pub retry_parked_at: Time,
+    /// Whether a parked entry has got away since that was last set.
+    pub has_unparked: bool,
     max_level: u8,
     weight: u128,
 }
@@ -72,6 +74,7 @@ impl<T> Schedule<T> {
             keys: HashMap::default(),
             parked: BTreeMap::new(),
             retry_parked_at: Time::NEVER,
+            has_unparked: false,
             // RabbitMQ takes a maximum of 0 as 1.
             max_level: options.max_priority.map_or(0, |max| max.max(1)),
             weight: 0,
@@ -204,6 +207,9 @@ impl<T> Schedule<T> {
         let chosen = |_: &_, (entry, parking): &mut (Entry<T>, _)| wanted(&entry.meta, parking);
         let taken: Vec<_> = self.parked.extract_if(.., chosen).map(|(_, parked)| parked).collect();
         self.weight -= taken.iter().map(|(entry, _)| entry.meta.weight as u128).sum::<u128>();
+        if self.parked.is_empty() {
+            self.retry_parked_at = Time::NEVER;
+        }
         taken
     }
 

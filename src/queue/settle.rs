@@ -1,6 +1,7 @@
 //! How a delivery ends, and what becomes of a message that the queue gives up on.
 
 use std::hash::BuildHasher;
+use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
@@ -10,6 +11,7 @@ use super::report::Notice;
 use super::update::Locked;
 use super::{Phase, Queue};
 use crate::message::{DeathReason, Obstacle, Parking};
+use crate::timer::Time;
 
 /// Every end of a delivery but an ack.
 #[derive(Clone, Copy, PartialEq)]
@@ -75,6 +77,9 @@ impl<T: Send + 'static> Queue<T> {
         self.update_collecting(more, |locked| {
             locked.stop_moving(parked_weight);
             locked.outbox.books.dead_lettered += 1;
+            if parked_weight.is_some() {
+                locked.schedule().has_unparked = true;
+            }
             locked.after.notices.push(Notice::DeadLettered(reason));
         });
     }
@@ -190,6 +195,17 @@ impl<T: Send + 'static> Locked<'_, T> {
         self.bury(entry);
     }
 
+    /// The next round comes soon if this one has moved any. Each tries them all, so many of them
+    /// mean rarer rounds.
+    fn plan_retry_of_parked(&mut self) {
+        if self.schedule().retry_parked_at == Time::NEVER {
+            let wait = if mem::take(&mut self.schedule().has_unparked) { 1_000 } else { 100_000 };
+            let stuck = self.outbox.moving_parked.0 + self.schedule().parked_len();
+            let at = self.now().after(Duration::from_micros(wait + 10 * stuck as u64));
+            self.schedule().retry_parked_at = at.max(self.queue.services.clocks.timer().horizon());
+        }
+    }
+
     pub fn park(&mut self, parking: Parking, entry: Entry<T>, is_news: bool) {
         if is_news {
             let parked = Some((parking.reason, parking.obstacle));
@@ -198,14 +214,8 @@ impl<T: Send + 'static> Locked<'_, T> {
                 .notices
                 .push(Notice::Parked { parking, error: entry.message.last_error().map(Into::into) });
         }
-        if parking.obstacle == Obstacle::TargetFull
-            && self.schedule().retry_parked_at == crate::timer::Time::NEVER
-        {
-            // Each round tries them all, so many of them mean rarer rounds.
-            let stuck = self.outbox.moving_parked.0 + self.schedule().parked_len();
-            let wait = Duration::from_millis(100) + Duration::from_micros(10 * stuck as u64);
-            let at = self.now().after(wait).max(self.queue.services.clocks.timer().horizon());
-            self.schedule().retry_parked_at = at;
+        if parking.obstacle == Obstacle::TargetFull {
+            self.plan_retry_of_parked();
         }
         self.schedule().park(entry, parking);
     }

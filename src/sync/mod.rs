@@ -22,9 +22,10 @@ pub(crate) use pace::{Budget, Patience, pause, poll_yield, run_blocking, yield_s
 pub(crate) use shards::Shards;
 pub(crate) use wait_list::{Ticket, WaitList, Wakeups};
 
-/// Keeps a value off its neighbours' cache lines. Some processors fetch lines in pairs, hence 128.
+/// Keeps a value off its neighbours' cache lines. Those of some Arm processors have 128 bytes.
 #[derive(Default)]
-#[repr(align(128))]
+#[cfg_attr(target_arch = "aarch64", repr(align(128)))]
+#[cfg_attr(not(target_arch = "aarch64"), repr(align(64)))]
 pub(crate) struct Padded<T>(pub T);
 
 impl<T> Deref for Padded<T> {
