@@ -102,8 +102,8 @@ fn a_parked_message_explains_itself() -> Outcome {
         [
             "a dead-letter queue is full",
             "dead-lettering it would loop with no consumer taking part",
-            "a dead-letter queue cannot take its type or weight",
-            "copying, weighing or keying it for a dead-letter queue panicked",
+            "a dead-letter queue cannot take its type or weight, or cannot store it",
+            "copying, weighing, keying or encoding it for a dead-letter queue panicked",
         ]
     );
     Ok(())
