@@ -1,0 +1,346 @@
+//! One queue, as a list. Time is a whole number of seconds.
+
+use leveret::{DeathReason, Obstacle, Overflow, QueueStats};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Job {
+    pub id: usize,
+    /// Its ordering key.
+    pub group: u8,
+    pub weight: usize,
+}
+
+#[derive(Clone, Debug)]
+pub struct Options {
+    pub capacity: usize,
+    pub overflow: Overflow,
+    pub temporary: bool,
+    pub ttl: Option<u64>,
+    pub max_priority: Option<u8>,
+    pub max_attempts: u32,
+    /// The first wait, which doubles up to [`Options::MAX_BACKOFF`].
+    pub backoff: u64,
+    pub dead_letter: Option<(&'static str, Option<&'static str>)>,
+    pub max_weight: Option<usize>,
+    pub ordered: bool,
+}
+
+impl Options {
+    pub const MAX_BACKOFF: u64 = 3;
+}
+
+/// All that a receiver can learn from a message.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seen {
+    pub job: Job,
+    pub exchange: String,
+    pub key: String,
+    pub priority: u8,
+    pub ttl: Option<u64>,
+    pub delay: Option<u64>,
+    pub deaths: Vec<(String, DeathReason, u64)>,
+    pub parking: Option<(DeathReason, Obstacle, u32)>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Outcome {
+    Ack,
+    Requeue,
+    Retry,
+    RetryAfter(u64),
+    Reject,
+    Discard,
+    Drop,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum State {
+    Ready,
+    Delayed(u64),
+    Retrying(u64),
+    Lent,
+    Parked(DeathReason, Obstacle),
+    /// A dead letter on its way. One that was parked keeps its room.
+    Leaving {
+        keeps_room: bool,
+    },
+}
+
+struct Item {
+    message: Seen,
+    /// Its place in the order, which also names it.
+    place: u64,
+    state: State,
+    expires: Option<u64>,
+    attempts: u32,
+    was_dropped: bool,
+}
+
+impl Item {
+    fn is_waiting(&self) -> bool {
+        matches!(self.state, State::Ready | State::Delayed(_) | State::Retrying(_))
+    }
+
+    fn is_parked(&self) -> bool {
+        matches!(self.state, State::Parked(..))
+    }
+
+    fn is_stored(&self) -> bool {
+        self.is_waiting() || self.is_parked()
+    }
+
+    fn takes_room(&self) -> bool {
+        self.is_stored() || self.state == State::Leaving { keeps_room: true }
+    }
+}
+
+/// A message that its queue has given up on, and still lists until told how the move went.
+pub struct Letter {
+    pub place: u64,
+    pub message: Seen,
+    pub reason: DeathReason,
+}
+
+pub struct Queue {
+    pub name: String,
+    pub options: Options,
+    pub deleted: bool,
+    pub now: u64,
+    /// For the broker to carry away.
+    pub letters: Vec<Letter>,
+    /// In order of place.
+    items: Vec<Item>,
+    places: u64,
+    books: QueueStats,
+}
+
+impl Queue {
+    pub fn new(name: String, options: Options, now: u64) -> Self {
+        let mut books = QueueStats::default();
+        (books.capacity, books.max_weight) = (options.capacity, options.max_weight);
+        Self { name, options, deleted: false, now, letters: Vec::new(), items: Vec::new(), places: 0, books }
+    }
+
+    pub fn stats(&self) -> QueueStats {
+        let count = |is: fn(State) -> bool| self.items.iter().filter(|item| is(item.state)).count();
+        let mut stats = self.books;
+        stats.ready = count(|state| state == State::Ready);
+        stats.delayed = count(|state| matches!(state, State::Delayed(_) | State::Retrying(_)));
+        stats.parked = count(|state| matches!(state, State::Parked(..)));
+        stats.unsettled = count(|state| state == State::Lent);
+        stats.weight = self.options.max_weight.map_or(0, |_| self.load(Item::is_stored).1);
+        stats
+    }
+
+    fn load(&self, counts: fn(&Item) -> bool) -> (usize, usize) {
+        let items = self.items.iter().filter(|item| counts(item));
+        items.fold((0, 0), |(count, weight), item| (count + 1, weight + item.message.job.weight))
+    }
+
+    pub fn bears(&self, weight: usize) -> bool {
+        self.options.max_weight.is_none_or(|max| weight <= max)
+    }
+
+    pub fn would_take(&self, job: &Job) -> bool {
+        let (count, weight) = self.load(Item::takes_room);
+        self.options.overflow == Overflow::DropOldest
+            || count < self.options.capacity && self.bears(weight + job.weight)
+    }
+
+    /// Takes the message, or drops it if there is no room.
+    pub fn accept(&mut self, message: Seen) {
+        self.books.accepted += 1;
+        if !self.would_take(&message.job) {
+            return self.books.dropped += 1;
+        }
+        let delay = message.delay.filter(|delay| *delay > 0);
+        self.join(message, delay.map_or(State::Ready, |delay| State::Delayed(self.now + delay)));
+        self.tidy();
+    }
+
+    fn join(&mut self, message: Seen, state: State) {
+        let expires = self.options.ttl.into_iter().chain(message.ttl).min().map(|ttl| self.now + ttl);
+        self.push(Item { message, place: 0, state, expires, attempts: 0, was_dropped: false });
+    }
+
+    fn push(&mut self, item: Item) {
+        self.places += 1;
+        self.items.push(Item { place: self.places, ..item });
+    }
+
+    fn index(&self, place: u64) -> usize {
+        self.items.iter().position(|item| item.place == place).unwrap()
+    }
+
+    fn level(&self, item: &Item) -> u8 {
+        self.options.max_priority.map_or(0, |max| item.message.priority.min(max.max(1)))
+    }
+
+    /// Returns the message with its place and attempt.
+    pub fn lend(&mut self) -> Option<(Seen, u64, u32)> {
+        let is_behind = |index: usize| {
+            self.items[..index].iter().any(|earlier| {
+                earlier.message.job.group == self.items[index].message.job.group
+                    && matches!(earlier.state, State::Ready | State::Retrying(_) | State::Lent)
+            })
+        };
+        let index = (0..self.items.len())
+            .filter(|&index| self.items[index].state == State::Ready)
+            .filter(|&index| !(self.options.ordered && is_behind(index)))
+            .min_by_key(|&index| u8::MAX - self.level(&self.items[index]))?;
+        let item = &mut self.items[index];
+        item.state = State::Lent;
+        item.attempts += 1;
+        Some((item.message.clone(), item.place, item.attempts))
+    }
+
+    /// Of the parked messages, only those that will move by themselves count as work.
+    pub fn is_idle(&self) -> bool {
+        self.items
+            .iter()
+            .all(|item| matches!(item.state, State::Parked(_, why) if why != Obstacle::TargetFull))
+    }
+
+    pub fn has_waiting(&self) -> bool {
+        self.items.iter().any(Item::is_waiting)
+    }
+
+    /// The caller tidies up once it has settled a whole batch.
+    pub fn settle(&mut self, place: u64, outcome: Outcome) {
+        let index = self.index(place);
+        let item = &mut self.items[index];
+        let term = match outcome {
+            Outcome::Ack => &mut self.books.acked,
+            Outcome::Discard => &mut self.books.discarded,
+            _ if self.deleted => &mut self.books.purged,
+            Outcome::Reject => return self.give_up(index, DeathReason::Rejected),
+            _ if item.attempts >= self.options.max_attempts => {
+                return self.give_up(index, DeathReason::MaxAttempts);
+            }
+            _ => {
+                let wait = match outcome {
+                    Outcome::Requeue => 0,
+                    Outcome::Drop if !std::mem::replace(&mut item.was_dropped, true) => 0,
+                    Outcome::RetryAfter(wait) => wait,
+                    _ => (self.options.backoff << (item.attempts - 1)).min(Options::MAX_BACKOFF),
+                };
+                item.state = if wait == 0 { State::Ready } else { State::Retrying(self.now + wait) };
+                return self.books.retried += 1;
+            }
+        };
+        *term += 1;
+        self.items.remove(index);
+    }
+
+    /// Evicts what is too much, then does what is due. Returns whether anything was due.
+    pub fn tidy(&mut self) -> bool {
+        while let (count, weight) = self.load(Item::is_stored)
+            && self.options.overflow == Overflow::DropOldest
+            && (count > self.options.capacity || !self.bears(weight))
+        {
+            let rank = |item: &Item| item.is_waiting().then(|| self.level(item));
+            let stored = (0..self.items.len()).filter(|&index| self.items[index].is_stored());
+            self.give_up(stored.min_by_key(|&index| rank(&self.items[index])).unwrap(), DeathReason::Evicted);
+        }
+        let now = self.now;
+        let mut was_due = false;
+        while let Some(index) =
+            self.items.iter().position(|item| item.is_waiting() && item.expires.is_some_and(|at| at <= now))
+        {
+            // Of two that are overdue, the one with the earlier deadline goes first.
+            let overdue = (index..self.items.len()).filter(|&index| self.items[index].is_waiting());
+            let first = overdue.min_by_key(|&index| self.items[index].expires.unwrap_or(u64::MAX));
+            self.give_up(first.unwrap(), DeathReason::Expired);
+            was_due = true;
+        }
+        let is_over = |item: &Item| item.state == State::Delayed(now) || item.state == State::Retrying(now);
+        while let Some(index) = self.items.iter().position(is_over) {
+            if std::mem::replace(&mut self.items[index].state, State::Ready) == State::Delayed(now) {
+                let item = self.items.remove(index);
+                self.push(item);
+            }
+            was_due = true;
+        }
+        was_due
+    }
+
+    fn give_up(&mut self, index: usize, reason: DeathReason) {
+        if self.options.dead_letter.is_some() {
+            self.post(index, reason, false);
+        } else if reason == DeathReason::Expired {
+            self.books.expired += 1;
+            self.items.remove(index);
+        } else {
+            self.keep_or_lose(index, reason, Obstacle::NoDeadLetterExchange);
+        }
+    }
+
+    fn post(&mut self, index: usize, reason: DeathReason, keeps_room: bool) {
+        let item = &mut self.items[index];
+        item.state = State::Leaving { keeps_room };
+        self.letters.push(Letter { place: item.place, message: item.message.clone(), reason });
+    }
+
+    fn keep_or_lose(&mut self, index: usize, reason: DeathReason, obstacle: Obstacle) {
+        match reason {
+            DeathReason::Evicted => self.books.dropped += 1,
+            _ if self.options.temporary => self.books.discarded += 1,
+            _ => return self.items[index].state = State::Parked(reason, obstacle),
+        }
+        self.items.remove(index);
+    }
+
+    pub fn conclude(&mut self, letter: &Letter, outcome: Result<(), Obstacle>) {
+        let index = self.index(letter.place);
+        match outcome {
+            Ok(()) => {
+                self.books.dead_lettered += 1;
+                self.items.remove(index);
+            }
+            Err(obstacle) => self.keep_or_lose(index, letter.reason, obstacle),
+        }
+        self.tidy();
+    }
+
+    pub fn retry_parked(&mut self) {
+        for index in 0..self.items.len() {
+            if let State::Parked(reason, Obstacle::TargetFull) = self.items[index].state {
+                self.post(index, reason, true);
+            }
+        }
+    }
+
+    fn extract(&mut self, chosen: fn(&Item) -> bool) -> Vec<Seen> {
+        let with_parking = |Item { message, state, attempts, .. }| match state {
+            State::Parked(reason, obstacle) => {
+                Seen { parking: Some((reason, obstacle, attempts)), ..message }
+            }
+            _ => message,
+        };
+        self.items.extract_if(.., |item| chosen(item)).map(with_parking).collect()
+    }
+
+    pub fn purge(&mut self) -> usize {
+        let count = self.extract(Item::is_stored).len();
+        self.books.purged += count as u64;
+        count
+    }
+
+    /// Takes the parked messages, and the rest too if `all`.
+    pub fn take(&mut self, all: bool) -> Vec<Seen> {
+        let mut taken = self.extract(Item::is_parked);
+        if all {
+            taken.extend(self.extract(Item::is_waiting));
+        }
+        self.books.taken += taken.len() as u64;
+        taken
+    }
+
+    pub fn replay_parked(&mut self) -> usize {
+        let parked = self.extract(Item::is_parked);
+        let count = parked.len();
+        parked.into_iter().for_each(|message| self.join(Seen { parking: None, ..message }, State::Ready));
+        self.tidy();
+        count
+    }
+}

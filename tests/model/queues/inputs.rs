@@ -1,0 +1,153 @@
+//! Steps and queue options. Limits are tiny and times short, so that every rule comes into play.
+
+use leveret::Overflow;
+use proptest::collection::vec;
+use proptest::option::weighted as sometimes;
+use proptest::prelude::*;
+use proptest::sample::{Index, select};
+
+use crate::naive::{Options, Outcome};
+
+pub const SLOTS: usize = 3;
+pub const EXCHANGES: [&str; 2] = ["work", "failed"];
+/// The last is too long to be stored beside its message.
+const KEYS: [&str; 3] = ["a", "b", "a.key.that.goes.on.and.on.and.on.and.on.and.on.and.on.and.on"];
+
+/// One of the places for a queue. Declaring there deletes the queue that had it.
+pub type Slot = usize;
+
+#[derive(Clone, Debug)]
+pub struct Case {
+    pub queues: Vec<Plan>,
+    pub steps: Vec<Step>,
+    /// Reading the books brings a queue up to date, which could hide a fault. So some cases do not.
+    pub audits_every_step: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Plan {
+    pub options: Options,
+    /// The prefetch limit of its consumer, or `None` for a listener.
+    pub prefetch: Option<usize>,
+    pub bindings: Vec<(usize, &'static str)>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Step {
+    Declare(Slot, Plan),
+    Bind(Slot, (usize, &'static str)),
+    Unbind(Index),
+    Publish(Way, Draft, Option<Properties>),
+    PublishBatch(Vec<Draft>),
+    /// One message, or a batch of up to so many.
+    Receive(Slot, Option<usize>),
+    /// Without being a consumer.
+    Get(Slot),
+    Settle(Index, Outcome),
+    /// Turns a batch into single deliveries.
+    Split(Index),
+    Purge(Slot),
+    Replay(Slot),
+    TakeParked(Slot),
+    TakeAll(Slot),
+    Tick,
+    Close,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Way {
+    Handle,
+    Name,
+    Straight(Slot),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Draft {
+    pub key: &'static str,
+    pub group: u8,
+    pub weight: usize,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Properties {
+    pub priority: u8,
+    pub ttl: Option<u64>,
+    pub delay: Option<u64>,
+    pub mandatory: bool,
+}
+
+pub fn cases() -> impl Strategy<Value = Case> {
+    (vec(plan(), SLOTS), vec(step(), 1..120), any::<bool>())
+        .prop_map(|(queues, steps, audits_every_step)| Case { queues, steps, audits_every_step })
+}
+
+fn binding() -> impl Strategy<Value = (usize, &'static str)> {
+    (0..EXCHANGES.len(), select(&["#", "#", "a", "b", "a.#"][..]))
+}
+
+fn options() -> impl Strategy<Value = Options> {
+    let overflow = select(&[Overflow::Block, Overflow::DropOldest, Overflow::DropNewest][..]);
+    let room = (select(&[0, 1, 2, 3, 5, 8, 8, usize::MAX][..]), overflow, sometimes(0.2, 2..9_usize));
+    let order = (sometimes(0.3, 0..4_u8), prop::bool::weighted(0.3));
+    let exchange = select(&["failed", "failed", "failed", "work", "missing"][..]);
+    let dead_letter = sometimes(0.4, (exchange, sometimes(0.3, select(&KEYS[..]))));
+    let failure = (1..6_u32, 0..3_u64, dead_letter, sometimes(0.25, 1..4_u64));
+    (room, order, failure, prop::bool::weighted(0.15)).prop_map(|(room, order, failure, temporary)| {
+        let ((capacity, overflow, max_weight), (max_priority, ordered)) = (room, order);
+        let (max_attempts, backoff, dead_letter, ttl) = failure;
+        let capacity = capacity.max(usize::from(overflow == Overflow::Block));
+        Options {
+            capacity,
+            overflow,
+            temporary,
+            ttl,
+            max_priority,
+            max_attempts,
+            backoff,
+            dead_letter,
+            max_weight,
+            ordered,
+        }
+    })
+}
+
+fn plan() -> impl Strategy<Value = Plan> {
+    let ordinary = (options(), sometimes(0.8, 0..4_usize));
+    // What `Exchange::listen` makes, which has a way of its own to receive.
+    let private = options().prop_map(|options| {
+        let (ttl, max_priority, max_weight, overflow) = (None, None, None, Overflow::Block);
+        let plain = Options { ttl, max_priority, max_weight, overflow, ordered: false, ..options };
+        (Options { capacity: 10_000, temporary: true, ..plain }, None)
+    });
+    (prop_oneof![9 => ordinary, 1 => private], vec(binding(), 1..3))
+        .prop_map(|((options, prefetch), bindings)| Plan { options, prefetch, bindings })
+}
+
+fn step() -> impl Strategy<Value = Step> {
+    let slot = || 0..SLOTS;
+    let draft = || {
+        (select(&KEYS[..]), 0..3_u8, 0..4_usize).prop_map(|(key, group, weight)| Draft { key, group, weight })
+    };
+    let way = prop_oneof![Just(Way::Handle), Just(Way::Name), slot().prop_map(Way::Straight)];
+    let properties = (0..5_u8, sometimes(0.3, 0..4_u64), sometimes(0.4, 0..4_u64), any::<bool>())
+        .prop_map(|(priority, ttl, delay, mandatory)| Properties { priority, ttl, delay, mandatory });
+    let outcome = prop_oneof![
+        6 => select(vec![Outcome::Ack, Outcome::Requeue, Outcome::Retry, Outcome::Reject, Outcome::Drop]),
+        1 => Just(Outcome::Discard),
+        1 => (0..3_u64).prop_map(Outcome::RetryAfter),
+    ];
+    prop_oneof![
+        2 => (slot(), plan()).prop_map(|(slot, plan)| Step::Declare(slot, plan)),
+        4 => (slot(), binding()).prop_map(|(slot, binding)| Step::Bind(slot, binding)),
+        2 => any::<Index>().prop_map(Step::Unbind),
+        60 => (way, draft(), sometimes(0.5, properties)).prop_map(|(a, b, c)| Step::Publish(a, b, c)),
+        8 => vec(draft(), 0..6).prop_map(Step::PublishBatch),
+        45 => (slot(), sometimes(0.3, 0..5_usize)).prop_map(|(slot, max)| Step::Receive(slot, max)),
+        10 => slot().prop_map(Step::Get),
+        45 => (any::<Index>(), outcome).prop_map(|(index, outcome)| Step::Settle(index, outcome)),
+        4 => any::<Index>().prop_map(Step::Split),
+        8 => (slot(), select(&[Step::Purge, Step::Replay, Step::Replay, Step::TakeParked, Step::TakeAll][..]))
+            .prop_map(|(slot, step)| step(slot)),
+        25 => prop::bool::weighted(0.02).prop_map(|ends| if ends { Step::Close } else { Step::Tick }),
+    ]
+}

@@ -1,0 +1,225 @@
+//! Queues with every mix of options give what the naive model gives, and keep the same books.
+
+mod inputs;
+mod publish;
+mod receive;
+
+use std::time::Duration;
+
+use leveret::{Backoff, Broker, Error, Exchange, ExchangeKind, ManualClock, Message, Queue, Resource};
+use proptest::sample::Index;
+
+use crate::check;
+use crate::naive::{self, ExchangeOptions, Id, Job, Options, Seen};
+use inputs::{Case, EXCHANGES, Plan, Slot, Step};
+use receive::{Held, Reader};
+
+#[test]
+fn every_mix_of_options_behaves_as_the_naive_model_does() {
+    check(600, inputs::cases(), play);
+}
+
+struct World {
+    broker: Broker,
+    clock: ManualClock,
+    exchanges: [Exchange<Job>; 2],
+    naive: naive::Broker,
+    /// Every queue that there has been, by id.
+    queues: Vec<Queue<Job>>,
+    /// The queue in each slot, with its one reader.
+    slots: Vec<(Id, Reader)>,
+    held: Vec<Held>,
+    jobs: usize,
+}
+
+fn play(case: Case) {
+    let mut world = World::new();
+    for (slot, plan) in case.queues.iter().enumerate() {
+        let declared = world.declare(slot, plan);
+        world.slots.push(declared);
+    }
+    for step in case.steps {
+        world.step(step);
+        if world.naive.is_unsure {
+            return world.check_balance();
+        }
+        if case.audits_every_step {
+            world.audit();
+        }
+    }
+    world.audit();
+    for (queue, naive) in world.queues.iter().zip(&mut world.naive.queues) {
+        if !naive.options.temporary {
+            assert_eq!(see_all(&queue.take_all()), naive.take(true));
+        }
+    }
+}
+
+impl World {
+    fn new() -> Self {
+        let clock = ManualClock::new();
+        let broker = Broker::builder().clock(clock.clone()).publish_timeout(Duration::ZERO).build().unwrap();
+        let mut naive = naive::Broker::default();
+        let exchanges = EXCHANGES.map(|name| {
+            let options = ExchangeOptions { kind: ExchangeKind::Topic, alternate: None, auto_delete: false };
+            naive.topology.exchanges.insert(name.into(), options);
+            broker.exchange(name).declare(ExchangeKind::Topic).unwrap()
+        });
+        let (queues, slots, held) = Default::default();
+        Self { broker, clock, exchanges, naive, queues, slots, held, jobs: 0 }
+    }
+
+    fn step(&mut self, step: Step) {
+        match step {
+            Step::Declare(..) if self.naive.closed => {
+                assert!(matches!(self.broker.queue::<Job>("late").declare(), Err(Error::Closed)));
+            }
+            Step::Declare(slot, plan) => {
+                self.delete(slot);
+                let declared = self.declare(slot, &plan);
+                self.slots.insert(slot, declared);
+            }
+            Step::Bind(slot, binding) => self.bind(self.slots[slot].0, binding),
+            Step::Unbind(index) => self.unbind(index),
+            Step::Publish(way, draft, properties) => self.publish(way, draft, properties),
+            Step::PublishBatch(drafts) => self.publish_batch(&drafts),
+            Step::Receive(slot, max) => self.receive(slot, max),
+            Step::Settle(index, outcome) => self.settle(index, outcome),
+            Step::Split(index) => self.split(index),
+            Step::Get(slot) | Step::Purge(slot) | Step::TakeAll(slot) if self.hides_messages(slot) => {}
+            Step::Get(slot) => self.get(slot),
+            Step::Purge(slot) => self.compare(slot, |real| real.purge().unwrap(), |naive| naive.purge()),
+            Step::Replay(slot) => self.compare(slot, Queue::replay_parked, |naive| naive.replay_parked()),
+            Step::TakeParked(slot) => {
+                self.compare(slot, |real| see_all(&real.take_parked()), |naive| naive.take(false));
+            }
+            Step::TakeAll(slot) => {
+                self.compare(slot, |real| see_all(&real.take_all()), |naive| naive.take(true))
+            }
+            Step::Tick => {
+                // In two parts, so that dead letters that wait for room are tried between whole seconds.
+                [950, 50].into_iter().for_each(|millis| self.clock.advance(Duration::from_millis(millis)));
+                self.naive.tick();
+            }
+            Step::Close => {
+                self.broker.close();
+                self.naive.closed = true;
+            }
+        }
+    }
+
+    fn compare<R: PartialEq + std::fmt::Debug>(
+        &mut self,
+        slot: Slot,
+        real: impl FnOnce(&Queue<Job>) -> R,
+        naive: impl FnOnce(&mut naive::Queue) -> R,
+    ) {
+        let id = self.slots[slot].0;
+        assert_eq!(real(&self.queues[id]), naive(&mut self.naive.queues[id]));
+        self.naive.carry_letters();
+    }
+
+    /// The listener of a large temporary queue may take messages ahead, out of anyone else's reach.
+    fn hides_messages(&self, slot: Slot) -> bool {
+        let (id, reader) = &self.slots[slot];
+        let options = &self.naive.queues[*id].options;
+        options.temporary && options.capacity >= 64 && matches!(reader, Reader::Listener(_))
+    }
+
+    fn declare(&mut self, slot: Slot, Plan { options, prefetch, bindings }: &Plan) -> (Id, Reader) {
+        let seconds = Duration::from_secs;
+        let backoff = Backoff::exponential(seconds(options.backoff), seconds(Options::MAX_BACKOFF));
+        let mut builder = match options.temporary {
+            true => self.broker.temporary_queue(),
+            false => self.broker.queue(format!("q{slot}")),
+        };
+        builder = builder.capacity(options.capacity).overflow(options.overflow);
+        builder = builder.max_attempts(options.max_attempts).backoff(backoff.jitter(false));
+        if let Some(ttl) = options.ttl {
+            builder = builder.ttl(seconds(ttl));
+        }
+        if let Some(max) = options.max_priority {
+            builder = builder.max_priority(max);
+        }
+        if let Some((exchange, key)) = options.dead_letter {
+            builder = key
+                .into_iter()
+                .fold(builder.dead_letter(exchange), |builder, key| builder.dead_letter_key(key));
+        }
+        if let Some(max) = options.max_weight {
+            builder = builder.max_weight(max, |job: &Job| job.weight);
+        }
+        if options.ordered {
+            builder = builder.ordered_by(|job| job.group);
+        }
+        let queue = builder.declare().unwrap();
+        let (id, reader) =
+            (self.naive.declare(queue.name(), options.clone()), Reader::new(&queue, *prefetch));
+        self.queues.push(queue);
+        bindings.iter().for_each(|binding| self.bind(id, *binding));
+        (id, reader)
+    }
+
+    fn delete(&mut self, slot: Slot) {
+        let (id, reader) = self.slots.remove(slot);
+        let count = self.naive.delete(id);
+        if !self.naive.queues[id].options.temporary {
+            assert_eq!(self.broker.delete_queue(self.queues[id].name()).unwrap(), count);
+        }
+        // This is what deletes a temporary queue.
+        drop(reader);
+    }
+
+    fn bind(&mut self, id: Id, (exchange, pattern): (usize, &str)) {
+        let (queue, exchange) = (&self.queues[id], &self.exchanges[exchange]);
+        assert_eq!(queue.bind(exchange, pattern).is_err(), self.naive.closed);
+        if !self.naive.closed {
+            self.naive.topology.bind(exchange.name(), &Resource::Queue(queue.name().into()), &pattern.into());
+        }
+    }
+
+    fn unbind(&mut self, index: Index) {
+        let topology = &mut self.naive.topology;
+        if !topology.bindings.is_empty() {
+            let (source, queue, binding) = index.get(&topology.bindings).clone();
+            self.broker.unbind(queue.name(), &source, &binding).unwrap();
+            topology.unbind(&source, &queue, &binding);
+        }
+    }
+
+    fn audit(&self) {
+        self.check_balance();
+        for (queue, naive) in self.queues.iter().zip(&self.naive.queues) {
+            let mut expected = naive.stats();
+            expected.consumers = usize::from(!naive.deleted);
+            assert_eq!(queue.stats(), expected, "the books of {}", queue.name());
+        }
+        let is_idle = self.naive.queues.iter().all(|queue| queue.deleted || queue.is_idle());
+        assert_eq!(self.broker.wait_idle(Duration::ZERO).is_ok(), is_idle);
+    }
+
+    fn check_balance(&self) {
+        for stats in self.queues.iter().map(Queue::stats) {
+            let lost = stats.discarded + stats.expired + stats.dropped + stats.purged;
+            let kept = stats.dead_lettered + stats.taken + stats.held() as u64;
+            assert_eq!(stats.accepted, stats.acked + lost + kept, "{stats:?}");
+        }
+    }
+}
+
+fn see(message: &Message<Job>) -> Seen {
+    Seen {
+        job: *message.body(),
+        exchange: message.exchange().into(),
+        key: message.routing_key().into(),
+        priority: message.priority(),
+        ttl: message.ttl().map(|ttl| ttl.as_secs()),
+        delay: message.delay().map(|delay| delay.as_secs()),
+        deaths: message.deaths().iter().map(|it| (it.queue.to_string(), it.reason, it.count)).collect(),
+        parking: message.parking().map(|parking| (parking.reason, parking.obstacle, parking.attempts)),
+    }
+}
+
+fn see_all(messages: &[Message<Job>]) -> Vec<Seen> {
+    messages.iter().map(see).collect()
+}
