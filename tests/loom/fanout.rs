@@ -1,0 +1,99 @@
+//! A publish to several queues is all or nothing, and in one order.
+//!
+//! A stream of publishes along one route shares a single lock, so it has models of its own.
+
+use leveret::{Broker, Exchange};
+use loom::future::block_on;
+
+use crate::{drain, fanout, join, model, spawn_with};
+
+#[test]
+fn a_fanout_is_all_or_nothing() {
+    model(|broker| {
+        let [first, last] = ["first", "last"].map(|name| broker.queue(name).capacity(1).declare().unwrap());
+        let exchange = fanout(&broker, "both", &[&first, &last]);
+
+        let rival = spawn_with(&last, |last| last.try_send(2).is_ok());
+        let published = exchange.try_publish("", 1).is_ok();
+        assert_ne!(published, join(rival));
+        let expected = if published { (vec![1], vec![1]) } else { (vec![], vec![2]) };
+        assert_eq!((drain(&first), drain(&last)), expected);
+    });
+}
+
+/// Two exchanges, so that neither publisher has to leave the quick way for want of a route cache.
+fn race_two_fanouts(broker: &Broker, publish: fn(&Exchange<u32>, u32)) {
+    let [first, last] = ["first", "last"].map(|name| broker.queue(name).declare().unwrap());
+    let ours = fanout(broker, "ours", &[&first, &last]);
+    let theirs = fanout(broker, "theirs", &[&last, &first]);
+
+    let rival = spawn_with(&theirs, move |theirs| publish(theirs, 2));
+    publish(&ours, 1);
+    join(rival);
+    let order = drain(&first);
+    assert!(order.len() >= 2);
+    assert_eq!(order, drain(&last));
+}
+
+#[test]
+fn two_queues_admit_two_publishes_in_the_same_order() {
+    model(|broker| race_two_fanouts(&broker, |exchange, job| _ = exchange.try_publish("", job).unwrap()));
+}
+
+#[test]
+fn two_queues_admit_two_publishes_with_properties_in_the_same_order() {
+    model(|broker| {
+        race_two_fanouts(&broker, |exchange, job| {
+            exchange.message("", job).priority(1).try_publish().unwrap();
+        });
+    });
+}
+
+#[test]
+fn two_queues_admit_two_batches_in_the_same_order() {
+    model(|broker| {
+        race_two_fanouts(&broker, |exchange, job| {
+            _ = exchange.publish_batch([("a", job), ("b", job)]).unwrap()
+        })
+    });
+}
+
+#[test]
+fn two_queues_admit_two_streams_in_the_same_order() {
+    model(|broker| {
+        race_two_fanouts(&broker, |exchange, job| {
+            (0..2).for_each(|more| _ = exchange.try_publish("", 10 * job + more).unwrap());
+        });
+    });
+}
+
+#[test]
+fn a_stream_of_fanouts_wakes_a_consumer() {
+    model(|broker| {
+        let [first, last] = ["first", "last"].map(|name| broker.queue(name).declare().unwrap());
+        let (exchange, mut consumer) = (fanout(&broker, "both", &[&first, &last]), last.subscribe().unwrap());
+
+        let publisher = spawn_with(&exchange, |exchange| {
+            (1..=2).for_each(|job| _ = exchange.try_publish("", job).unwrap())
+        });
+        for job in 1..=2 {
+            assert_eq!(block_on(consumer.recv_async()).unwrap().ack_into_body(), job);
+        }
+        join(publisher);
+        assert_eq!(drain(&first), [1, 2]);
+    });
+}
+
+#[test]
+fn a_stream_of_fanouts_shares_the_last_place_with_another_publish() {
+    model(|broker| {
+        let [first, last] = ["first", "last"].map(|name| broker.queue(name).capacity(8).declare().unwrap());
+        let exchange = fanout(&broker, "both", &[&first, &last]);
+        (0..7).for_each(|job| _ = exchange.try_publish("", job).unwrap());
+
+        let rival = spawn_with(&last, |last| last.try_send(8).is_ok());
+        let published = exchange.try_publish("", 7).is_ok();
+        assert_ne!(published, join(rival));
+        assert_eq!((drain(&first).len(), drain(&last).len()), (7 + usize::from(published), 8));
+    });
+}
