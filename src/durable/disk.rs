@@ -101,19 +101,9 @@ pub(super) struct Disk {
 impl Disk {
     pub fn open(path: &Path) -> Result<(Self, Contents), StorageError> {
         let folder = Folder::lock(path)?;
-        folder.ensure_database(|file| guard(&folder, || Ok(open_database(file)?.close()?)))?;
+        folder.prepare(|file| guard(&folder, || Ok(open_database(file)?.close()?)))?;
         let mut disk = Self { database: None, folder };
-        let is_marked = disk.folder.is_marked;
-        let mut contents = None;
-        disk.transact(|transaction| {
-            let found = read(transaction)?;
-            contents = (is_marked || found.queues.is_empty()).then_some(found);
-            Ok(contents.is_some())
-        })?;
-        let contents = contents.ok_or_else(|| disk.folder.lacks_format())?;
-        if !is_marked {
-            disk.folder.mark().map_err(|cause| disk.folder.io_error(cause))?;
-        }
+        let contents = disk.transact(read)?;
         Ok((disk, contents))
     }
 
@@ -129,15 +119,14 @@ impl Disk {
             if is_last {
                 transaction.open_table(FACTS)?.insert(RUNNING, 0)?;
             }
-            Ok(true)
+            Ok(())
         })
     }
 
-    /// `work` returns whether to commit.
-    fn transact(
+    fn transact<R>(
         &mut self,
-        work: impl FnOnce(&WriteTransaction) -> Result<bool, redb::Error>,
-    ) -> Result<(), StorageError> {
+        work: impl FnOnce(&WriteTransaction) -> Result<R, redb::Error>,
+    ) -> Result<R, StorageError> {
         let database = match self.database.take() {
             Some(database) => database,
             None => {
@@ -145,16 +134,14 @@ impl Disk {
                 guard(&self.folder, || open_database(file))?
             }
         };
-        self.database = Some(guard(&self.folder, || {
+        let (result, database) = guard(&self.folder, || {
             let transaction = database.begin_write()?;
-            if work(&transaction)? {
-                transaction.commit()?
-            } else {
-                transaction.abort()?
-            }
-            Ok(database)
-        })?);
-        Ok(())
+            let result = work(&transaction)?;
+            transaction.commit()?;
+            Ok((result, database))
+        })?;
+        self.database = Some(database);
+        Ok(result)
     }
 }
 

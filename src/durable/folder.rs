@@ -1,7 +1,6 @@
 //! The storage folder: who has it, which format it is in, and its files.
 //!
 //! The file `format` is both the lock and the version, so neither needs the database to be opened.
-//! It is filled in last, and so also tells a new store from one that has lost its database.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, TryLockError};
 use std::io::{self, Read, Write};
@@ -28,8 +27,6 @@ const HANDOVER: Duration = Duration::from_millis(500);
 pub(super) struct Folder {
     path: PathBuf,
     format: File,
-    /// Whether `format` is filled in.
-    pub is_marked: bool,
 }
 
 impl Folder {
@@ -38,13 +35,13 @@ impl Folder {
         let open = || {
             let path = std::path::absolute(path)?;
             create_folder(&path)?;
-            Ok(Self { format: private().create(true).open(path.join(FORMAT))?, path, is_marked: false })
+            Ok(Self { format: private().create(true).open(path.join(FORMAT))?, path })
         };
-        let mut folder = open().map_err(|cause| io_error(path, cause))?;
+        let folder = open().map_err(|cause| io_error(path, cause))?;
         let start = Instant::now();
         loop {
             match folder.format.try_lock() {
-                Ok(()) => break,
+                Ok(()) => return Ok(folder),
                 Err(TryLockError::Error(cause)) => return Err(folder.io_error(cause)),
                 Err(_) if start.elapsed() > HANDOVER => {
                     return Err(StorageError::InUse { folder: folder.path });
@@ -52,10 +49,9 @@ impl Folder {
                 Err(_) => std::thread::sleep(Duration::from_millis(2)),
             }
         }
-        folder.is_marked = folder.read_format()?;
-        Ok(folder)
     }
 
+    /// Returns whether the file is filled in.
     fn read_format(&self) -> Result<bool, StorageError> {
         let mut bytes = Vec::new();
         (&self.format).take(256).read_to_end(&mut bytes).map_err(|cause| self.io_error(cause))?;
@@ -72,44 +68,32 @@ impl Folder {
         }
     }
 
-    /// Says that the database is whole, and in this release's format.
-    pub fn mark(&mut self) -> io::Result<()> {
-        self.format.write_all(format!("{PREFIX}{VERSION}\n").as_bytes())?;
-        self.is_marked = true;
-        self.format.sync_all()
-    }
-
-    pub fn lacks_format(&self) -> StorageError {
-        self.damaged(format!(
-            "it holds queues, but the file {FORMAT:?} that gives their version is missing or empty"
-        ))
-    }
-
-    /// Makes the database if the folder is new. It gets its name only once `fill` has succeeded.
-    pub fn ensure_database(
-        &self,
-        fill: impl FnOnce(File) -> Result<(), StorageError>,
-    ) -> Result<(), StorageError> {
+    /// Makes the database if the folder is new. A crash at any step leaves a folder that is plainly
+    /// new or plainly made, so one that has lost a file is never taken for either.
+    pub fn prepare(&self, fill: impl FnOnce(File) -> Result<(), StorageError>) -> Result<(), StorageError> {
         let (draft, database) = (self.path.join(DRAFT), self.path.join(DATABASE));
-        if self.is_marked || database.try_exists().map_err(|cause| self.io_error(cause))? {
-            return Ok(());
+        let io_error = |cause| self.io_error(cause);
+        match (self.read_format()?, database.try_exists().map_err(io_error)?) {
+            (true, true) => return Ok(()),
+            (false, true) => return Err(self.damaged(format!("the file {FORMAT:?} is missing or empty"))),
+            (true, false) if draft.exists() => {}
+            (true, false) => return Err(self.damaged(format!("the file {DATABASE:?} is missing"))),
+            (false, false) => {
+                fill(private().create(true).truncate(true).open(&draft).map_err(io_error)?)?;
+                sync_folder(&self.path).map_err(io_error)?;
+                (&self.format).write_all(format!("{PREFIX}{VERSION}\n").as_bytes()).map_err(io_error)?;
+            }
         }
-        fill(private().create(true).truncate(true).open(&draft).map_err(|cause| self.io_error(cause))?)?;
-        fs::rename(draft, database)
-            .and_then(|()| sync_folder(&self.path))
-            .map_err(|cause| self.io_error(cause))
+        self.format.sync_all().map_err(io_error)?;
+        fs::rename(draft, database).and_then(|()| sync_folder(&self.path)).map_err(io_error)
     }
 
     pub fn open_database(&self) -> Result<File, StorageError> {
-        let open =
-            private().open(self.path.join(DATABASE)).and_then(|file| Ok((file.metadata()?.len(), file)));
-        match open {
-            Ok((0, _)) => Err(self.damaged(format!("the file {DATABASE:?} is empty"))),
-            Ok((_, file)) => Ok(file),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {
-                Err(self.damaged(format!("the file {DATABASE:?} is missing")))
-            }
-            Err(cause) => Err(self.io_error(cause)),
+        let file = private().open(self.path.join(DATABASE)).map_err(|cause| self.io_error(cause))?;
+        match file.metadata().map_err(|cause| self.io_error(cause))?.len() {
+            // redb would start a new database in it.
+            0 => Err(self.damaged(format!("the file {DATABASE:?} is empty"))),
+            _ => Ok(file),
         }
     }
 

@@ -16,7 +16,10 @@ pub(super) struct Medium {
 
 impl Medium {
     pub fn new(file: File) -> Self {
-        Self { file: Box::new(FileBackend::new(file)), unsynced: Mutex::default() }
+        let file = FileBackend::new(file);
+        #[cfg(test)]
+        let file = super::faults::Faulty(file);
+        Self { file: Box::new(file), unsynced: Mutex::default() }
     }
 
     /// When a sync fails, Linux keeps the new pages in its cache and marks them clean. Later commits

@@ -20,6 +20,8 @@
 mod api;
 mod cbor;
 mod disk;
+#[cfg(test)]
+mod faults;
 mod fingerprint;
 mod folder;
 mod medium;

@@ -4,6 +4,13 @@
 #[path = "../corpus/mod.rs"]
 mod corpus;
 
+mod bodies;
+mod child;
+mod crash;
+mod declaring;
+mod folder;
+mod format;
+mod kills;
 mod publishing;
 mod restart;
 mod support;

@@ -1,3 +1,6 @@
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
@@ -28,6 +31,26 @@ impl Site {
         self.folder.path()
     }
 
+    pub fn copy_of(folder: &Path) -> Self {
+        let site = Self::new();
+        copy_files(folder, site.path());
+        site
+    }
+
+    /// The folder as a crash at this moment would leave it.
+    pub fn copy(&self) -> Self {
+        Self::copy_of(self.path())
+    }
+
+    /// The contents of each file, by name. An empty one counts as none.
+    pub fn files(&self) -> BTreeMap<OsString, Vec<u8>> {
+        let files = fs::read_dir(self.path()).unwrap().map(Result::unwrap);
+        files
+            .map(|file| (file.file_name(), fs::read(file.path()).unwrap()))
+            .filter(|(_, bytes)| !bytes.is_empty())
+            .collect()
+    }
+
     pub fn try_start(&self) -> leveret::Result<Broker> {
         Broker::builder().storage(self.path()).clock(self.clock.clone()).build()
     }
@@ -39,6 +62,13 @@ impl Site {
     /// Starts a broker that lasts as long as its one queue, "jobs".
     pub fn jobs<T: Serialize + DeserializeOwned + Send + 'static>(&self) -> Queue<T> {
         durable(&self.start(), "jobs")
+    }
+}
+
+pub fn copy_files(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for file in fs::read_dir(from).unwrap().map(Result::unwrap) {
+        fs::write(to.join(file.file_name()), fs::read(file.path()).unwrap()).unwrap();
     }
 }
 

@@ -1,0 +1,107 @@
+//! What comes back after a process dies at a chosen moment.
+
+use leveret::{Broker, DeathReason, Error, StorageError};
+
+use crate::child::{self, Child, say};
+use crate::support::{Site, drain, durable, send_all};
+
+#[test]
+fn of_a_hundred_confirmed_with_forty_acked_the_other_sixty_come_in_order_and_repeats_are_marked() {
+    if let Some(folder) = child::folder() {
+        let jobs = durable::<u32>(&Broker::builder().storage(folder).build().unwrap(), "jobs");
+        send_all(&jobs, 0..100);
+        (0..40).for_each(|_| jobs.try_recv().unwrap().ack());
+        say(format_args!("done"));
+        child::linger();
+    }
+    let site = Site::new();
+    assert_eq!(Child::spawn(site.path()).next().unwrap(), "done");
+
+    // The mark must outlast a clean run that delivers nothing.
+    site.jobs::<u32>().send(100).unwrap();
+    let batch = site.jobs::<u32>().subscribe().unwrap().recv_batch(200).unwrap();
+    let got: Vec<_> = batch.into_iter().map(|job| (job.redelivered(), job.ack_into_body())).collect();
+    let first = got[0].1;
+    assert!(first <= 40, "{first} came first");
+    assert_eq!(got, Vec::from_iter((first..=100).map(|n| (n < 100, n))));
+}
+
+#[test]
+fn an_ack_reaches_the_disk_with_no_flush_or_publish_after_it() {
+    let site = Site::new();
+    let jobs = site.jobs::<u32>();
+    send_all(&jobs, [1, 2]);
+    jobs.try_recv().unwrap().ack();
+    // A copy that a commit tears may not open.
+    let is_stored = || site.copy().try_start().is_ok_and(|copy| copy.undeclared_queues()[0].messages == 1);
+    let start = std::time::Instant::now();
+    while !is_stored() {
+        assert!(start.elapsed() < crate::support::PATIENCE);
+    }
+}
+
+#[test]
+fn a_message_that_kills_the_process_each_time_ends_up_parked() {
+    const POISON: u32 = 13;
+    let declare = |broker: Broker| broker.queue::<u32>("jobs").durable().max_attempts(3).declare().unwrap();
+    if let Some(folder) = child::folder() {
+        let jobs = declare(Broker::builder().storage(folder).build().unwrap());
+        while let Ok(job) = jobs.try_recv() {
+            if *job.body() == POISON {
+                say(format_args!("dying"));
+                std::process::exit(1);
+            }
+            job.ack();
+        }
+        return;
+    }
+    let site = Site::new();
+    send_all(&declare(site.start()), 0..20);
+    let deaths = (0..10).take_while(|_| Child::spawn(site.path()).count() == 1).count();
+    // Only the first may go uncounted.
+    assert!((3..=4).contains(&deaths), "it died {deaths} times");
+
+    let jobs = declare(site.start());
+    assert_eq!(drain(&jobs), [0; 0]);
+    let [parked] = &jobs.take_parked()[..] else { panic!("one message should be parked") };
+    assert_eq!((*parked.body(), parked.parking().unwrap().reason), (POISON, DeathReason::MaxAttempts));
+}
+
+#[test]
+fn a_second_process_is_refused_until_the_first_is_dead() {
+    if let Some(folder) = child::folder() {
+        let jobs = durable::<u32>(&Broker::builder().storage(folder).build().unwrap(), "jobs");
+        jobs.send(1).unwrap();
+        say(format_args!("running"));
+        child::linger();
+    }
+    let site = Site::new();
+    let mut first = Child::spawn(site.path());
+    assert_eq!(first.next().unwrap(), "running");
+    let before = site.files();
+    assert!(matches!(site.try_start(), Err(Error::Storage(StorageError::InUse { .. }))));
+    assert!(site.files() == before);
+
+    first.kill();
+    assert_eq!(drain(&site.jobs::<u32>()), [1]);
+}
+
+#[cfg(unix)]
+#[test]
+fn a_file_that_can_grow_no_more_fails_publishes_and_loses_none_that_succeeded() {
+    let body = |n: usize| format!("{n:<20000}");
+    if let Some(folder) = child::folder() {
+        let jobs = durable::<String>(&Broker::builder().storage(folder).build().unwrap(), "jobs");
+        let (n, refused) = (0..1000).find_map(|n| Some((n, jobs.send(body(n)).err()?))).unwrap();
+        assert!(matches!(refused.error(), Error::Storage(StorageError::Io { .. })), "{refused}");
+        assert_eq!((refused.into_body(), jobs.stats().ready), (body(n), n));
+        return say(format_args!("{n}"));
+    }
+    let site = Site::new();
+    let mut limited = std::process::Command::new("sh");
+    limited
+        .args(["-c", r#"trap "" XFSZ; ulimit -f 2048; exec "$0" "$@""#])
+        .arg(std::env::current_exe().unwrap());
+    let stored = Child::spawn_by(limited, site.path()).next().unwrap().parse().unwrap();
+    assert!(stored > 0 && drain(&site.jobs::<String>()) == Vec::from_iter((0..stored).map(body)));
+}

@@ -1,0 +1,161 @@
+//! The format on disk. `fixtures/N` was written in format N, and every later release must read it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::time::Duration;
+
+use leveret::codec::Json;
+use leveret::{Broker, DeathReason, HeaderValue, Headers, ManualClock, Obstacle, Queue};
+use redb::{ReadableTable, TableDefinition};
+use serde::{Deserialize, Serialize};
+
+use crate::support::{Site, copy_files, seconds};
+
+const YEAR: u64 = 365 * 24 * 3600;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct Job {
+    name: String,
+    sizes: BTreeMap<(u8, bool), u128>,
+}
+
+fn job(name: &str) -> Job {
+    Job { name: name.into(), sizes: [((1, true), u128::MAX)].into() }
+}
+
+fn headers() -> Headers {
+    let list = vec![HeaderValue::Void, true.into(), i128::MIN.into(), 0.5.into(), vec![0_u8, 255].into()];
+    Headers::from_iter([
+        ("table", Headers::from_iter([("list", list)]).into()),
+        ("text", HeaderValue::from("é")),
+    ])
+}
+
+fn declare(broker: &Broker) -> (Queue<Job>, Queue<Job>) {
+    let review = broker.queue("review").durable_with(Json).declare().unwrap();
+    (broker.queue("jobs").durable().dead_letter("").dead_letter_key("review").declare().unwrap(), review)
+}
+
+/// Uses every table and every field of the format.
+fn write(site: &Site) {
+    let broker = site.start();
+    let (jobs, review) = declare(&broker);
+    jobs.send(Job { name: "parked".into(), sizes: BTreeMap::new() }).unwrap();
+    jobs.try_recv().unwrap().with_error("malformed").reject();
+    review.try_recv().unwrap().reject();
+    jobs.send(job("retrying")).unwrap();
+    jobs.try_recv().unwrap().with_error("timed out").retry_after(seconds(100 * YEAR));
+    jobs.message(job("was delayed")).delay(Duration::from_millis(1)).publish().unwrap();
+    broker.bind("jobs", "amq.topic", "#").unwrap();
+    let message = broker.message("amq.topic", "eu.resize", job("dressed")).headers(headers()).priority(7);
+    message.ttl(seconds(400 * YEAR)).id("a").correlation_id("b").reply_to("c").publish().unwrap();
+    drop(jobs.try_recv().unwrap());
+    jobs.message(job("delayed")).delay(seconds(300 * YEAR)).publish().unwrap();
+    jobs.message(job("expiring")).ttl(seconds(200 * YEAR)).publish().unwrap();
+    site.clock.advance(Duration::from_millis(1));
+}
+
+fn check(site: &Site) {
+    let clock = ManualClock::new();
+    let (jobs, review) =
+        declare(&Broker::builder().storage(site.path()).clock(clock.clone()).build().unwrap());
+    assert_eq!((jobs.unreadable().len(), jobs.stats().ready, jobs.stats().delayed), (0, 3, 2));
+
+    let dressed = jobs.try_recv().unwrap();
+    assert_eq!((dressed.body(), dressed.attempt(), dressed.headers()), (&job("dressed"), 2, &headers()));
+    assert_eq!(
+        (dressed.exchange(), dressed.routing_key(), dressed.priority()),
+        ("amq.topic", "eu.resize", 7)
+    );
+    assert_eq!(
+        (dressed.id(), dressed.correlation_id(), dressed.reply_to()),
+        (Some("a"), Some("b"), Some("c"))
+    );
+    assert_eq!(dressed.ttl(), Some(seconds(400 * YEAR)));
+    dressed.ack();
+    let expiring = jobs.try_recv().unwrap();
+    assert_eq!((expiring.body(), expiring.redelivered()), (&job("expiring"), false));
+    expiring.requeue();
+
+    let parked = review.take_parked().remove(0);
+    let (parking, death) = (parked.parking().unwrap(), &parked.deaths()[0]);
+    assert_eq!((&*parked.body().name, parked.last_error()), ("parked", Some("malformed")));
+    assert_eq!((parking.reason, parking.obstacle), (DeathReason::Rejected, Obstacle::NoDeadLetterExchange));
+    assert_eq!((&*death.queue, death.reason, death.count), ("jobs", DeathReason::Rejected, 1));
+
+    clock.advance(seconds(201 * YEAR));
+    let retried = jobs.try_recv().unwrap();
+    assert_eq!((retried.attempt(), retried.last_error()), (2, Some("timed out")));
+    assert_eq!(retried.ack_into_body(), job("retrying"));
+    assert_eq!(jobs.try_recv().unwrap().ack_into_body(), job("was delayed"));
+    assert_eq!(jobs.take_parked()[0].parking().unwrap().reason, DeathReason::Expired);
+    assert_eq!((jobs.stats().ready, jobs.stats().delayed), (0, 1));
+    clock.advance(seconds(100 * YEAR));
+    assert_eq!(jobs.try_recv().unwrap().ack_into_body(), job("delayed"));
+}
+
+#[test]
+fn the_fixture_of_format_1_is_read() {
+    check(&Site::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/fixtures/1")));
+}
+
+/// Set `LEVERET_NEW_FIXTURE` to a folder to keep the store, when the format gets a new version.
+#[test]
+fn what_this_release_writes_is_read_the_same_way() {
+    let site = Site::new();
+    write(&site);
+    std::env::var_os("LEVERET_NEW_FIXTURE")
+        .into_iter()
+        .for_each(|folder| copy_files(site.path(), folder.as_ref()));
+    check(&site);
+}
+
+/// The database's checksums catch damage, so this stands for records that a bug or a tool wrote.
+#[test]
+fn mangled_records_are_decoded_or_kept_and_never_lost_or_a_panic() {
+    const COUNT: u64 = 3000;
+    let table = |name| TableDefinition::<(u64, u64), &[u8]>::new(name);
+    let (site, mut luck) = (Site::new(), fastrand::Rng::with_seed(5));
+    write(&site);
+    let database = redb::Database::open(site.path().join("queues.redb")).unwrap();
+    let transaction = database.begin_write().unwrap();
+    let mut shelf = None;
+    for (name, share) in [("messages", 1), ("standings", 3)] {
+        let mut table = transaction.open_table(table(name)).unwrap();
+        let rows: Vec<_> = table
+            .iter()
+            .unwrap()
+            .map(|row| row.map(|(key, row)| (key.value().0, row.value().to_vec())).unwrap())
+            .collect();
+        let shelf = *shelf.get_or_insert(rows.last().unwrap().0);
+        for id in (1000..1000 + COUNT).step_by(share) {
+            let mut bytes = rows[luck.usize(..rows.len())].1.clone();
+            (0..luck.u8(..3)).for_each(|_| mangle(&mut bytes, &mut luck));
+            table.insert((shelf, id), &*bytes).unwrap();
+        }
+    }
+    transaction.commit().unwrap();
+    drop(database);
+
+    let broker = site.start();
+    let stored: usize = broker.undeclared_queues().iter().map(|queue| queue.messages).sum();
+    let jobs = broker.queue::<Job>("jobs").durable().declare().unwrap();
+    let (decoded, unreadable) = (jobs.stats().accepted as usize, jobs.unreadable());
+    assert_eq!((stored, decoded + unreadable.len()), (COUNT as usize + 6, COUNT as usize + 5));
+    assert!(decoded > 300 && unreadable.len() > 300);
+    assert!(unreadable.iter().all(|message| !message.cause().starts_with("panicked")));
+    site.clock.advance(seconds(1000 * YEAR));
+    jobs.take_all().iter().for_each(|message| _ = format!("{message:?} {}", message.headers()));
+}
+
+fn mangle(bytes: &mut Vec<u8>, luck: &mut fastrand::Rng) {
+    let at = luck.usize(..=bytes.len());
+    match luck.u8(..6) {
+        0 => bytes.truncate(at),
+        1 => bytes.insert(at, luck.u8(..)),
+        // The longest text, list or map, and then nesting without end.
+        2 => _ = bytes.splice(at..at, [[0x7b, 0x9b, 0xbb][luck.usize(..3)]].into_iter().chain([0xff; 8])),
+        3 => _ = bytes.splice(at..at, [[0x81, 0xc6][luck.usize(..2)]; 400]),
+        _ => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 1 << luck.u8(..8)),
+    }
+}
