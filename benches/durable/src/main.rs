@@ -1,0 +1,168 @@
+//! Confirmed publishes per second, on one disk, for leveret and its rivals; and the time to reopen.
+//!
+//! ```text
+//! .ci/with-rabbitmq cargo run --release --manifest-path benches/durable/Cargo.toml [-- WORD]
+//! ```
+//!
+//! `WORD` picks the sections whose title has it. Files go under `TMPDIR`, as do those of the server
+//! that the script starts, so that must be on the disk to be measured. Without `AMQP_URL`, RabbitMQ
+//! is left out. Everyone encodes the same job as CBOR, and nobody consumes unless the title says so.
+
+mod leveret;
+mod rabbitmq;
+mod stores;
+
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+const SPAN: Duration = Duration::from_millis(400);
+const ROUNDS: usize = 3;
+
+#[derive(Clone, Serialize, Deserialize)]
+struct Job {
+    id: u64,
+    text: String,
+}
+
+impl Job {
+    fn new() -> Self {
+        Self { id: 1 << 40, text: "x".repeat(100) }
+    }
+
+    fn to_cbor(&self) -> Vec<u8> {
+        let mut bytes = Vec::with_capacity(256);
+        ciborium::into_writer(self, &mut bytes).expect("plain data, written to memory");
+        bytes
+    }
+}
+
+/// Calls `publish`, which stores `count` messages, for [`SPAN`], and returns messages per second.
+fn rate(count: usize, mut publish: impl FnMut() -> Result<()>) -> Result<f64> {
+    publish()?;
+    let (start, mut total) = (Instant::now(), 0);
+    while start.elapsed() < SPAN {
+        publish()?;
+        total += count;
+    }
+    Ok(total as f64 / start.elapsed().as_secs_f64())
+}
+
+/// Like [`rate`], on `threads` threads that each store one message at a time.
+fn rate_on_threads(threads: usize, publish: impl Fn() -> Result<()> + Sync) -> Result<f64> {
+    let (start, total) = (Instant::now(), AtomicUsize::new(0));
+    let work = || -> Result<()> {
+        while start.elapsed() < SPAN {
+            publish()?;
+            total.fetch_add(1, Relaxed);
+        }
+        Ok(())
+    };
+    std::thread::scope(|scope| {
+        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
+        threads.into_iter().try_for_each(|thread| thread.join().expect("no publisher panics"))
+    })?;
+    Ok(total.into_inner() as f64 / start.elapsed().as_secs_f64())
+}
+
+/// Like [`rate`], on `tasks` tasks of one thread that each store `count` messages at a time.
+async fn rate_on_tasks(tasks: usize, count: usize, publish: impl AsyncFn() -> Result<()>) -> Result<f64> {
+    use futures_util::stream::{FuturesUnordered, TryStreamExt};
+    publish().await?;
+    let start = Instant::now();
+    let work = async |_| {
+        let mut total = 0;
+        while start.elapsed() < SPAN {
+            publish().await?;
+            total += count;
+        }
+        anyhow::Ok(total)
+    };
+    let totals: Vec<usize> = (0..tasks).map(work).collect::<FuturesUnordered<_>>().try_collect().await?;
+    Ok(totals.iter().sum::<usize>() as f64 / start.elapsed().as_secs_f64())
+}
+
+fn block_on<R>(future: impl Future<Output = Result<R>>) -> Result<R> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
+}
+
+type Contender<'a> = (&'a str, &'a dyn Fn(&Path) -> Result<f64>);
+
+const RABBITMQ: &str = "RabbitMQ quorum queue";
+
+/// The contenders take turns, so that a slow spell of the disk falls on them all.
+fn compare(title: &str, contenders: &[Contender<'_>]) -> Result<()> {
+    if !is_wanted(title) {
+        return Ok(());
+    }
+    let can_run = |(name, _): &&Contender<'_>| *name != RABBITMQ || std::env::var_os("AMQP_URL").is_some();
+    let mut rows: Vec<_> =
+        contenders.iter().filter(can_run).map(|contender| (contender, Vec::new())).collect();
+    for _ in 0..ROUNDS {
+        for ((_, run), rates) in &mut rows {
+            rates.push(run(tempfile::tempdir()?.path())?);
+        }
+    }
+    println!("\n{title:<44} {:>10} {:>21} {:>10}", "per second", "range", "first/this");
+    let mut first = None;
+    for ((name, _), mut rates) in rows {
+        rates.sort_by(f64::total_cmp);
+        let (median, range) = (rates[ROUNDS / 2], format!("{:.0}-{:.0}", rates[0], rates[ROUNDS - 1]));
+        println!("  {name:<42} {median:>10.0} {range:>21} {:>10.2}", *first.get_or_insert(median) / median);
+    }
+    Ok(())
+}
+
+fn is_wanted(title: &str) -> bool {
+    std::env::args().nth(1).is_none_or(|word| title.contains(&word))
+}
+
+fn main() -> Result<()> {
+    compare(
+        "publishing one at a time",
+        &[
+            ("leveret, a thread", &|folder| leveret::threads(folder, 1)),
+            ("leveret, a task", &|folder| leveret::tasks(folder, 1)),
+            ("append and fdatasync", &stores::append),
+            ("bare redb, an insert per commit", &stores::redb),
+            ("SQLite", &|folder| stores::sqlite_threads(folder, 1)),
+            (RABBITMQ, &|_| rabbitmq::publish(1, 1)),
+        ],
+    )?;
+    compare(
+        "publishing with 64 in flight",
+        &[
+            ("leveret, 64 tasks", &|folder| leveret::tasks(folder, 64)),
+            ("leveret, 64 threads", &|folder| leveret::threads(folder, 64)),
+            ("SQLite, 64 threads", &|folder| stores::sqlite_threads(folder, 64)),
+            (RABBITMQ, &|_| rabbitmq::publish(64, 1)),
+        ],
+    )?;
+    for size in [100, 1000] {
+        compare(
+            &format!("publishing batches of {size}"),
+            &[
+                ("leveret", &|folder| leveret::batches(folder, size)),
+                ("SQLite, a transaction per batch", &|folder| stores::sqlite_batches(folder, size)),
+                (RABBITMQ, &|_| rabbitmq::publish(1, size)),
+            ],
+        )?;
+    }
+    compare(
+        "batches of 100 in, then out and acked",
+        &[
+            ("leveret", &|folder| leveret::cycle(folder, 100)),
+            ("SQLite", &|folder| stores::sqlite_cycle(folder, 100)),
+        ],
+    )?;
+    if is_wanted("reopening") {
+        println!("\nreopening: `build` and `declare`, with the file in the page cache");
+        for count in [100_000, 1_000_000] {
+            leveret::reopen(count)?;
+        }
+    }
+    Ok(())
+}
