@@ -6,10 +6,13 @@ use std::vec;
 use smallvec::SmallVec;
 
 use super::cache::{Known, RouteCache};
-use super::quick::{Doors, most_at_once};
+use super::quick::Doors;
 use crate::message::Envelope;
 use crate::queue::{Door, Queue};
-use crate::sync::Wakeups;
+use crate::sync::{Spares, Wakeups, drop_each};
+
+/// The copies made in one go should stay in the processor's cache.
+const MAX_COPIED_BYTES: usize = 256 * 1024;
 
 /// What bulk admission keeps from one batch to the next.
 pub(super) struct Bulk {
@@ -37,7 +40,7 @@ impl Bulk {
         bodies: &mut vec::IntoIter<T>,
     ) -> usize {
         let (queues, door_of, widest) = self.list_queues(cache);
-        let limit = self.reach.min(most_at_once::<T>(widest));
+        let limit = self.reach.min((MAX_COPIED_BYTES / size_of::<(T, u8)>() / widest.max(1)).max(1));
         let runs = self.plan.iter().zip(lens).scan(limit, |left, (known, len)| {
             let len = (*len).min(*left);
             *left -= len;
@@ -50,8 +53,7 @@ impl Bulk {
             (1..width).for_each(|_| copies.extend_from_slice(&originals[..len]));
             originals = &originals[len..];
         }
-        // Whatever is left in these two is dropped after unlocking.
-        let (mut copies, mut unroutable) = (copies.into_iter(), Vec::new());
+        let (mut copies, mut unroutable) = (Spares(copies.into_iter()), Vec::new());
 
         let mut doors: Doors<'_, T> = queues.iter().map(|queue| queue.door()).collect();
         let (mut wakeups, mut taken, mut next_reach) = (Wakeups::default(), 0, self.reach.saturating_mul(2));
@@ -67,7 +69,7 @@ impl Bulk {
                 push(&mut doors[*first], bodies, len, envelope, &mut wakeups);
                 others
                     .iter()
-                    .for_each(|door| push(&mut doors[*door], &mut copies, len, envelope, &mut wakeups));
+                    .for_each(|door| push(&mut doors[*door], &mut copies.0, len, envelope, &mut wakeups));
             } else {
                 unroutable.extend(bodies.take(len));
             }
@@ -75,6 +77,7 @@ impl Bulk {
         }
         drop(doors);
         wakeups.run();
+        drop_each(unroutable);
         self.reach = next_reach;
         taken
     }

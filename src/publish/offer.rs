@@ -10,7 +10,7 @@ use crate::error::Error;
 use crate::message::Envelope;
 use crate::queue::{Door, Letter, Phase, Queue, Record, RecordKey, Stamp, Verdict};
 use crate::stats::Receipt;
-use crate::sync::{Wakeups, contain};
+use crate::sync::{Spares, Wakeups, drop_each};
 use crate::topology::Hub;
 
 /// Why no queue took the message.
@@ -77,7 +77,7 @@ impl<T: Send + 'static> Offer<'_, T> {
             steps.push(Step { stamp, verdict: Verdict::Wait, needs_tending: false });
         }
         let clone = || self.clone.expect("only exchanges route to several queues, and they can clone");
-        let mut copies: Vec<T> = (1..route.len()).map(|_| clone()(body)).collect();
+        let mut copies = Spares(Vec::from_iter((1..route.len()).map(|_| clone()(body))).into_iter());
 
         let mut doors = SmallVec::<[_; 4]>::new();
         let mut receipt = Receipt::default();
@@ -108,7 +108,7 @@ impl<T: Send + 'static> Offer<'_, T> {
         match &mut self.errand {
             Errand::Publish(flight) if !records.is_empty() || !flight.is_empty() => {
                 let seats = reserve(route, &steps, &mut doors);
-                let bodies = self.body.take().into_iter().chain(copies).collect();
+                let bodies = self.body.take().into_iter().chain(&mut copies.0).collect();
                 flight
                     .board(Passenger { envelope: self.envelope.clone(), bodies, seats }, records.into_iter());
                 return Ok(receipt);
@@ -129,7 +129,7 @@ impl<T: Send + 'static> Offer<'_, T> {
         for (door, step) in doors.iter_mut().zip(&mut steps) {
             if step.verdict == Verdict::Drop {
                 door.count_drop();
-            } else if let Some(body) = self.body.take().or_else(|| copies.pop()) {
+            } else if let Some(body) = self.body.take().or_else(|| copies.0.next()) {
                 step.needs_tending = door.put(body, self.envelope, step.stamp, &mut wakeups);
             }
         }
@@ -145,7 +145,7 @@ impl<T: Send + 'static> Offer<'_, T> {
         wakeups.run();
         // The message is published by now, so a panic in `Drop` must not make it look refused.
         if receipt.dropped > 0 {
-            copies.into_iter().chain(self.body.take()).for_each(|body| contain(|| drop(body)));
+            drop_each(self.body.take());
         }
         Ok(receipt)
     }

@@ -11,12 +11,14 @@ use super::Route;
 use super::cache::RouteId;
 use crate::message::Envelope;
 use crate::queue::{Convoy, Door, Queue};
-use crate::sync::{Gamble, Wakeups};
+use crate::sync::{Gamble, Wakeups, drop_each};
 
 pub(super) type Doors<'a, T> = SmallVec<[Door<'a, T>; 16]>;
 
 /// How many messages a convoy must carry to repay hitching it.
 const WORTH_A_CONVOY: usize = 4;
+/// Bounds the memory that a stopped convoy keeps for its envelopes.
+const MAX_CONVOY: usize = 1024;
 
 #[inline(always)]
 pub(crate) fn push_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope, body: T) -> Result<(), T> {
@@ -41,7 +43,7 @@ pub(crate) fn push_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope,
 /// What publishing to several queues keeps from one message to the next.
 pub(super) struct FanOut<T> {
     /// Room for copies, which are made before anything is locked. It is empty between publishes.
-    copies: Vec<Option<T>>,
+    copies: Vec<T>,
     /// The latest convoy, and the route that it may still be open for.
     convoy: Option<(Arc<Convoy<T>>, Option<RouteId>)>,
     gamble: Gamble,
@@ -57,8 +59,8 @@ impl<T: Clone + Send + 'static> FanOut<T> {
     #[inline(never)]
     pub fn push(&mut self, id: RouteId, route: &Route<T>, envelope: &Envelope, body: T) -> Result<(), T> {
         let copies = Scratch(&mut self.copies);
-        copies.0.extend((1..route.len()).map(|_| Some(body.clone())));
-        copies.0.push(Some(body));
+        copies.0.extend((1..route.len()).map(|_| body.clone()));
+        copies.0.push(body);
         if let Some((convoy, open_for)) = &mut self.convoy
             && let Some(its_route) = *open_for
         {
@@ -69,7 +71,7 @@ impl<T: Clone + Send + 'static> FanOut<T> {
             *open_for = None;
         }
 
-        let mut room = if self.gamble.is_on() { most_at_once::<T>(route.len()) } else { 1 };
+        let mut room = if self.gamble.is_on() { MAX_CONVOY } else { 1 };
         let mut doors = Doors::new();
         doors.extend(route.iter().map(|queue| {
             let mut door = queue.door();
@@ -78,27 +80,23 @@ impl<T: Clone + Send + 'static> FanOut<T> {
         }));
         if room == 0 {
             drop(doors);
-            return copies.0.pop().flatten().map_or(Ok(()), Err);
+            let body = copies.0.pop();
+            drop_each(copies.0.drain(..));
+            return body.map_or(Ok(()), Err);
         }
         let mut wakeups = Wakeups::default();
-        for (door, body) in doors.iter_mut().zip(copies.0.iter_mut().filter_map(Option::take)) {
+        for (door, body) in doors.iter_mut().zip(copies.0.drain(..)) {
             door.push(body, envelope);
             door.wake(1, &mut wakeups);
         }
         if room > WORTH_A_CONVOY && !doors.iter().any(Door::has_waiters) {
-            let convoy = Convoy::start(self.convoy.take().map(|(old, _)| old), doors.len(), room - 1);
-            doors.iter_mut().enumerate().for_each(|(column, door)| door.hitch(&convoy, column));
+            let convoy = Convoy::start(self.convoy.take().map(|(old, _)| old), &mut doors, room - 1);
             self.convoy = Some((convoy, Some(id)));
         }
         drop(doors);
         wakeups.run();
         Ok(())
     }
-}
-
-/// How many messages' copies are handled together, for a route of `width` queues.
-pub(super) fn most_at_once<T>(width: usize) -> usize {
-    (Convoy::<T>::MAX_COPIES / width.max(1)).clamp(1, 1024)
 }
 
 /// A reused buffer that is left empty, even if a `Clone` panics.

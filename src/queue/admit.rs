@@ -1,11 +1,9 @@
 //! The publishers' side: whether a message fits, putting it in, and waiting for room.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::convoy::{Convoy, Hitch};
 use super::entry::{Meta, Stamp};
 use super::{AnyQueue, Inbox, Phase, Queue};
 use crate::error::{Error, Result};
@@ -17,7 +15,7 @@ use crate::timer::Time;
 /// A locked inbox. A publish holds one per queue at once, which makes it all or nothing.
 pub(crate) struct Door<'a, T> {
     queue: &'a Queue<T>,
-    inbox: Guard<'a, Inbox<T>>,
+    pub(super) inbox: Guard<'a, Inbox<T>>,
 }
 
 /// What a queue would do with a message now.
@@ -154,11 +152,6 @@ impl<T: Send + 'static> Door<'_, T> {
         if self.inbox.lane.is_empty() {
             self.queue.stirred.store(true, Relaxed);
         }
-    }
-
-    /// The inbox must have just been pushed to, and have no waiters.
-    pub fn hitch(&mut self, convoy: &Arc<Convoy<T>>, column: usize) {
-        self.inbox.hitch = Some(Hitch { convoy: Arc::clone(convoy), column });
     }
 
     #[inline(always)]

@@ -38,9 +38,15 @@ impl<T> Lane<T> {
         self.bodies.iter()
     }
 
-    /// Each envelope, with how many messages in a row have it.
-    pub fn runs(&self) -> impl Iterator<Item = (&Envelope, usize)> {
-        self.runs.iter().map(|run| (&run.envelope, run.len))
+    /// The lane must not be used until [`Self::take_back`].
+    pub fn lend_bodies(&mut self) -> VecDeque<T> {
+        mem::take(&mut self.bodies)
+    }
+
+    /// `bodies` are those that were lent, and then one for each of `added`.
+    pub fn take_back(&mut self, bodies: VecDeque<T>, added: &Lane<()>) {
+        self.bodies = bodies;
+        added.runs.iter().for_each(|run| self.add_run(&run.envelope, run.len));
     }
 
     /// This also rewinds it to the start of its memory.
@@ -51,9 +57,7 @@ impl<T> Lane<T> {
 
     #[inline(always)]
     pub fn push(&mut self, body: T, envelope: &Envelope) {
-        make_room(&mut self.bodies, 1);
-        claim_ahead(&mut self.bodies);
-        self.bodies.push_back(body);
+        push_back(&mut self.bodies, body);
         self.add_run(envelope, 1);
     }
 
@@ -131,6 +135,13 @@ pub(super) fn is_oversized<T>(slots: usize) -> bool {
     size_of::<T>() > 0 && slots > (256 * 1024 / size_of::<T>()).clamp(4, 2048)
 }
 
+#[inline(always)]
+pub(super) fn push_back<T>(bodies: &mut VecDeque<T>, body: T) {
+    make_room(bodies, 1);
+    claim_ahead(bodies);
+    bodies.push_back(body);
+}
+
 /// Grows by half where `VecDeque` would double, which bounds the waste at a third.
 #[inline(always)]
 fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
@@ -143,10 +154,10 @@ fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
     }
 }
 
-/// Now and then, writes over the next kilobyte of unused slots.
+/// Now and then, writes over the next few kilobytes of unused slots.
 ///
 /// The consumer's core last read that memory, and a publisher's next lock waits for each cache line
-/// that it has written to come back. Claimed together, sixteen lines take little longer than one.
+/// that it has written to come back. Claimed together, many lines take little longer than one.
 #[inline(always)]
 fn claim_ahead<V>(list: &mut VecDeque<V>) {
     #[inline(never)]
@@ -156,8 +167,8 @@ fn claim_ahead<V>(list: &mut VecDeque<V>) {
         vec.spare_capacity_mut().iter_mut().take(slots).for_each(|slot| *slot = MaybeUninit::zeroed());
         *list = vec.into();
     }
-    let slots = const { (1024 / size_of::<V>().next_power_of_two()).next_power_of_two() };
-    if size_of::<V>() > 0 && slots > 2 && list.len() % slots == 2 {
+    let slots = const { (4096 / size_of::<V>().next_power_of_two()).next_power_of_two() };
+    if size_of::<V>() > 0 && slots > 4 && list.len() % slots == 4 {
         claim(list, slots);
     }
 }

@@ -41,9 +41,7 @@ impl<T: Send + 'static> Queue<T> {
     fn lend_from_lane(&self, outbox: &mut Outbox<T>) -> Option<Loan<T>> {
         let message = outbox.lane.pop()?;
         let seq = outbox.next_seq;
-        outbox.next_seq += 1;
-        outbox.lent += 1;
-        self.make_room(1);
+        self.count_out(outbox, 1);
         Some(Loan { message, seq, meta: None })
     }
 
@@ -60,8 +58,15 @@ impl<T: Send + 'static> Queue<T> {
 
     /// Up to `max` messages, if any is ready.
     pub fn lend_batch(&self, max: usize) -> Option<Loans<T>> {
-        // An empty outbox is refilled first, which lets a short lane fill.
-        self.is_quick(&mut self.outbox.lock());
+        let mut outbox = self.outbox.lock();
+        // Otherwise the inbox may have more, and an update takes from both.
+        if (outbox.lane.is_empty() || outbox.lane.len() >= max) && self.is_quick(&mut outbox) {
+            let mut loans = Loans { next_seq: outbox.next_seq, ..Loans::default() };
+            outbox.lane.move_to(&mut loans.lane, max);
+            self.count_out(&mut outbox, loans.len());
+            return (loans.len() > 0).then_some(loans);
+        }
+        drop(outbox);
         let loans = self.update(|locked| {
             let scheduled =
                 std::iter::from_fn(|| locked.lend_scheduled()).take(max).map(Loan::from).collect();
@@ -102,15 +107,16 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// A consumer that keeps up with a busy publisher would take a few messages at a time, and each
-    /// swap costs both of them several cache misses. So a short lane gets about a microsecond to
+    /// swap costs both of them several cache misses. So a short lane gets about two microseconds to
     /// fill, for as long as that gathers more. A small queue gets less, or its publisher would stall.
     #[inline(never)]
     fn refill(&self, outbox: &mut Outbox<T>) -> bool {
         let mut inbox = self.inbox.lock();
-        let waiting = inbox.waiting();
-        if (1..128).contains(&waiting) && outbox.gathering.is_on() && !cfg!(leveret_loom) {
+        let (waiting, capacity) = (inbox.waiting(), self.spec.options.capacity);
+        if (1..(capacity / 2).min(512)).contains(&waiting) && outbox.gathering.is_on() && !cfg!(leveret_loom)
+        {
             drop(inbox);
-            pause((self.spec.options.capacity / 4).min(96) as u32);
+            pause((capacity / 4).min(96) as u32);
             inbox = self.inbox.lock();
             outbox.gathering.settle(inbox.waiting() >= waiting + 4);
         }
@@ -122,6 +128,13 @@ impl<T: Send + 'static> Queue<T> {
         mem::swap(&mut outbox.lane, &mut inbox.lane);
         self.stirred.store(false, Relaxed);
         true
+    }
+
+    #[inline(always)]
+    fn count_out(&self, outbox: &mut Outbox<T>, count: usize) {
+        outbox.next_seq += count as u64;
+        outbox.lent += count as u64;
+        self.make_room(count);
     }
 
     /// The caller holds the outbox's lock, so a load and a store do for an addition.

@@ -15,7 +15,7 @@ use crate::error::{Error, Resource, Result};
 use crate::message::{Message, Parking};
 use crate::options::DeleteIf;
 use crate::stats::QueueStats;
-use crate::sync::{Ticket, contain};
+use crate::sync::{Ticket, drop_each};
 use crate::timer::Time;
 
 /// Work that runs user code, for a caller that still holds a lock of its own.
@@ -56,7 +56,7 @@ impl<T> Contents<T> {
     }
 
     fn discard(self) {
-        self.into_messages().for_each(|message| contain(|| drop(message)));
+        drop_each(self.into_messages());
     }
 }
 

@@ -12,7 +12,7 @@ use super::schedule::{Due, Schedule};
 use super::{Inbox, Outbox, Phase, Queue, room};
 use crate::message::{DeathReason, Message, Obstacle};
 use crate::options::Overflow;
-use crate::sync::{Wakeups, contain};
+use crate::sync::{Wakeups, drop_each};
 use crate::timer::{Alarm, Ring, Time};
 
 /// What an update leaves to be done once the locks are released.
@@ -83,7 +83,7 @@ impl<T: Send + 'static> Queue<T> {
     pub(super) fn finish(&self, after: &mut Aftermath<T>) {
         after.wakeups.run();
         if !after.garbage.is_empty() {
-            after.garbage.drain(..).for_each(|message| contain(|| drop(message)));
+            drop_each(after.garbage.drain(..));
         }
         if after.dropped > 0 {
             self.report_dropped(after.dropped);

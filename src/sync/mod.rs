@@ -53,3 +53,18 @@ pub(crate) fn catch_panic<R>(run: impl FnOnce() -> R) -> Result<R, String> {
 pub(crate) fn contain(run: impl FnOnce()) {
     _ = catch_panic(run);
 }
+
+/// Drops values that are the broker's own to drop, containing any panic.
+pub(crate) fn drop_each(values: impl IntoIterator) {
+    values.into_iter().for_each(|value| contain(|| drop(value)));
+}
+
+/// Copies of a body. A panic in dropping an unused one must not cost a publisher the original.
+pub(crate) struct Spares<T>(pub std::vec::IntoIter<T>);
+
+impl<T> Drop for Spares<T> {
+    #[inline]
+    fn drop(&mut self) {
+        drop_each(&mut self.0);
+    }
+}
