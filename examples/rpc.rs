@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use leveret::Broker;
+use leveret::{Broker, Error};
 
 fn main() -> Result<()> {
     let broker = Broker::new();
@@ -15,8 +15,11 @@ fn main() -> Result<()> {
     let _workers = requests.handle(2, move |request| -> Result<()> {
         let reply_to = request.reply_to().context("the request names no reply queue")?;
         let id = request.correlation_id().context("the request has no id")?;
-        server.message("", reply_to, factors(*request.body())).correlation_id(id).publish()?;
-        Ok(())
+        match server.message("", reply_to, factors(*request.body())).correlation_id(id).publish() {
+            // A client that has left takes its reply queue with it, and a retry would not help.
+            Err(refused) if !matches!(refused.error(), Error::NotFound(_)) => Err(refused.into()),
+            _ => Ok(()),
+        }
     })?;
 
     let mut replies = broker.temporary_queue::<Vec<u64>>().declare()?.listen()?;

@@ -175,6 +175,10 @@ fn an_option_that_cannot_work_says_what_would() -> Outcome {
         message(fanout::<u8>(&broker, "news").listen_latest("", 0)),
         "`listen_latest`: capacity 0 would drop every message; keep at least 1"
     );
+    assert_eq!(
+        message(jobs().backoff(Backoff::exponential(secs(30), secs(1))).declare()),
+        r#"queue "jobs": backoff starts above its maximum; give the first wait, then the longest"#
+    );
 
     let (shared, exclusive) = (jobs().declare()?, broker.queue::<u8>("solo").exclusive().declare()?);
     let start = |queue: &leveret::Queue<u8>, workers| message(queue.handle(workers, |_| Outcome::Ok(())));
@@ -264,6 +268,15 @@ fn a_full_queue_says_why_it_is_full_and_what_would_help() -> Outcome {
         refusal(jobs.message(7).timeout(ms(1)).publish())
             .starts_with("queue \"jobs\" is still full after 1ms (")
     );
+    Ok(())
+}
+
+#[test]
+fn a_stalled_listener_is_named_as_the_cause() -> Outcome {
+    let news = fanout::<u8>(&Broker::builder().capacity(1).build()?, "news");
+    let _stalled = news.listen("")?;
+    news.publish("", 1)?;
+    assert!(refusal(news.try_publish("", 7)).contains("a listener has fallen behind"));
     Ok(())
 }
 

@@ -345,3 +345,38 @@ fn the_calls_by_name_reach_the_same_queues_as_the_handles() -> Outcome {
     assert_eq!((books(&jobs), traffic(&broker, "news")), ("4 acked".into(), (3, 3, 0)));
     Ok(())
 }
+
+#[test]
+fn one_thread_settles_deliveries_of_hundreds_of_queues_each_with_its_own() -> Outcome {
+    let queues: Vec<_> = (0..200).map(|_| queue_of(0..3)).collect();
+    let mut consumers = queues.iter().map(|queue| queue.subscribe()).collect::<Result<Vec<_>, _>>()?;
+    for settle in [leveret::Delivery::ack, leveret::Delivery::reject, leveret::Delivery::ack] {
+        consumers.iter_mut().try_for_each(|consumer| consumer.try_recv().map(settle))?;
+    }
+    assert!(queues.iter().all(|queue| books(queue) == "1 parked, 2 acked"));
+    Ok(())
+}
+
+#[test]
+fn a_delivery_outlives_its_whole_broker() -> Outcome {
+    let drops = Tally::new();
+    let mut consumer = queue_of([(); 3].map(|()| Counted(drops.clone()))).subscribe()?;
+    let [acked, retried, dropped] = [(); 3].map(|()| consumer.try_recv().unwrap());
+    drop(consumer);
+    assert_eq!((acked.queue(), drops.get()), ("jobs", 0));
+    acked.ack();
+    retried.retry();
+    drop(dropped);
+    assert_eq!(drops.get(), 3);
+    Ok(())
+}
+
+#[test]
+fn the_headers_of_one_message_can_be_passed_on_to_the_next() -> Outcome {
+    let jobs = queue_of([]);
+    jobs.message(1).header("trace", "a1").header("hops", 1).publish()?;
+    let first = jobs.try_recv()?;
+    jobs.message(2).headers(first.headers()).header("hops", 2).publish()?;
+    assert_eq!(jobs.try_recv()?.headers().to_string(), r#"hops=2, trace="a1""#);
+    Ok(())
+}

@@ -242,3 +242,45 @@ fn shutdown_ends_every_other_wait() -> Outcome {
     assert!(matches!(publish.woken_with().unwrap_err().into_parts(), (Error::Closed, 2)));
     Ok(idle.woken_with()?)
 }
+
+#[test]
+fn a_consumers_last_ack_wakes_wait_idle() -> Outcome {
+    let broker = Broker::new();
+    let jobs = broker.queue("jobs").declare()?;
+    let mut consumer = jobs.subscribe()?;
+    for round in 1..=2 {
+        jobs.send(round)?;
+        let (delivery, idle) = (consumer.try_recv()?, Polled::pending(broker.wait_idle_async(PATIENCE)));
+        delivery.ack();
+        idle.woken_with()?;
+        assert_eq!(books(&jobs), format!("{round} acked"));
+    }
+    Ok(())
+}
+
+#[test]
+fn shutdown_waits_for_dead_letters_that_lack_only_room() -> Outcome {
+    let broker = Broker::new();
+    let failed = broker.queue::<u8>("failed").capacity(1).declare()?;
+    let jobs = broker.queue::<u8>("jobs").dead_letter("").dead_letter_key("failed").declare()?;
+    fill(&jobs, 0..3);
+    jobs.subscribe()?.recv_batch(3)?.reject();
+    failed.handle(1, |_| Outcome::Ok(()))?.detach();
+    assert!(broker.shutdown(PATIENCE).is_clean());
+    assert_eq!(books(&failed), "3 acked");
+    Ok(())
+}
+
+#[test]
+fn shutdown_waits_for_a_listener_but_not_for_a_view_of_the_latest() -> Outcome {
+    let (broker, _clock) = on_manual_clock();
+    let news = fanout(&broker, "news");
+    let (mut listener, mut view) = (news.listen("")?, news.listen_latest("", 4)?);
+    news.publish("", 1)?;
+    let mut shutdown = Polled::pending(broker.shutdown_async(secs(3600)));
+    assert!(!broker.is_closed());
+    listener.try_recv()?;
+    until(|| shutdown.poll().is_ready());
+    assert_eq!((broker.is_closed(), heard(&mut view)), (true, vec![1]));
+    Ok(())
+}

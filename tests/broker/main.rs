@@ -8,6 +8,7 @@ mod dead_letters;
 mod ending;
 mod events;
 mod executors;
+mod fan_out;
 mod headers;
 mod ordering;
 mod overflow;

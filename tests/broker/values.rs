@@ -52,6 +52,9 @@ fn a_header_value_reads_only_as_its_own_kind() {
     assert_eq!(read((-5_i8).into()), (None, Some(-5), None));
     assert_eq!(read(false.into()), (None, None, Some(false)));
     assert_eq!(read(u64::MAX.into()), (None, None, None));
+    assert_eq!([HeaderValue::from(1.5), 1.into()].map(|value| value.as_f64()), [Some(1.5), None]);
+    let values = [HeaderValue::from(vec![b'a']), "a".into(), 97.into()];
+    assert_eq!(values.each_ref().map(HeaderValue::as_bytes), [Some(&b"a"[..]), Some(b"a"), None]);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::{Mutex, Once};
 
-use leveret::{Backoff, Broker, ManualClock, Queue};
+use leveret::{Backoff, Broker, ManualClock};
 
 use crate::support::*;
 
@@ -37,8 +37,8 @@ fn logging() -> (Broker, ManualClock) {
 }
 
 /// Takes the lines about this queue out of the log.
-fn logged<T>(queue: &Queue<T>) -> Vec<String> {
-    let field = format!(" queue={:?}", queue.name());
+fn logged(queue: &str) -> Vec<String> {
+    let field = format!(" queue={queue:?}");
     LOG.lock()
         .unwrap()
         .extract_if(.., |line| line.contains(&field))
@@ -65,7 +65,7 @@ fn healthy_traffic_logs_nothing() -> Outcome {
     let of_a_deleted_queue = jobs.try_recv()?;
     broker.delete_queue("healthy")?;
     drop(of_a_deleted_queue);
-    assert_eq!(logged(&jobs), [""; 0]);
+    assert_eq!(logged(jobs.name()), [""; 0]);
     Ok(())
 }
 
@@ -82,12 +82,12 @@ fn a_dropped_delivery_is_warned_of_at_most_every_ten_seconds() -> Outcome {
     (0..3).try_for_each(|_| jobs.try_recv().map(drop))?;
     clock.advance(secs(10) - TICK);
     drop(jobs.try_recv()?);
-    assert_eq!(logged(&jobs), [warning("attempt=1 suppressed=0")]);
+    assert_eq!(logged(jobs.name()), [warning("attempt=1 suppressed=0")]);
 
     for (step, fields) in [(TICK, "attempt=5 suppressed=3"), (secs(10), "attempt=6 suppressed=0")] {
         clock.advance(step);
         drop(jobs.try_recv()?);
-        assert_eq!(logged(&jobs), [warning(fields)]);
+        assert_eq!(logged(jobs.name()), [warning(fields)]);
     }
     Ok(())
 }
@@ -100,12 +100,12 @@ fn a_publisher_blocked_for_five_seconds_is_warned_of() -> Outcome {
     let brief = Polled::pending(jobs.message(2).timeout(secs(5)).publish_async());
     let mut publish = Polled::pending(jobs.send_async(3));
     clock.advance(secs(5));
-    assert!(brief.woken_with().is_err() && logged(&jobs).is_empty() && publish.wakes() > 0);
+    assert!(brief.woken_with().is_err() && logged(jobs.name()).is_empty() && publish.wakes() > 0);
 
     publish.still_pending();
     let warning = "WARN leveret: a publisher is blocked: queue \"stuck\" is still full after 5s (capacity 1: 1 ready, \
                    0 consumers); start a consumer, or raise the capacity suppressed=0";
-    assert_eq!(logged(&jobs), [warning]);
+    assert_eq!(logged(jobs.name()), [warning]);
     Ok(())
 }
 
@@ -118,7 +118,7 @@ fn a_failure_a_panic_and_parking_do_not_silence_one_another() -> Outcome {
         jobs.handle(1, |panics| if *panics.body() { panic!("boom") } else { Err("two\nlines") })?;
     broker.shutdown(PATIENCE);
     assert_eq!(
-        logged(&jobs),
+        logged(jobs.name()),
         [
             r#"WARN leveret: a callback failed attempt=1 error="two\nlines" suppressed=0"#,
             "WARN leveret: a message was parked: it failed on attempt 1 of 1, and the queue has no dead-letter \
@@ -126,5 +126,24 @@ fn a_failure_a_panic_and_parking_do_not_silence_one_another() -> Outcome {
             r#"WARN leveret: a callback failed attempt=1 error="panicked: boom" suppressed=0"#,
         ]
     );
+    Ok(())
+}
+
+#[test]
+fn a_broker_dropped_with_messages_in_it_warns_unless_a_shutdown_has_reported_them() -> Outcome {
+    for (name, bodies, shut_down) in [("lost", 4, false), ("empty", 0, false), ("reported", 4, true)] {
+        let (broker, _clock) = logging();
+        let jobs = broker.queue(name).declare()?;
+        fill(&jobs, 0..bodies);
+        _ = jobs.try_recv().map(|job| job.reject());
+        fill(&jobs, 0..bodies);
+        shut_down.then(|| broker.shutdown(secs(0)));
+        drop((broker, jobs));
+
+        let lines = logged(name);
+        let losses: Vec<_> = lines.iter().filter(|line| !line.contains("was parked")).collect();
+        assert_eq!(losses.len(), usize::from(name == "lost"), "{lines:?}");
+        assert!(losses.iter().all(|line| line.ends_with("=8")), "{lines:?}");
+    }
     Ok(())
 }
