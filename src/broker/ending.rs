@@ -53,7 +53,7 @@ impl Broker {
     }
 
     /// Waits up to `timeout` until idle, then closes, ends every thread that the broker started,
-    /// and reports what is left.
+    /// and reports what is left. Imports from RabbitMQ pause as soon as it starts.
     ///
     /// Callbacks that are running finish first, however long they take; called from a callback, it
     /// waits for no thread. Afterwards time stands still in the queues. Consumers get what is ready
@@ -90,16 +90,20 @@ impl Broker {
     }
 
     async fn shut_down(&self, timeout: Duration, caller: Caller) -> ShutdownReport {
-        // A `listen_latest` holds up no publisher, and so no shutdown. The report says what is still busy.
-        let counts =
-            |options: &QueueOptions| !(options.temporary && options.overflow == Overflow::DropOldest);
-        _ = self.idle(timeout, caller, counts).await;
         let hub = self.hub();
+        let drain = hub.drain();
+        // A `listen_latest` holds up no publisher, and so no shutdown. The report says what is still busy.
+        let counts = |options: &QueueOptions| {
+            !(options.temporary && options.auto_delete && options.overflow == Overflow::DropOldest)
+        };
+        _ = self.idle(timeout, caller, counts).await;
         hub.change(|editor| editor.advance_to(Phase::Stopped));
 
         let mut crews: Vec<_> = hub.crews.lock().iter().filter_map(Weak::upgrade).collect();
         crews.push(Arc::clone(hub.services.clocks.crew()));
         crews.iter().for_each(|crew| crew.stop());
+        // This also wakes the bridges, which wait on the hub and would not notice an unpark.
+        drop(drain);
         // The store goes last, so that it has the acks of the callbacks that were running.
         crews.extend(hub.services.storage.iter().map(|storage| Arc::clone(storage.crew())));
         if crews.iter().any(|crew| crew.includes_this_thread()) {

@@ -2,6 +2,7 @@
 
 use std::any::{Any, TypeId};
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Waker;
 use std::time::Duration;
@@ -36,6 +37,8 @@ pub(crate) struct Hub {
     pub crews: Mutex<Vec<std::sync::Weak<Crew>>>,
     /// What each link to RabbitMQ says of itself.
     pub links: Mutex<Vec<std::sync::Weak<Mutex<LinkInfo>>>>,
+    /// How many shutdowns are waiting for the queues to be idle.
+    pub(super) drains: AtomicUsize,
 }
 
 impl Hub {
@@ -51,6 +54,7 @@ impl Hub {
             cloners: Mutex::default(),
             crews: Mutex::default(),
             links: Mutex::default(),
+            drains: AtomicUsize::new(0),
         }
     }
 
@@ -75,7 +79,7 @@ impl Hub {
         }
         drop(topology);
         if changed {
-            self.with_blocked(WaitList::wake_all);
+            self.stir();
         }
         cleanups.into_iter().for_each(|cleanup| cleanup());
         result
@@ -100,6 +104,17 @@ impl Hub {
 
     pub fn stop_waking_on_change(&self, ticket: Ticket) {
         self.with_blocked(|blocked, wakeups| _ = blocked.leave(ticket, wakeups));
+    }
+
+    /// Wakes all that wait for a change, though the topology may be the same. They look again.
+    pub fn stir(&self) {
+        self.with_blocked(WaitList::wake_all);
+    }
+
+    /// Asks those who bring messages in from outside to pause, until the result is dropped.
+    pub fn drain(&self) -> Drain<'_> {
+        self.drains.fetch_add(1, Relaxed);
+        Drain(self)
     }
 
     fn with_blocked(&self, operation: impl FnOnce(&mut WaitList, &mut Wakeups)) {
@@ -129,6 +144,15 @@ impl Hub {
         let mut crews = self.crews.lock();
         crews.retain(|crew| crew.strong_count() > 0);
         crews.push(Arc::downgrade(crew));
+    }
+}
+
+pub(crate) struct Drain<'a>(&'a Hub);
+
+impl Drop for Drain<'_> {
+    fn drop(&mut self) {
+        self.0.drains.fetch_sub(1, Relaxed);
+        self.0.stir();
     }
 }
 

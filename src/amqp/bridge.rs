@@ -1,0 +1,192 @@
+//! A running bridge: one thread, with a runtime of its own, that drives every link.
+
+use std::fmt;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::LocalBoxFuture;
+use futures_util::stream::FuturesUnordered;
+
+use super::error::{BridgeErrorKind, Fault};
+use super::link::{Common, Link};
+use super::share::Tap;
+use crate::broker::Broker;
+use crate::error::{Error, Resource, Result};
+use crate::stats::{Direction, LinkInfo};
+use crate::sync::run_blocking;
+use crate::timer::{Caller, Deadline};
+
+/// Makes a link's future, which stays on the bridge's thread.
+type Job = Box<dyn FnOnce(Arc<Link>) -> LocalBoxFuture<'static, ()> + Send>;
+
+/// A bridge whose local ends are set up, and whose thread has not started.
+pub(super) struct Assembly {
+    pub common: Arc<Common>,
+    pub links: Vec<(Arc<Link>, Job)>,
+    pub taps: Vec<Tap>,
+}
+
+impl Assembly {
+    pub fn add(
+        &mut self,
+        direction: Direction,
+        local: Resource,
+        remote: Resource,
+        job: impl FnOnce(Arc<Link>) -> LocalBoxFuture<'static, ()> + Send + 'static,
+    ) -> &Link {
+        let link = Arc::new(Link::new(&self.common, direction, local, remote));
+        &self.links.push_mut((link, Box::new(job))).0
+    }
+
+    pub fn launch(self, broker: Broker) -> Result<Bridge> {
+        let Self { common, links: jobs, taps } = self;
+        let links = jobs.iter().map(|(link, _)| Arc::clone(link)).collect();
+        let bridge = Bridge { common, links, _taps: taps, _broker: broker };
+        let Common { hub, crew, server, .. } = &*bridge.common;
+        // Enlist before looking, so that a shutdown either finds this crew or is seen here.
+        hub.enlist(crew);
+        hub.read(|topology| topology.check_open())?;
+
+        let cannot_start = |cause| Fault::new(BridgeErrorKind::Local, cause).about(server.address());
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
+        let runtime = Runtime(Some(runtime));
+        let common = Arc::clone(&bridge.common);
+        let work = move |_: &_| {
+            runtime.block_on(async {
+                jobs.into_iter().map(|(link, job)| job(link)).collect::<FuturesUnordered<_>>().count().await;
+                common.server.wind_down().await;
+            });
+        };
+        crew.spawn("leveret-amqp", work).map_err(cannot_start)?;
+        Ok(bridge)
+    }
+}
+
+/// Ends without waiting. A plain drop would wait for a name lookup, and panic inside another runtime.
+struct Runtime(Option<tokio::runtime::Runtime>);
+
+impl Runtime {
+    fn block_on(self, work: impl Future) {
+        if let Some(runtime) = &self.0 {
+            runtime.block_on(work);
+        }
+    }
+}
+
+impl Drop for Runtime {
+    fn drop(&mut self) {
+        if let Some(runtime) = self.0.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// A set of links to one RabbitMQ, from [`BridgeBuilder::connect`](super::BridgeBuilder::connect).
+///
+/// It runs on a thread of its own, so it needs no runtime and suits any. It keeps the broker open.
+///
+/// Dropping it, or [`Broker::shutdown`], stops it. Exports wait for the confirms that are due, and
+/// the rest stays in their queues. Imports send the acknowledgements that are due, and the server
+/// takes the rest back. On a drop, shared exchanges first send their backlog. A server that has
+/// fallen silent holds this up for a few seconds at most.
+#[must_use = "dropping a bridge stops it"]
+pub struct Bridge {
+    common: Arc<Common>,
+    links: Vec<Arc<Link>>,
+    /// Here and not on the thread, so that a shutdown's report lists what they still hold.
+    _taps: Vec<Tap>,
+    _broker: Broker,
+}
+
+impl Bridge {
+    /// Its links with their states and counters, in the order in which they were added.
+    pub fn links(&self) -> Vec<LinkInfo> {
+        self.links.iter().map(|link| link.info()).collect()
+    }
+
+    /// Waits until every link is connected, and the server knows of every bind and unbind made so far
+    /// on a shared exchange. What another process publishes after that obeys them.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Bridge`], naming a link and its last error, if `timeout` passes first.
+    pub fn wait_ready(&self, timeout: Duration) -> Result<()> {
+        run_blocking(self.ready(timeout, Caller::Thread))
+    }
+
+    /// Like [`wait_ready`](Self::wait_ready), on any executor. Dropping the future changes nothing.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`wait_ready`](Self::wait_ready).
+    pub async fn wait_ready_async(&self, timeout: Duration) -> Result<()> {
+        self.ready(timeout, Caller::Task).await
+    }
+
+    /// Stops it and waits for its thread, as dropping does, without blocking the executor.
+    pub async fn stop_async(self) {
+        self.stop(Caller::Task).await;
+    }
+
+    async fn ready(&self, timeout: Duration, caller: Caller) -> Result<()> {
+        let generation = self.common.hub.generation();
+        if self.common.hub.until(caller, timeout, || self.laggard(generation).is_none()).await {
+            return Ok(());
+        }
+        let Some(link) = self.laggard(generation).map(Link::info) else { return Ok(()) };
+        let last_error = link.last_error.as_deref().unwrap_or("none");
+        let cause = format!("{} and not ready after {timeout:?} (last error: {last_error})", link.state);
+        Err(Fault::new(BridgeErrorKind::Unreachable, cause).about(link).into())
+    }
+
+    fn laggard(&self, generation: u64) -> Option<&Link> {
+        self.links.iter().map(|link| &**link).find(|link| !link.is_ready(generation))
+    }
+
+    pub(super) async fn open_once_connected(self, caller: Caller) -> Result<Self> {
+        let (Common { hub, first_error, .. }, generation) = (&*self.common, self.common.hub.generation());
+        let error = || {
+            let ended = self.links.iter().any(|link| link.has_stopped()).then_some(Error::Closed);
+            first_error.lock().clone().map(Error::from).or(ended)
+        };
+        hub.until(caller, Duration::MAX, || error().is_some() || self.laggard(generation).is_none()).await;
+        if let Some(error) = error() {
+            self.stop(caller).await;
+            return Err(error);
+        }
+        self.open();
+        Ok(self)
+    }
+
+    /// Lets messages move.
+    pub(super) fn open(&self) {
+        self.common.started.store(true, SeqCst);
+        self.common.hub.stir();
+    }
+
+    async fn stop(&self, caller: Caller) {
+        let Common { hub, crew, .. } = &*self.common;
+        crew.stop();
+        hub.stir();
+        if !crew.includes_this_thread() {
+            Deadline::new(&hub.services.clocks, Duration::MAX)
+                .wait(caller, |waker| crew.poll_joined(waker))
+                .await;
+        }
+    }
+}
+
+impl Drop for Bridge {
+    fn drop(&mut self) {
+        run_blocking(self.stop(Caller::Thread));
+    }
+}
+
+impl fmt::Debug for Bridge {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Bridge").field("links", &self.links()).finish()
+    }
+}

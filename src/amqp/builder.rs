@@ -1,0 +1,277 @@
+use std::fmt;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+
+use super::bridge::{Assembly, Bridge};
+use super::error::Fault;
+use super::export::{Exporter, Outbound, Sharing};
+use super::import::{Destination, Importer};
+use super::link::Common;
+use super::plans::{Export, Import, ImportTerms, Share};
+use super::server::{Declaration, Server};
+use super::share::{Mirror, Tap};
+use crate::broker::Broker;
+use crate::codec::Codec;
+use crate::error::{Error, Resource, Result};
+use crate::message::{HeaderValue, Headers};
+use crate::options::{Backoff, ExchangeKind};
+use crate::routing::Binding;
+use crate::stats::Direction;
+use crate::sync::run_blocking;
+use crate::timer::Caller;
+
+impl Broker {
+    /// Starts a bridge to the RabbitMQ at `url`, such as `amqp://user:password@host:5672/vhost`.
+    ///
+    /// The user and password default to `guest`, and the virtual host to `/`. `amqps://` needs the
+    /// feature `amqp-tls`. The query may set `heartbeat`, in seconds.
+    pub fn bridge(&self, url: impl AsRef<str>) -> BridgeBuilder {
+        let backoff = Backoff::exponential(Duration::from_millis(100), Duration::from_secs(5));
+        BridgeBuilder { broker: self.clone(), server: Server::at(url.as_ref()), backoff, steps: Vec::new() }
+    }
+}
+
+/// Sets up the local end of one export, import or shared exchange.
+type Step = Box<dyn FnOnce(&mut Assembly) -> Result<()> + Send>;
+
+/// A bridge that is being described, from [`Broker::bridge`].
+///
+/// # Examples
+///
+/// ```no_run
+/// use leveret::amqp::{Export, Import};
+/// use leveret::{Broker, ExchangeKind};
+///
+/// let broker = Broker::new();
+/// let outbox = broker.queue::<u64>("outbox").declare()?;
+/// let paid = broker.queue::<u64>("paid").declare()?;
+///
+/// let bridge = broker
+///     .bridge("amqp://shop:secret@rabbit.internal/shop")
+///     .declare_exchange("orders", ExchangeKind::Topic)
+///     .declare_queue_with("shipping", [("x-queue-type", "quorum")])
+///     .bind("shipping", "orders", "*.paid")
+///     .export(Export::new(&outbox, "orders").key("eu.placed"))
+///     .import(Import::to_queue("shipping", &paid))
+///     .connect()?;
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[must_use = "call `connect` or `start` to get the bridge"]
+pub struct BridgeBuilder {
+    broker: Broker,
+    server: Result<Server, Fault>,
+    backoff: Backoff,
+    steps: Vec<Step>,
+}
+
+impl BridgeBuilder {
+    fn with(mut self, change: impl FnOnce(&mut Server)) -> Self {
+        if let Ok(server) = &mut self.server {
+            change(server);
+        }
+        self
+    }
+
+    fn declare(self, declaration: Declaration) -> Self {
+        self.with(|server| server.declarations.push(declaration))
+    }
+
+    fn step(mut self, step: impl FnOnce(&mut Assembly) -> Result<()> + Send + 'static) -> Self {
+        self.steps.push(Box::new(step));
+        self
+    }
+
+    /// Declares a durable exchange on the server. Declarations are made in order, on every connection.
+    pub fn declare_exchange(self, name: impl Into<String>, kind: ExchangeKind) -> Self {
+        self.declare(Declaration::Exchange { name: name.into(), kind })
+    }
+
+    /// Declares a durable queue on the server.
+    pub fn declare_queue(self, name: impl Into<String>) -> Self {
+        self.declare_queue_with(name, Headers::new())
+    }
+
+    /// Declares a durable queue on the server with RabbitMQ's arguments, such as `x-queue-type`.
+    pub fn declare_queue_with(
+        self,
+        name: impl Into<String>,
+        arguments: impl IntoIterator<Item = (impl Into<String>, impl Into<HeaderValue>)>,
+    ) -> Self {
+        self.declare(Declaration::Queue { name: name.into(), arguments: arguments.into_iter().collect() })
+    }
+
+    /// Binds a queue on the server to an exchange there.
+    pub fn bind(
+        self,
+        queue: impl Into<String>,
+        exchange: impl Into<String>,
+        binding: impl Into<Binding>,
+    ) -> Self {
+        self.declare(Declaration::Binding {
+            queue: queue.into(),
+            exchange: exchange.into(),
+            binding: binding.into(),
+        })
+    }
+
+    /// Sends a local queue's messages to an exchange on the server.
+    pub fn export<T: Send + 'static>(self, export: Export<T, impl Codec<T>>) -> Self {
+        self.step(|assembly| {
+            let Export { queue, exchange, key, codec } = export;
+            assembly.check(queue.broker(), queue.resource())?;
+            let (consumer, codec) = (queue.subscribe()?, Arc::new(codec));
+            assembly.export(queue.resource(), Outbound { consumer, codec, exchange, key, share: None });
+            Ok(())
+        })
+    }
+
+    /// Brings the messages of a queue on the server to a local queue or exchange.
+    pub fn import<T: Send + 'static>(self, import: Import<T, impl Codec<T>>) -> Self {
+        self.step(|assembly| {
+            let Import { terms, destination, codec } = import;
+            assembly.check(destination.broker(), destination.resource())?;
+            Error::check_length("name of the queue to set aside in", &terms.set_aside_in)?;
+            if terms.prefetch == 0 {
+                let subject = format!("import of {:?}", terms.queue);
+                let problem = "0 would let the server fill this process's memory; use at least 1";
+                return Err(Error::InvalidOption { subject, option: "prefetch", problem });
+            }
+            let remote = Resource::queue(&terms.queue);
+            assembly.import(remote, Importer { terms, destination, codec: Arc::new(codec), mirror: None });
+            Ok(())
+        })
+    }
+
+    /// Makes a local exchange span every process that shares it. See [`Share`].
+    pub fn share<T: Clone + Send + 'static, C: Codec<T>>(self, share: impl Into<Share<T, C>>) -> Self {
+        let Share { exchange, backlog, linger, codec } = share.into();
+        let spec = Arc::clone(exchange.spec());
+        self.declare_exchange(&*spec.name, spec.options.kind).step(move |assembly| {
+            let (both_ends, codec) = (exchange.resource(), Arc::new(codec) as Arc<dyn Codec<T>>);
+            assembly.check(exchange.broker(), both_ends.clone())?;
+            let (tap, queue) = Tap::open::<T>(exchange.broker(), &spec, backlog)?;
+            let (consumer, mirror) = (queue.subscribe()?, Mirror::new(spec, linger));
+            assembly.taps.push(tap);
+
+            let (name, origin) = (exchange.name().to_owned(), mirror.origin.clone());
+            let share = Some(Sharing { origin, backlog: Box::new(move || queue.stats().ready) });
+            let outbound =
+                Outbound { consumer, codec: Arc::clone(&codec), exchange: name.clone(), key: None, share };
+            assembly.export(both_ends.clone(), outbound);
+
+            // The queue on the server dies with this process, so a later ack would save nothing.
+            let set_aside_in = ImportTerms::new(name).set_aside_in;
+            let terms = ImportTerms {
+                queue: mirror.queue.clone(),
+                prefetch: 1024,
+                ack_on_arrival: true,
+                set_aside_in,
+            };
+            assembly.import(
+                both_ends,
+                Importer { terms, destination: Box::new(exchange), codec, mirror: Some(mirror) },
+            );
+            Ok(())
+        })
+    }
+
+    /// How long a link waits before it connects again. The default doubles from 100 ms to 5 s.
+    pub fn reconnect_backoff(self, backoff: Backoff) -> Self {
+        Self { backoff, ..self }
+    }
+
+    /// How long one attempt to connect and declare may take: 30 s by default.
+    pub fn connect_timeout(self, timeout: Duration) -> Self {
+        self.with(|server| server.connect_timeout = timeout)
+    }
+
+    /// Trusts these certificate authorities, in PEM, beside the system's.
+    #[cfg(feature = "amqp-tls")]
+    pub fn trust(self, pem: impl Into<String>) -> Self {
+        self.with(|server| server.tls.cert_chain = Some(pem.into()))
+    }
+
+    /// Connects every link, makes the declarations, and only then lets messages move. From there on,
+    /// a link that loses its connection keeps trying for another.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::Bridge`] for the first link that cannot connect, and those of [`start`](Self::start).
+    pub fn connect(self) -> Result<Bridge> {
+        run_blocking(self.connect_as(Caller::Thread))
+    }
+
+    /// Like [`connect`](Self::connect), on any executor. Dropping the future stops the bridge.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`connect`](Self::connect).
+    pub async fn connect_async(self) -> Result<Bridge> {
+        self.connect_as(Caller::Task).await
+    }
+
+    async fn connect_as(self, caller: Caller) -> Result<Bridge> {
+        let bridge = self.launch()?;
+        bridge.open_once_connected(caller).await
+    }
+
+    /// Returns at once and connects in the background, for a service that must start during an
+    /// outage. What goes wrong shows in [`Bridge::links`], in the events and in the log.
+    ///
+    /// # Errors
+    ///
+    /// - [`Error::Bridge`] for a URL that cannot be read.
+    /// - [`Error::InvalidOption`] if there is nothing to carry, or an exchange is already shared.
+    /// - [`Error::OtherBroker`], [`Error::Closed`], and those of [`Queue::subscribe`](crate::Queue::subscribe).
+    pub fn start(self) -> Result<Bridge> {
+        self.launch().inspect(Bridge::open)
+    }
+
+    fn launch(self) -> Result<Bridge> {
+        let server = self.server.map_err(|fault| fault.about("the URL of the bridge"))?;
+        if self.steps.is_empty() {
+            let (subject, problem) =
+                (format!("bridge to {}", server.address()), "are none; add an export, an import or a share");
+            return Err(Error::InvalidOption { subject, option: "links", problem });
+        }
+        let (crew, started, first_error) = Default::default();
+        let hub = Arc::clone(self.broker.hub());
+        let common = Arc::new(Common { hub, server, backoff: self.backoff, crew, started, first_error });
+        let mut assembly = Assembly { common, links: Vec::new(), taps: Vec::new() };
+        self.steps.into_iter().try_for_each(|step| step(&mut assembly))?;
+        assembly.launch(self.broker)
+    }
+}
+
+impl Assembly {
+    fn check(&self, owner: &Broker, resource: Resource) -> Result<()> {
+        if Arc::ptr_eq(owner.hub(), &self.common.hub) { Ok(()) } else { Err(Error::OtherBroker(resource)) }
+    }
+
+    fn export<T: Send + 'static>(&mut self, local: Resource, outbound: Outbound<T>) {
+        let remote = Resource::exchange(&outbound.exchange);
+        self.add(Direction::Export, local, remote, |link| {
+            async move { link.run(Exporter::new(outbound)).await }.boxed_local()
+        });
+    }
+
+    fn import<T: Send + 'static>(&mut self, remote: Resource, importer: Importer<T>) {
+        let (local, is_mirrored) = (importer.destination.resource(), importer.mirror.is_some());
+        let link = self.add(Direction::Import, local, remote, |link| {
+            async move { link.run(importer).await }.boxed_local()
+        });
+        if is_mirrored {
+            Mirror::invalidate(link);
+        }
+    }
+}
+
+impl fmt::Debug for BridgeBuilder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("BridgeBuilder")
+            .field("server", &self.server.as_ref().map(Server::address).ok())
+            .finish_non_exhaustive()
+    }
+}

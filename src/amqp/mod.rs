@@ -1,0 +1,45 @@
+//! A bridge to a real RabbitMQ, for when one process is no longer enough.
+//!
+//! Publishers and consumers stay as they are. A [`Bridge`] carries their messages in three ways:
+//!
+//! | | From | To | Acknowledged when |
+//! | --- | --- | --- | --- |
+//! | [`Export`] | a local queue | a remote exchange | RabbitMQ has confirmed it |
+//! | [`Import`] | a remote queue | a local exchange or queue | it is on disk, or its consumers have settled it |
+//! | [`Share`] | a local exchange | the same exchange in other processes | it is in their queues |
+//!
+//! Delivery is at least once. `docs/scaling-out.md` says when a duplicate or a gap can occur.
+//!
+//! # Examples
+//!
+//! ```no_run
+//! use leveret::{Broker, ExchangeKind};
+//!
+//! let broker = Broker::new();
+//! let weather = broker.exchange::<String>("weather").declare(ExchangeKind::Topic)?;
+//! let mut north = weather.listen("north.*")?;
+//! let _bridge = broker.bridge("amqp://guest:guest@localhost").share(&weather).connect()?;
+//!
+//! // This hears what any process publishes, this one included.
+//! println!("{}", north.recv()?.body());
+//! # Ok::<(), leveret::Error>(())
+//! ```
+
+mod bridge;
+mod builder;
+mod error;
+mod export;
+mod import;
+mod intake;
+mod keeper;
+mod ledger;
+mod link;
+mod plans;
+mod server;
+mod share;
+mod wire;
+
+pub use bridge::Bridge;
+pub use builder::BridgeBuilder;
+pub use error::{BridgeError, BridgeErrorKind};
+pub use plans::{Export, Import, Share};

@@ -1,0 +1,258 @@
+//! What a user says about each export, import and shared exchange.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::import::Destination;
+use crate::broker::{Broker, Exchange, MessageBuilder, Queue};
+use crate::codec::Json;
+use crate::error::Resource;
+use crate::options::Overflow;
+
+/// A local queue that feeds an exchange on the server, for [`BridgeBuilder::export`](super::BridgeBuilder::export).
+///
+/// The bridge is one of the queue's consumers. It acknowledges a message once RabbitMQ has confirmed
+/// it, with up to 1,024 on their way at a time. One that comes back unroutable or refused is retried
+/// under the queue's `backoff` and `max_attempts`, and one that can never be sent is rejected. An
+/// outage costs no attempt and keeps the order, so a durable queue is an outbox.
+///
+/// # Examples
+///
+/// ```no_run
+/// # use leveret::{Broker, amqp::Export, codec::Raw};
+/// let broker = Broker::new();
+/// let scans = broker.queue::<Vec<u8>>("scans").declare()?;
+/// let export = Export::new(&scans, "amq.topic").key("scans.raw").codec(Raw);
+/// let _bridge = broker.bridge("amqp://localhost").export(export).connect()?;
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[must_use = "pass it to `BridgeBuilder::export`"]
+pub struct Export<T, C = Json> {
+    pub(super) queue: Queue<T>,
+    pub(super) exchange: String,
+    pub(super) key: Option<String>,
+    pub(super) codec: C,
+}
+
+impl<T> Export<T> {
+    /// From `queue` to the server's `exchange`, as JSON. The exchange `""` reaches the server's
+    /// queue that a message's key names.
+    pub fn new(queue: &Queue<T>, exchange: impl Into<String>) -> Self {
+        Self { queue: queue.clone(), exchange: exchange.into(), key: None, codec: Json }
+    }
+}
+
+impl<T, C> Export<T, C> {
+    /// Sends every message with this routing key, in place of its own.
+    pub fn key(self, key: impl Into<String>) -> Self {
+        Self { key: Some(key.into()), ..self }
+    }
+
+    /// Writes bodies with this codec, and labels them with its content type.
+    pub fn codec<D>(self, codec: D) -> Export<T, D> {
+        Export { queue: self.queue, exchange: self.exchange, key: self.key, codec }
+    }
+}
+
+/// A queue on the server that feeds a local queue or exchange, for [`BridgeBuilder::import`](super::BridgeBuilder::import).
+///
+/// RabbitMQ gets its acknowledgement once every local copy is on disk or settled, so killing the
+/// process loses nothing. Processes that import one queue share its work.
+///
+/// A message that fails here is [set aside](Self::set_aside_in) on the server: one that cannot be
+/// decoded, matches none of the exchange's bindings, or is parked or dead-lettered from memory.
+///
+/// # Examples
+///
+/// ```no_run
+/// # use leveret::{Broker, amqp::Import};
+/// let broker = Broker::new();
+/// let jobs = broker.queue::<String>("jobs").declare()?;
+/// let import = Import::to_queue("thumbnails", &jobs).prefetch(8);
+/// let _bridge = broker.bridge("amqp://localhost").declare_queue("thumbnails").import(import).connect()?;
+///
+/// for job in jobs.subscribe()? {
+///     println!("resizing {}", job.body());
+///     job.ack();
+/// }
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[must_use = "pass it to `BridgeBuilder::import`"]
+pub struct Import<T, C = Json> {
+    pub(super) terms: ImportTerms,
+    pub(super) destination: Box<dyn Destination<T>>,
+    pub(super) codec: C,
+}
+
+#[derive(Debug)]
+pub(super) struct ImportTerms {
+    pub queue: String,
+    pub prefetch: u16,
+    pub ack_on_arrival: bool,
+    pub set_aside_in: String,
+}
+
+impl ImportTerms {
+    pub fn new(queue: String) -> Self {
+        let set_aside_in = format!("{}.parked", &queue[..queue.floor_char_boundary(248)]);
+        Self { queue, prefetch: 256, ack_on_arrival: false, set_aside_in }
+    }
+}
+
+impl<T: Send + 'static> Import<T> {
+    /// From the server's queue `from` into a local queue, as JSON. Messages keep their routing keys.
+    pub fn to_queue(from: impl Into<String>, queue: &Queue<T>) -> Self {
+        Self { terms: ImportTerms::new(from.into()), destination: Box::new(queue.clone()), codec: Json }
+    }
+
+    /// From the server's queue `from` to a local exchange, as JSON, which routes them by their keys
+    /// and headers. While nothing at all is bound to it, they wait on the server.
+    pub fn to_exchange(from: impl Into<String>, exchange: &Exchange<T>) -> Self
+    where
+        T: Clone,
+    {
+        Self { terms: ImportTerms::new(from.into()), destination: Box::new(exchange.clone()), codec: Json }
+    }
+}
+
+impl<T, C> Import<T, C> {
+    /// How many messages this process may have that RabbitMQ has had no acknowledgement for: 256
+    /// by default, and at least 1. Fewer share slow work more evenly; more carry quick work faster.
+    pub fn prefetch(mut self, limit: u16) -> Self {
+        self.terms.prefetch = limit;
+        self
+    }
+
+    /// Acknowledges each message as soon as the local queues have it. Those still in memory are
+    /// lost with the process.
+    pub fn ack_on_arrival(mut self) -> Self {
+        self.terms.ack_on_arrival = true;
+        self
+    }
+
+    /// Names the queue on the server that keeps failed messages, in place of `FROM.parked`. It is
+    /// declared on first need, unless it exists. The header `x-leveret-error` of each says why.
+    pub fn set_aside_in(mut self, queue: impl Into<String>) -> Self {
+        self.terms.set_aside_in = queue.into();
+        self
+    }
+
+    /// Reads bodies with this codec, whatever their content type.
+    pub fn codec<D>(self, codec: D) -> Import<T, D> {
+        Import { terms: self.terms, destination: self.destination, codec }
+    }
+}
+
+/// A local exchange that spans processes, for [`BridgeBuilder::share`](super::BridgeBuilder::share),
+/// which also takes a plain `&Exchange<T>`.
+///
+/// What is published to it reaches the local queues at once, and the queues of every other process
+/// that shares it by way of an exchange of the same name and kind on the server. A process receives
+/// only what its own bindings match. What cannot be decoded is set aside in the server's queue
+/// `EXCHANGE.parked`.
+///
+/// Outgoing messages wait in a local queue, `amq.share.EXCHANGE`, which receipts count like any other.
+///
+/// # Examples
+///
+/// Prices are soon stale, so in an outage this drops the oldest rather than hold publishers up:
+///
+/// ```no_run
+/// # use leveret::{Broker, ExchangeKind, Overflow, amqp::Share};
+/// let broker = Broker::new();
+/// let prices = broker.exchange::<f64>("prices").declare(ExchangeKind::Direct)?;
+/// let share = Share::new(&prices).backlog(1000, Overflow::DropOldest);
+/// let _bridge = broker.bridge("amqp://localhost").share(share).connect()?;
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[must_use = "pass it to `BridgeBuilder::share`"]
+pub struct Share<T, C = Json> {
+    pub(super) exchange: Exchange<T>,
+    pub(super) backlog: Option<(usize, Overflow)>,
+    pub(super) linger: Duration,
+    pub(super) codec: C,
+}
+
+impl<T> Share<T> {
+    /// Shares `exchange`, as JSON.
+    pub fn new(exchange: &Exchange<T>) -> Self {
+        Self { exchange: exchange.clone(), backlog: None, linger: Duration::from_secs(300), codec: Json }
+    }
+}
+
+impl<T> From<&Exchange<T>> for Share<T> {
+    fn from(exchange: &Exchange<T>) -> Self {
+        Self::new(exchange)
+    }
+}
+
+impl<T, C> Share<T, C> {
+    /// How many outgoing messages may wait for the server, and what happens to one more. The default
+    /// is the broker's for every queue: at 10,000, publishers wait.
+    pub fn backlog(self, capacity: usize, overflow: Overflow) -> Self {
+        Self { backlog: Some((capacity, overflow)), ..self }
+    }
+
+    /// How long the server goes on collecting messages for this process once it has lost touch:
+    /// five minutes by default, and at least a second. A longer outage leaves a gap.
+    pub fn linger(self, linger: Duration) -> Self {
+        Self { linger, ..self }
+    }
+
+    /// Writes and reads bodies with this codec.
+    pub fn codec<D>(self, codec: D) -> Share<T, D> {
+        Share { exchange: self.exchange, backlog: self.backlog, linger: self.linger, codec }
+    }
+}
+
+impl<T: Send + 'static> Destination<T> for Queue<T> {
+    fn broker(&self) -> &Broker {
+        self.broker()
+    }
+
+    fn resource(&self) -> Resource {
+        Resource::queue(self.name())
+    }
+
+    fn start<'a>(&'a self, _: &'a str, body: T) -> MessageBuilder<'a, T> {
+        self.message(body)
+    }
+}
+
+impl<T: Clone + Send + 'static> Destination<T> for Exchange<T> {
+    fn broker(&self) -> &Broker {
+        self.broker()
+    }
+
+    fn resource(&self) -> Resource {
+        Resource::exchange(self.name())
+    }
+
+    fn start<'a>(&'a self, key: &'a str, body: T) -> MessageBuilder<'a, T> {
+        self.message(key, body)
+    }
+}
+
+impl<T, C> fmt::Debug for Export<T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Export")
+            .field("queue", &self.queue)
+            .field("exchange", &self.exchange)
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T, C> fmt::Debug for Import<T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Import")
+            .field("from", &self.terms.queue)
+            .field("to", &self.destination.resource())
+            .finish_non_exhaustive()
+    }
+}
+
+impl<T, C> fmt::Debug for Share<T, C> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Share").field("exchange", &self.exchange).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,185 @@
+//! The two queues that make an exchange span processes.
+//!
+//! A [`Tap`] here catches what is published locally, for an export. A queue on the server, bound by
+//! a [`Mirror`] as the local exchange is, catches what the other processes publish, for an import.
+//! Imported messages pass the taps by, so none loops and an import never waits for an export.
+
+use std::cell::RefCell;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use foldhash::HashSet;
+use lapin::Channel;
+
+use super::error::{BridgeErrorKind, Fault};
+use super::intake::Halt;
+use super::link::Link;
+use super::server::{Declaration, GRACE};
+use super::wire::{self, short};
+use crate::broker::{Broker, Queue};
+use crate::error::{Error, Resource, Result};
+use crate::message::Headers;
+use crate::options::{ExchangeKind, Overflow, QueueOptions};
+use crate::routing::{Binding, HeaderMatch};
+use crate::sync::contain;
+use crate::topology::{ExchangeSpec, TAP_PREFIX};
+
+/// The local queue of messages on their way to other processes. Dropping this deletes it.
+pub(super) struct Tap {
+    broker: Broker,
+    name: String,
+    /// A temporary queue would go with its last handle.
+    _handle: Box<dyn Send + Sync>,
+}
+
+impl Tap {
+    pub fn open<T: Send + 'static>(
+        broker: &Broker,
+        exchange: &ExchangeSpec,
+        backlog: Option<(usize, Overflow)>,
+    ) -> Result<(Self, Queue<T>)> {
+        let defaults = &broker.hub().defaults.queue;
+        let (capacity, overflow) = backlog.unwrap_or((defaults.capacity, defaults.overflow));
+        let options =
+            QueueOptions { capacity, overflow, temporary: true, exclusive: true, ..QueueOptions::standard() };
+        let (name, source) = (format!("{TAP_PREFIX}{}", exchange.name), &*exchange.name);
+        broker.hub().change(|editor| {
+            let (tap, everything) = (Resource::queue(&name), Binding::from("#"));
+            editor.vet_binding(source, &tap, &everything)?;
+            if exchange.options.internal {
+                return Err(Error::Internal(Resource::exchange(source)));
+            }
+            if editor.queue(&name).is_ok() {
+                let (subject, problem) =
+                    (Resource::exchange(source).to_string(), "is already in force; drop that bridge first");
+                return Err(Error::InvalidOption { subject, option: "share", problem });
+            }
+            editor.check_exchange(exchange)?;
+            editor.declare_queue(&name, options)?;
+            editor.bind(source, &tap, everything)
+        })?;
+        let queue = broker.queue(&name).open()?;
+        Ok((Self { broker: broker.clone(), name, _handle: Box::new(queue.clone()) }, queue))
+    }
+}
+
+impl Drop for Tap {
+    fn drop(&mut self) {
+        if let Ok(unsent @ 1..) = self.broker.delete_queue(&self.name) {
+            let queue = self.name.as_str();
+            contain(
+                || tracing::warn!(target: "leveret", queue, unsent, "messages never reached the other processes"),
+            );
+        }
+    }
+}
+
+/// This process's queue on the server, and its bindings.
+pub(super) struct Mirror {
+    exchange: Arc<ExchangeSpec>,
+    /// Tells this process from every other, past and present.
+    pub origin: String,
+    pub queue: String,
+    linger: Duration,
+    /// Every binding that the queue may have. It outlives a connection, as the queue does.
+    bound: RefCell<HashSet<Binding>>,
+}
+
+impl Mirror {
+    pub fn new(exchange: Arc<ExchangeSpec>, linger: Duration) -> Self {
+        let origin = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
+        let name = &exchange.name[..exchange.name.floor_char_boundary(200)];
+        let queue = format!("leveret.{name}.{origin}");
+        Self { exchange, origin, queue, linger, bound: RefCell::default() }
+    }
+
+    /// Says that the server's bindings are not known to match the local ones.
+    pub fn invalidate(link: &Link) {
+        link.mirrored.store(0, SeqCst);
+    }
+
+    /// An exclusive queue would go with the connection, and each blip would be a gap.
+    pub async fn declare(&self, channel: &Channel) -> Result<(), Fault> {
+        let millis = self.linger.as_millis().clamp(1000, u32::MAX.into()) as u32;
+        let arguments = Headers::from_iter([("x-expires", millis)]);
+        Declaration::Queue { name: self.queue.clone(), arguments }.make(channel).await
+    }
+
+    /// If this fails, the queue expires by itself.
+    pub async fn withdraw(&self, channel: &Channel) {
+        _ = tokio::time::timeout(GRACE, channel.queue_delete(self.queue.as_str().into(), Default::default()))
+            .await;
+    }
+
+    /// Keeps the server's bindings like the local ones, until the local exchange is deleted.
+    ///
+    /// It compares whole sets where it could follow events, because a feed of events may drop some.
+    pub async fn follow(&self, link: &Link, channel: &Channel) -> Halt {
+        let hub = &link.common.hub;
+        let (mut in_force, mut last_change) = (HashSet::default(), None);
+        loop {
+            let generation = hub.generation();
+            if self.exchange.is_deleted() {
+                return Halt::Local(Error::Deleted(Resource::exchange(&self.exchange.name)));
+            }
+            let change = Some(hub.generation_of(&self.exchange));
+            if change != last_change {
+                let wanted = hub.bindings_from(&self.exchange.name, |binding| self.essence(binding));
+                if let Err(fault) = self.reconcile(link, channel, &in_force, &wanted).await {
+                    return Halt::Remote(fault);
+                }
+                (in_force, last_change) = (wanted, change);
+            }
+            link.mirrored.store(generation, SeqCst);
+            hub.stir();
+            link.until(|| hub.generation() != generation).await;
+        }
+    }
+
+    /// The part of a binding that this kind of exchange looks at.
+    fn essence(&self, binding: &Binding) -> Binding {
+        match self.exchange.options.kind {
+            ExchangeKind::Fanout => "".into(),
+            ExchangeKind::Direct | ExchangeKind::Topic => binding.key().into(),
+            ExchangeKind::Headers => binding.headers().cloned().unwrap_or(HeaderMatch::all()).into(),
+        }
+    }
+
+    /// Binds before it unbinds, so that a key which both an old and a new pattern match has no gap.
+    async fn reconcile(
+        &self,
+        link: &Link,
+        channel: &Channel,
+        in_force: &HashSet<Binding>,
+        wanted: &HashSet<Binding>,
+    ) -> Result<(), Fault> {
+        let (queue, exchange) = (&self.queue, &*self.exchange.name);
+        for binding in wanted.difference(in_force) {
+            self.bound.borrow_mut().insert(binding.clone());
+            let bind = Declaration::Binding {
+                queue: queue.clone(),
+                exchange: exchange.into(),
+                binding: binding.clone(),
+            };
+            match bind.make(channel).await {
+                Err(fault) if fault.kind == BridgeErrorKind::Unsendable => {
+                    self.bound.borrow_mut().remove(binding);
+                    let subject = format!("binding {:?} hears only this process", binding.to_string());
+                    link.report_trouble(fault.about(subject).to_string());
+                }
+                outcome => outcome?,
+            }
+        }
+        let stale: Vec<_> = self.bound.borrow().difference(wanted).cloned().collect();
+        for binding in stale {
+            let (key, arguments) = wire::binding(&binding)?;
+            channel
+                .queue_unbind(queue.as_str().into(), short("exchange name", exchange)?, key, arguments)
+                .await?;
+            self.bound.borrow_mut().remove(&binding);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,150 @@
+//! Properties, headers and bindings as AMQP has them, in both directions.
+
+use std::time::Duration;
+
+use lapin::BasicProperties;
+use lapin::types::{AMQPValue, FieldTable, ShortString};
+
+use super::error::Fault;
+use crate::message::{HeaderValue, Headers, Message, Properties};
+use crate::routing::Binding;
+
+/// The header by which a process knows its own messages when a shared exchange sends them back.
+const ORIGIN: &str = "x-leveret-origin";
+
+/// The delivery mode that makes RabbitMQ write a message to disk before it confirms.
+pub(super) const PERSISTENT: u8 = 2;
+
+/// Ten years. RabbitMQ closes the channel on a longer expiration.
+const MAX_TTL_MS: u128 = 315_360_000_000;
+
+/// `ShortString::from` would panic on a long one.
+pub(super) fn short(what: &str, text: &str) -> Result<ShortString, Fault> {
+    ShortString::try_new(text)
+        .map_err(|_| Fault::unsendable(format_args!("the {what} has {} bytes, over AMQP's 255", text.len())))
+}
+
+pub(super) fn outgoing<T>(
+    message: &Message<T>,
+    content_type: &str,
+    origin: Option<&str>,
+) -> Result<BasicProperties, Fault> {
+    let mut properties = BasicProperties::default()
+        .with_content_type(short("content type", content_type)?)
+        .with_delivery_mode(PERSISTENT);
+    let mut headers = table(message.headers())?;
+    if let Some(origin) = origin {
+        headers.insert(ORIGIN.into(), AMQPValue::LongString(origin.into()));
+    }
+    if !headers.inner().is_empty() {
+        properties = properties.with_headers(headers);
+    }
+    if message.priority() > 0 {
+        properties = properties.with_priority(message.priority());
+    }
+    if let Some(ttl) = message.ttl() {
+        let millis = ttl.as_nanos().div_ceil(1_000_000).min(MAX_TTL_MS);
+        properties = properties.with_expiration(millis.to_string().into());
+    }
+    if let Some(id) = message.id() {
+        properties = properties.with_message_id(short("id", id)?);
+    }
+    if let Some(id) = message.correlation_id() {
+        properties = properties.with_correlation_id(short("correlation id", id)?);
+    }
+    if let Some(queue) = message.reply_to() {
+        properties = properties.with_reply_to(short("reply_to", queue)?);
+    }
+    Ok(properties)
+}
+
+pub(super) fn incoming(properties: &BasicProperties) -> Properties {
+    let text = |field: &Option<ShortString>| field.as_ref().map(|text| text.as_str().into());
+    let mut headers = properties.headers().as_ref().map(headers).unwrap_or_default();
+    headers.remove(ORIGIN);
+    let millis = properties.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
+    Properties {
+        headers,
+        priority: properties.priority().unwrap_or(0),
+        ttl: millis.map(Duration::from_millis),
+        id: text(properties.message_id()),
+        correlation_id: text(properties.correlation_id()),
+        reply_to: text(properties.reply_to()),
+        ..Properties::default()
+    }
+}
+
+pub(super) fn is_from(properties: &BasicProperties, origin: &str) -> bool {
+    let header = properties.headers().as_ref().and_then(|headers| headers.inner().get(ORIGIN));
+    matches!(header, Some(AMQPValue::LongString(sender)) if sender.as_bytes() == origin.as_bytes())
+}
+
+/// The routing key and the arguments of a binding.
+pub(super) fn binding(binding: &Binding) -> Result<(ShortString, FieldTable), Fault> {
+    let mut arguments = FieldTable::default();
+    if let Some(wanted) = binding.headers() {
+        arguments = table(wanted.pairs())?;
+        arguments.insert("x-match".into(), AMQPValue::LongString(wanted.mode().to_string().into()));
+    }
+    Ok((short("binding key", binding.key())?, arguments))
+}
+
+pub(super) fn table(headers: &Headers) -> Result<FieldTable, Fault> {
+    let mut table = FieldTable::default();
+    for (name, value) in headers.iter() {
+        table.insert(short("header name", name)?, field(name, value)?);
+    }
+    Ok(table)
+}
+
+fn field(name: &str, value: &HeaderValue) -> Result<AMQPValue, Fault> {
+    let out_of_range =
+        || Fault::unsendable(format_args!("header {name:?} is {value}, which AMQP cannot carry"));
+    Ok(match value {
+        HeaderValue::Void => AMQPValue::Void,
+        HeaderValue::Bool(value) => AMQPValue::Boolean(*value),
+        HeaderValue::Int(_) => AMQPValue::LongLongInt(value.as_i64().ok_or_else(out_of_range)?),
+        // Erlang has no NaN or infinity.
+        HeaderValue::Float(number) if !number.is_finite() => return Err(out_of_range()),
+        HeaderValue::Float(number) => AMQPValue::Double(*number),
+        HeaderValue::Text(text) => AMQPValue::LongString(text.as_str().into()),
+        HeaderValue::Bytes(bytes) => AMQPValue::ByteArray(bytes.clone().into()),
+        HeaderValue::List(values) => {
+            let fields: Result<Vec<_>, _> = values.iter().map(|value| field(name, value)).collect();
+            AMQPValue::FieldArray(fields?.into())
+        }
+        HeaderValue::Table(headers) => AMQPValue::FieldTable(table(headers)?),
+    })
+}
+
+fn headers(table: &FieldTable) -> Headers {
+    table.inner().iter().map(|(name, field)| (name.as_str(), value(field))).collect()
+}
+
+fn value(field: &AMQPValue) -> HeaderValue {
+    match field {
+        AMQPValue::Void => HeaderValue::Void,
+        AMQPValue::Boolean(value) => (*value).into(),
+        AMQPValue::ShortShortInt(number) => (*number).into(),
+        AMQPValue::ShortShortUInt(number) => (*number).into(),
+        AMQPValue::ShortInt(number) => (*number).into(),
+        AMQPValue::ShortUInt(number) => (*number).into(),
+        AMQPValue::LongInt(number) => (*number).into(),
+        AMQPValue::LongUInt(number) => (*number).into(),
+        AMQPValue::LongLongInt(number) => (*number).into(),
+        AMQPValue::Timestamp(seconds) => (*seconds).into(),
+        AMQPValue::Float(number) => (*number).into(),
+        AMQPValue::Double(number) => (*number).into(),
+        // Other clients write the digits as a signed number.
+        AMQPValue::DecimalValue(decimal) => {
+            (f64::from(decimal.value.cast_signed()) / 10f64.powi(decimal.scale.into())).into()
+        }
+        AMQPValue::ShortString(text) => text.as_str().into(),
+        AMQPValue::LongString(text) => {
+            str::from_utf8(text.as_bytes()).map_or_else(|_| text.as_bytes().into(), HeaderValue::from)
+        }
+        AMQPValue::ByteArray(bytes) => bytes.as_slice().into(),
+        AMQPValue::FieldArray(fields) => HeaderValue::List(fields.as_slice().iter().map(value).collect()),
+        AMQPValue::FieldTable(table) => headers(table).into(),
+    }
+}

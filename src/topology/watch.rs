@@ -1,0 +1,60 @@
+//! What a bridge needs to follow a broker from outside.
+
+use std::hash::Hash;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use foldhash::HashSet;
+use parking_lot::Mutex;
+
+use super::Hub;
+use crate::routing::Binding;
+use crate::stats::LinkInfo;
+use crate::sync::Ticket;
+use crate::timer::{Caller, Deadline};
+
+impl Hub {
+    pub fn is_draining(&self) -> bool {
+        self.drains.load(Relaxed) > 0
+    }
+
+    pub fn list_link(&self, link: &Arc<Mutex<LinkInfo>>) {
+        let mut links = self.links.lock();
+        links.retain(|link| link.strong_count() > 0);
+        links.push(Arc::downgrade(link));
+    }
+
+    /// Waits for a condition that only a change of topology, or something that is followed by
+    /// [`Self::stir`], can make true. Returns `false` if `timeout` passes first.
+    pub async fn until(&self, caller: Caller, timeout: Duration, holds: impl Fn() -> bool) -> bool {
+        struct Place<'a>(&'a Hub, Option<Ticket>);
+
+        impl Drop for Place<'_> {
+            fn drop(&mut self) {
+                self.1.into_iter().for_each(|ticket| self.0.stop_waking_on_change(ticket));
+            }
+        }
+
+        let mut place = Place(self, None);
+        let poll = |waker: &Waker| {
+            self.wake_on_change(&mut place.1, waker);
+            if holds() { Poll::Ready(()) } else { Poll::Pending }
+        };
+        Deadline::new(&self.services.clocks, timeout).wait(caller, poll).await.is_some()
+    }
+
+    pub fn has_bindings(&self, exchange: &str) -> bool {
+        self.read(|topology| topology.exchange(exchange).is_ok_and(|node| !node.bindings.is_empty()))
+    }
+
+    /// What `view`, which must run no user code, makes of each binding but the tap's.
+    pub fn bindings_from<V: Eq + Hash>(&self, exchange: &str, view: impl Fn(&Binding) -> V) -> HashSet<V> {
+        self.read(|topology| {
+            let Ok(node) = topology.exchange(exchange) else { return HashSet::default() };
+            let local = node.bindings.iter().filter(|(target, _)| node.tap != Some(**target));
+            local.flat_map(|(_, bindings)| bindings).map(view).collect()
+        })
+    }
+}
