@@ -92,8 +92,8 @@ fn a_stream_of_fanouts_shares_the_last_place_with_another_publish() {
         (0..7).for_each(|job| _ = exchange.try_publish("", job).unwrap());
 
         let rival = spawn_with(&last, |last| last.try_send(8).is_ok());
-        let published = exchange.try_publish("", 7).is_ok();
-        assert_ne!(published, join(rival));
-        assert_eq!((drain(&first).len(), drain(&last).len()), (7 + usize::from(published), 8));
+        let published = (0..2).filter(|_| exchange.try_publish("", 7).is_ok()).count();
+        assert_eq!(published + usize::from(join(rival)), 1);
+        assert_eq!((drain(&first).len(), drain(&last).len()), (7 + published, 8));
     });
 }

@@ -168,6 +168,10 @@ impl Broker {
         } else if refusals.iter().any(|refusal| matches!(refusal, Refusal::TooHeavy(_))) {
             Err(Obstacle::TargetRefused)
         } else if !refusals.is_empty() || self.takers(route, &message.job) == 0 {
+            // A cycle of full queues is kept moving, but nothing promises which letter goes first.
+            let is_in_cycle =
+                |queue: &Queue| queue.has_stuck() && message.deaths.iter().any(|it| it.0 == queue.name);
+            self.is_unsure |= route.iter().any(|id| is_in_cycle(&self.queues[*id]));
             Err(Obstacle::TargetFull)
         } else {
             route.iter().for_each(|id| self.queues[*id].accept(message.clone()));

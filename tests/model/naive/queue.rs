@@ -194,11 +194,16 @@ impl Queue {
         Some((item.message.clone(), item.place, item.attempts))
     }
 
-    /// Of the parked messages, only those that will move by themselves count as work.
+    /// Whether it has dead letters that wait for room elsewhere.
+    pub fn has_stuck(&self) -> bool {
+        let is_stuck = |state| {
+            matches!(state, State::Parked(_, Obstacle::TargetFull) | State::Leaving { keeps_room: true })
+        };
+        self.items.iter().any(|item| is_stuck(item.state))
+    }
+
     pub fn is_idle(&self) -> bool {
-        self.items
-            .iter()
-            .all(|item| matches!(item.state, State::Parked(_, why) if why != Obstacle::TargetFull))
+        self.items.iter().all(Item::is_parked) && !self.has_stuck()
     }
 
     pub fn has_waiting(&self) -> bool {
