@@ -4,6 +4,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Poll, Wake, Waker};
+use std::thread;
 use std::time::Duration;
 
 use futures_lite::StreamExt;
@@ -66,4 +67,32 @@ fn a_stream_that_was_left_waiting_still_gives_what_its_listener_took_ahead() {
     news.publish_batch([("", 1), ("", 2)]).unwrap();
     assert_eq!(listener.try_recv().unwrap().into_body(), 1);
     assert_eq!(task.poll(pin!(listener.next())).map(|next| next.unwrap().into_body()), Poll::Ready(2));
+}
+
+#[test]
+fn a_refused_body_comes_back_even_if_dropping_its_copies_panics() {
+    struct Touchy {
+        is_copy: bool,
+    }
+    impl Clone for Touchy {
+        fn clone(&self) -> Self {
+            Self { is_copy: true }
+        }
+    }
+    impl Drop for Touchy {
+        fn drop(&mut self) {
+            assert!(!self.is_copy || thread::panicking(), "on purpose");
+        }
+    }
+    let broker = Broker::builder().capacity(1).publish_timeout(Duration::ZERO).build().unwrap();
+    let exchange = broker.exchange("amq.fanout").open().unwrap();
+    let [_, full] = ["free", "full"].map(|name| broker.queue(name).bind(&exchange, "").declare().unwrap());
+    let original = || Touchy { is_copy: false };
+    full.send(original()).unwrap();
+
+    assert!(!exchange.publish("", original()).unwrap_err().into_body().is_copy);
+    assert_eq!(
+        exchange.publish_batch([("", original()), ("", original())]).unwrap_err().into_rest().len(),
+        2
+    );
 }
