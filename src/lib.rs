@@ -30,6 +30,8 @@
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
 
+#[cfg(feature = "amqp")]
+pub mod amqp;
 mod broker;
 #[cfg(feature = "codec")]
 pub mod codec;

@@ -57,6 +57,16 @@ impl<T> Exchange<T> {
         &self.router.exchange.name
     }
 
+    #[cfg(feature = "amqp")]
+    pub(crate) fn broker(&self) -> &Broker {
+        &self.broker
+    }
+
+    #[cfg(feature = "amqp")]
+    pub(crate) fn spec(&self) -> &Arc<crate::topology::ExchangeSpec> {
+        &self.router.exchange
+    }
+
     /// Fails unless this is a live exchange of `broker`, whose topology is given.
     pub(super) fn check(&self, broker: &Broker, topology: &Topology) -> Result<()> {
         if !Arc::ptr_eq(self.broker.hub(), broker.hub()) {

@@ -177,6 +177,20 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     }
 }
 
+#[cfg(feature = "amqp")]
+impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
+    /// [`Publication::admit`] for a message from outside, which keeps its own key even when sent
+    /// straight to a queue.
+    pub(crate) async fn admit(
+        self,
+        key: &'a str,
+        terms: Terms,
+        flight: &'a mut crate::publish::Flight<T>,
+    ) -> Result<Receipt, PublishError<T>> {
+        Publication::admit(self.hub, self.address, key, self.body, terms, Caller::Task, flight).await
+    }
+}
+
 impl<T> fmt::Debug for MessageBuilder<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MessageBuilder")

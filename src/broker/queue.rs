@@ -67,6 +67,11 @@ impl<T> Queue<T> {
         &self.core().spec.name
     }
 
+    #[cfg(feature = "amqp")]
+    pub(crate) fn broker(&self) -> &Broker {
+        &self.0.broker
+    }
+
     #[inline]
     pub(crate) fn core(&self) -> &Arc<queue::Queue<T>> {
         &self.0.lease.queue

@@ -122,6 +122,12 @@ impl<T: Send + 'static> Delivery<T> {
         self.settle(Outcome::Discard);
     }
 
+    /// Puts it back as if it had never been delivered.
+    #[cfg(feature = "amqp")]
+    pub(crate) fn give_back(mut self) {
+        self.settle(Outcome::Untried);
+    }
+
     /// Notes why the work failed, for [`Message::last_error`] to tell wherever the message ends up.
     ///
     /// ```

@@ -84,7 +84,8 @@ fn stage_message<T: Send + 'static>(inlet: &mut Inlet<T>) {
         queue.count_served(lane.len() == 1);
     } else if let Some(loan) = queue.lend() {
         queue.ack(1, loan.meta.as_deref());
-        lane.push(loan.message.body, &loan.message.envelope);
+        let message = loan.message.disclaimed();
+        lane.push(message.body, &message.envelope);
     }
     inlet.rearm_bell(!inlet.lane.is_empty(), inlet.lane.len() > 1);
 }
@@ -95,7 +96,11 @@ impl<T: Send + 'static> Take<T> for MessagesUpTo {
     fn from(self, inlet: &mut Inlet<T>) -> Option<Vec<Message<T>>> {
         if inlet.lane.is_empty() {
             return Some(
-                DeliveriesUpTo(self.0).from(inlet)?.ack_into_loans().map(|loan| loan.message).collect(),
+                DeliveriesUpTo(self.0)
+                    .from(inlet)?
+                    .ack_into_loans()
+                    .map(|loan| loan.message.disclaimed())
+                    .collect(),
             );
         }
         let count = self.0.clamp(1, inlet.lane.len());

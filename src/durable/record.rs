@@ -154,7 +154,8 @@ pub(super) fn pack(
     calendar: &Calendar,
 ) -> Result<Vec<u8>, CodecError> {
     // No `..`, so that a new property cannot be left out of the store.
-    let Properties { headers, priority, ttl, delay, id, correlation_id, reply_to } = envelope.properties();
+    let Properties { headers, priority, ttl, delay, id, correlation_id, reply_to, claim: _ } =
+        envelope.properties();
     let history = envelope.history();
     let death = |death: &Death| (death.queue.to_string(), Reason(death.reason), death.count);
     let details = Details {
@@ -204,7 +205,7 @@ pub(super) fn unpack(mut bytes: &[u8]) -> Result<Unpacked<'_>, CodecError> {
         due,
     } = details;
     let (headers, priority) = (unpack_headers(headers), priority.unwrap_or(0));
-    let properties = Properties { headers, priority, ttl, delay, id, correlation_id, reply_to };
+    let properties = Properties { headers, priority, ttl, delay, id, correlation_id, reply_to, claim: None };
     let mut envelope = Envelope::new(&exchange, &key);
     if properties != Properties::default() {
         *envelope.properties_mut() = properties;

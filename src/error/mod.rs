@@ -281,6 +281,11 @@ pub enum Error {
     #[error(transparent)]
     Storage(#[from] StorageError),
 
+    /// A bridge to RabbitMQ could not connect, or could not set up a link.
+    #[cfg(feature = "amqp")]
+    #[error(transparent)]
+    Bridge(#[from] crate::amqp::BridgeError),
+
     /// A receive failed.
     #[error(transparent)]
     Recv(#[from] RecvError),

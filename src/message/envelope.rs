@@ -6,6 +6,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::claim::Claim;
 use super::history::History;
 use super::{Headers, MAX_NAME};
 
@@ -21,6 +22,7 @@ pub(crate) struct Properties {
     pub id: Option<Box<str>>,
     pub correlation_id: Option<Box<str>>,
     pub reply_to: Option<Box<str>>,
+    pub claim: Option<Claim>,
 }
 
 #[derive(Clone, Default)]
@@ -39,6 +41,7 @@ static NO_PROPERTIES: Properties = Properties {
     id: None,
     correlation_id: None,
     reply_to: None,
+    claim: None,
 };
 
 static NO_HISTORY: History = History { deaths: Vec::new(), last_error: None, parking: None };

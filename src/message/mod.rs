@@ -1,5 +1,6 @@
 //! A message: its body, and all that travels with the body.
 
+mod claim;
 mod envelope;
 mod headers;
 mod history;
@@ -7,6 +8,9 @@ mod history;
 use std::fmt;
 use std::time::Duration;
 
+pub(crate) use claim::Fate;
+#[cfg(feature = "amqp")]
+pub(crate) use claim::{Claim, Claimant};
 pub(crate) use envelope::{Envelope, Properties, same_bytes};
 pub use headers::{HeaderValue, Headers};
 pub use history::{Death, DeathReason, Obstacle, Parking};
@@ -33,7 +37,6 @@ pub(crate) const MAX_NAME: usize = 255;
 /// assert_eq!(message.header("unit").and_then(|unit| unit.as_str()), Some("m/s"));
 /// # Ok::<(), leveret::Error>(())
 /// ```
-#[derive(Clone)]
 pub struct Message<T> {
     pub(crate) body: T,
     pub(crate) envelope: Envelope,
@@ -115,6 +118,12 @@ impl<T> Message<T> {
     /// Why it was parked, if it was taken out of its queue while parked.
     pub fn parking(&self) -> Option<&Parking> {
         self.envelope.history().parking.as_ref()
+    }
+}
+
+impl<T: Clone> Clone for Message<T> {
+    fn clone(&self) -> Self {
+        Self { body: self.body.clone(), envelope: self.envelope.clone() }.disclaimed()
     }
 }
 

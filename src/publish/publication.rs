@@ -12,7 +12,7 @@ use crate::queue::{Concern, Queue};
 use crate::stats::Receipt;
 use crate::sync::{Patience, Ticket};
 use crate::timer::{Caller, Deadline};
-use crate::topology::Hub;
+use crate::topology::{Hub, TAP_PREFIX};
 
 /// How long a publisher may be blocked before the operator is told.
 const LONG: Duration = Duration::from_secs(5);
@@ -39,11 +39,14 @@ impl<T> Address<'_, T> {
 pub(crate) struct Terms {
     pub properties: Option<Properties>,
     pub mandatory: bool,
+    /// It has come from another process through a shared exchange, and must not go back out.
+    pub untapped: bool,
     pub timeout: Option<Duration>,
 }
 
 impl Terms {
-    pub const NO_WAIT: Self = Self { properties: None, mandatory: false, timeout: Some(Duration::ZERO) };
+    pub const NO_WAIT: Self =
+        Self { properties: None, mandatory: false, untapped: false, timeout: Some(Duration::ZERO) };
 }
 
 pub(crate) struct Publication<'a, T: Send + 'static> {
@@ -53,6 +56,7 @@ pub(crate) struct Publication<'a, T: Send + 'static> {
     envelope: Envelope,
     body: Option<T>,
     mandatory: bool,
+    untapped: bool,
     /// The sorted serials of the queues that have had room for it. A message that needs room in
     /// several busy queues at once might never get it, so it asks each for room only once.
     promised: Vec<u64>,
@@ -136,6 +140,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
             envelope,
             body: Some(body),
             mandatory: terms.mandatory,
+            untapped: terms.untapped,
             promised: Vec::new(),
             flight,
         };
@@ -164,7 +169,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
                 hub: self.hub,
                 letters: &mut letters,
             };
-            let (hub, key, mandatory) = (self.hub, self.key, self.mandatory);
+            let (hub, key, mandatory, untapped) = (self.hub, self.key, self.mandatory, self.untapped);
             let mut through = |router: &Router<T>, clone| {
                 if router.exchange.options.internal {
                     return Err(Error::Internal(Resource::exchange(&router.exchange.name)).into());
@@ -173,7 +178,14 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
                 router.with_cache(hub, key, |cache| {
                     let (.., route) =
                         cache.route(hub, &router.exchange, key, &offer.envelope.properties().headers)?;
-                    offer.to(route).inspect_err(|refusal| {
+                    let local: Option<Vec<_>> = untapped.then(|| {
+                        route
+                            .iter()
+                            .filter(|queue| !queue.spec.name.starts_with(TAP_PREFIX))
+                            .cloned()
+                            .collect()
+                    });
+                    offer.to(local.as_deref().unwrap_or(route)).inspect_err(|refusal| {
                         if matches!(refusal, Refusal::Stale) {
                             cache.invalidate();
                         }
@@ -194,7 +206,9 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
                 }
                 (Ok(receipt), _) => Ok(Ok(receipt)),
                 (Err(Refusal::Full(queue, weight)), _) => Ok(Err(Turn { queue, weight, ticket: None })),
-                (Err(Refusal::Stale), Address::Queue(_)) => Err(Error::Deleted(Resource::queue(key)).into()),
+                (Err(Refusal::Stale), Address::Queue(queue)) => {
+                    Err(Error::Deleted(Resource::queue(&queue.spec.name)).into())
+                }
                 (Err(Refusal::Stale), _) => continue,
                 (Err(Refusal::Failed(error)), _) => Err(error),
             };

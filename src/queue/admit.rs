@@ -190,14 +190,22 @@ impl<T: Send + 'static> Door<'_, T> {
     pub fn put(&mut self, body: T, envelope: &Envelope, stamp: Stamp, wakeups: &mut Wakeups) -> bool {
         let must_evict = self.queue.spec.options.overflow == Overflow::DropOldest && !self.fits(&stamp);
         self.wake(1, wakeups);
-        if self.queue.plain && stamp == Stamp::PLAIN && self.inbox.arrivals.is_empty() {
+        // A listener may take a lane whole, and would then hand a claim on to its user.
+        if self.queue.plain
+            && stamp == Stamp::PLAIN
+            && self.inbox.arrivals.is_empty()
+            && !envelope.is_claimed()
+        {
             self.push(body, envelope);
             return must_evict;
         }
         self.count_in(1);
         self.inbox.quick = false;
         self.inbox.weight += stamp.meta.weight as u128;
-        self.inbox.arrivals.push((Message { body, envelope: envelope.clone() }, stamp));
+        let message = Message { body, envelope: envelope.clone() };
+        // A copy that is on disk is as safe as one that is settled.
+        let is_stored = self.queue.spec.options.durable;
+        self.inbox.arrivals.push((if is_stored { message.disclaimed() } else { message }, stamp));
         must_evict || stamp.meta.expires.min(stamp.due.unwrap_or(Time::NEVER)) < self.inbox.next_look
     }
 

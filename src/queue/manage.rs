@@ -12,7 +12,7 @@ use super::schedule::Schedule;
 use super::update::{Aftermath, Locked};
 use super::{Lane, Phase, Queue};
 use crate::error::{Error, Resource, Result};
-use crate::message::{Message, Parking};
+use crate::message::{Fate, Message, Parking};
 use crate::options::DeleteIf;
 use crate::stats::QueueStats;
 use crate::sync::{Ticket, drop_each};
@@ -57,6 +57,13 @@ impl<T> Contents<T> {
 
     fn discard(self) {
         drop_each(self.into_messages());
+    }
+
+    fn orphan(self) {
+        drop_each(self.into_messages().map(|mut message| {
+            message.tell_claimant(|_| Fate::Orphaned);
+            message
+        }));
     }
 }
 
@@ -106,7 +113,7 @@ impl<T: Send + 'static> Queue<T> {
             locked.outbox.books.taken += contents.len() as u64;
             contents
         });
-        contents.into_messages().collect()
+        contents.into_messages().map(Message::disclaimed).collect()
     }
 
     pub fn take_parked(&self) -> Vec<Message<T>> {
@@ -178,7 +185,7 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
         let count = contents.as_ref().map(Contents::len).map_err(Error::clone);
         let cleanup = move || {
             cleanup();
-            contents.into_iter().for_each(Contents::discard);
+            contents.into_iter().for_each(Contents::orphan);
         };
         (count, Box::new(cleanup))
     }

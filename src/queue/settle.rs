@@ -10,7 +10,7 @@ use super::journal::{Change, Standing};
 use super::report::Notice;
 use super::update::Locked;
 use super::{Phase, Queue};
-use crate::message::{DeathReason, Obstacle, Parking};
+use crate::message::{DeathReason, Fate, Obstacle, Parking};
 use crate::timer::Time;
 
 /// Every end of a delivery but an ack.
@@ -23,6 +23,9 @@ pub(crate) enum Outcome {
     Discard,
     /// Dropped unsettled.
     Abandon,
+    /// Handed back by a consumer that never got to try, so it costs no attempt.
+    #[cfg_attr(not(feature = "amqp"), allow(dead_code))]
+    Untried,
 }
 
 impl<T: Send + 'static> Queue<T> {
@@ -104,8 +107,12 @@ impl<T> Letter<T> {
 impl<T: Send + 'static> Locked<'_, T> {
     fn settle(&mut self, mut entry: Entry<T>, outcome: Outcome) {
         self.outbox.lent -= 1;
-        entry.meta.failures = entry.meta.failures.saturating_add(1);
         let deleted = self.inbox.phase == Phase::Deleted;
+        if outcome == Outcome::Untried && !deleted {
+            self.queue.note(&entry.meta, || Change::Stands(entry.standing()));
+            return self.schedule().put_back(entry, None);
+        }
+        entry.meta.failures = entry.meta.failures.saturating_add(1);
         if outcome == Outcome::Abandon && !deleted {
             self.after.notices.push(Notice::Abandoned { attempt: entry.meta.failures });
         }
@@ -116,7 +123,10 @@ impl<T: Send + 'static> Locked<'_, T> {
         self.schedule().release_key(entry.meta.key);
         match outcome {
             Outcome::Discard => self.outbox.books.discarded += 1,
-            _ if deleted => self.outbox.books.purged += 1,
+            _ if deleted => {
+                entry.message.tell_claimant(|_| Fate::Orphaned);
+                self.outbox.books.purged += 1;
+            }
             Outcome::Reject => return self.give_up(entry, DeathReason::Rejected),
             _ => return self.give_up(entry, DeathReason::MaxAttempts),
         }
@@ -146,8 +156,15 @@ impl<T: Send + 'static> Locked<'_, T> {
     }
 
     /// `entry` has already left the queue and released its key.
-    pub fn give_up(&mut self, entry: Entry<T>, reason: DeathReason) {
-        if self.queue.spec.options.dead_letter.is_some() {
+    pub fn give_up(&mut self, mut entry: Entry<T>, reason: DeathReason) {
+        let spec = &self.queue.spec;
+        // It may now lie in memory for ever, which is neither safe nor worth waiting for.
+        if spec.options.dead_letter.is_some()
+            || !matches!(reason, DeathReason::Expired | DeathReason::Evicted)
+        {
+            entry.message.tell_claimant(|message| Fate::failed(&spec.name, reason, message.last_error()));
+        }
+        if spec.options.dead_letter.is_some() {
             self.outbox.moving += 1;
             self.post(entry, reason, None);
         } else if reason == DeathReason::Expired {

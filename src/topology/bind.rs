@@ -4,7 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
 
-use super::{Editor, Topology};
+use super::{Editor, TAP_PREFIX, Topology};
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
 use crate::routing::{Binding, BindingInfo, Target};
@@ -37,7 +37,10 @@ impl Topology {
                 binding: binding.clone(),
             })
         });
-        exchange.index.add(&binding, target);
+        match destination.name().strip_prefix(TAP_PREFIX) == Some(source) {
+            true => exchange.tap = Some(target),
+            false => exchange.index.add(&binding, target),
+        }
         bindings.insert(binding);
         if target.is_exchange() {
             exchange.spec.forwards.store(true, Relaxed);
@@ -79,12 +82,16 @@ impl Topology {
         if removed.is_empty() {
             return false;
         }
+        let is_tap = exchange.tap == Some(target);
         if bindings.is_empty() {
+            exchange.tap.take_if(|_| is_tap);
             exchange.bindings.remove(&target);
             self.sources_of(target).remove(&source);
         }
         for binding in &removed {
-            self.exchanges[source].index.remove(binding, target);
+            if !is_tap {
+                self.exchanges[source].index.remove(binding, target);
+            }
             self.services.feeds.emit(|| Event::Unbound(self.binding_info(source, target, binding)));
         }
         self.touch(source);

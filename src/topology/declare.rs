@@ -48,7 +48,7 @@ impl Topology {
         });
         self.exchange_ids.insert(Arc::clone(&spec.name), id);
         let (bindings, sources, routers) = Default::default();
-        self.exchanges.insert(ExchangeNode { spec, index, bindings, sources, routers });
+        self.exchanges.insert(ExchangeNode { spec, index, tap: None, bindings, sources, routers });
         self.touch(id);
     }
 

@@ -28,6 +28,7 @@ impl Topology {
         let (options, mut targets) = (&exchange.spec.options, targets.to_vec());
         targets.sort_unstable();
         let (ends, bindings): (Vec<_>, Vec<_>) = (exchange.bindings.iter())
+            .filter(|(target, _)| exchange.tap != Some(**target))
             .flat_map(|(target, bindings)| bindings.iter().map(move |binding| (*target, binding)))
             .unzip();
         // Only a binding to a matched target can have matched, which spares indexing all the others.

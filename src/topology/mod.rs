@@ -14,6 +14,8 @@ mod hub;
 mod list;
 mod route;
 mod types;
+#[cfg(feature = "amqp")]
+mod watch;
 
 use std::any::{Any, TypeId, type_name};
 use std::sync::atomic::Ordering::{Acquire, Release};
@@ -41,6 +43,10 @@ const BUILT_IN: [(&str, ExchangeKind); 6] = [
     ("amq.headers", ExchangeKind::Headers),
     ("amq.match", ExchangeKind::Headers),
 ];
+
+/// Starts the name of a shared exchange's tap: a queue whose binding matches every message, and
+/// does not count as a match.
+pub(crate) const TAP_PREFIX: &str = "amq.share.";
 
 /// The id of the exchange `""`.
 const DEFAULT_EXCHANGE: usize = 0;
@@ -111,6 +117,8 @@ pub(crate) trait AnyRouter: Any + Send + Sync {
 pub(crate) struct ExchangeNode {
     pub spec: Arc<ExchangeSpec>,
     index: Index,
+    /// Among the bindings, but not in the index.
+    tap: Option<Target>,
     /// Never holds an empty set.
     bindings: HashMap<Target, HashSet<Binding>>,
     /// The exchanges bound to this one.

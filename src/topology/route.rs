@@ -17,6 +17,7 @@ pub(crate) struct Found {
     pub by_key: bool,
     /// Whether other headers might have.
     pub by_headers: bool,
+    is_tapped: bool,
 }
 
 impl Topology {
@@ -43,7 +44,7 @@ impl Topology {
         mut watch: impl FnMut(usize, &[Target]),
     ) -> Result<()> {
         found.queues.clear();
-        (found.by_key, found.by_headers) = (false, false);
+        (found.by_key, found.by_headers, found.is_tapped) = (false, false, false);
         if exchange.id == DEFAULT_EXCHANGE {
             found.by_key = true;
             found.queues.push(Target::queue(self.queue_id(key)?));
@@ -79,6 +80,11 @@ impl Topology {
         watch(id, &found.queues[before..]);
         if found.queues.len() == before {
             found.queues.extend(self.alternate_of(&exchange.spec));
+        }
+        // The other processes route it onward themselves, so a second tap would be a second copy.
+        if let Some(tap) = exchange.tap.filter(|_| !found.is_tapped) {
+            found.queues.push(tap);
+            found.is_tapped = true;
         }
     }
 

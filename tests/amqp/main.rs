@@ -1,0 +1,17 @@
+//! The bridge to RabbitMQ. The ignored tests need the real server:
+//!
+//! ```text
+//! .ci/with-rabbitmq cargo test --features amqp-tls,durable --test amqp -- --ignored
+//! ```
+#![cfg(feature = "amqp")]
+
+mod chaos;
+mod connecting;
+mod differential;
+#[cfg(feature = "durable")]
+mod durable;
+mod export;
+mod import;
+mod interop;
+mod share;
+mod support;
