@@ -360,9 +360,10 @@ fn one_thread_settles_deliveries_of_hundreds_of_queues_each_with_its_own() -> Ou
 #[test]
 fn a_delivery_outlives_its_whole_broker() -> Outcome {
     let drops = Tally::new();
-    let mut consumer = queue_of([(); 3].map(|()| Counted(drops.clone()))).subscribe()?;
+    let jobs = queue_of([(); 3].map(|()| Counted(drops.clone())));
+    let mut consumer = jobs.subscribe()?;
     let [acked, retried, dropped] = [(); 3].map(|()| consumer.try_recv().unwrap());
-    drop(consumer);
+    drop((consumer, jobs));
     assert_eq!((acked.queue(), drops.get()), ("jobs", 0));
     acked.ack();
     retried.retry();

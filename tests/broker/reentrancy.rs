@@ -248,3 +248,69 @@ fn a_waker_that_panics_does_not_strand_the_others() -> Outcome {
     assert!(innocent.woken_with().is_err());
     Ok(())
 }
+
+/// A queue that deletes the queue `victim` while a message for it is between routing and admission.
+fn saboteur(broker: &Broker, victim: &'static str) -> leveret::QueueBuilder<u8> {
+    let theirs = broker.clone();
+    broker.queue("saboteur").ordered_by(move |_| theirs.delete_queue(victim).is_ok())
+}
+
+#[test]
+fn a_message_whose_queue_is_deleted_on_the_way_is_routed_again() -> Outcome {
+    for as_dead_letter in [false, true] {
+        without_hanging(move || {
+            let broker = Broker::new();
+            let news = fanout(&broker, "news");
+            let victim = broker.queue("victim").bind(&news, "").declare()?;
+            let survivor = saboteur(&broker, "victim").bind(&news, "").declare()?;
+            if as_dead_letter {
+                let jobs = broker.queue("jobs").dead_letter("news").declare()?;
+                jobs.send(7_u8)?;
+                jobs.try_recv()?.reject();
+            } else {
+                news.publish("", 7)?;
+            }
+            assert_eq!((drain(&survivor), books(&victim)), (vec![7], String::new()));
+            assert_eq!(traffic(&broker, "news"), (1, 1, 0));
+            Ok(())
+        })?;
+    }
+    Ok(())
+}
+
+#[test]
+fn a_dead_letter_that_comes_back_to_a_deleted_queue_is_counted_as_purged() -> Outcome {
+    without_hanging(|| {
+        let broker = Broker::new();
+        saboteur(&broker, "jobs").capacity(1).declare()?.send(0)?;
+        let jobs = broker.queue("jobs").dead_letter("").dead_letter_key("saboteur").declare()?;
+        jobs.send(7_u8)?;
+        jobs.try_recv()?.reject();
+        assert_eq!(books(&jobs), "1 purged");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_dead_letter_on_its_way_is_still_on_the_books_of_its_queue() -> Outcome {
+    without_hanging(|| {
+        let (broker, clock) = on_manual_clock();
+        let jobs = broker.queue::<u8>("jobs").max_weight(9, |_| 3).dead_letter("").dead_letter_key("failed");
+        let (jobs, (tell, told)) = (jobs.declare()?, crossbeam_channel::unbounded());
+        let source = jobs.clone();
+        let look = move |_: &u8| tell.send((books(&source), source.stats().weight)).is_ok();
+        let failed = broker.queue("failed").capacity(1).ordered_by(look).declare()?;
+        fill(&jobs, [1, 2]);
+        take::<_, 2>(&jobs).into_iter().for_each(|job| job.reject());
+        failed.purge()?;
+        clock.advance(secs(1));
+
+        let expected =
+            [("2 unsettled", 0), ("1 unsettled, 1 dead-lettered", 0), ("1 parked, 1 dead-lettered", 3)];
+        assert_eq!(
+            told.try_iter().collect::<Vec<_>>(),
+            expected.map(|(books, weight)| (books.into(), weight))
+        );
+        Ok(())
+    })
+}
