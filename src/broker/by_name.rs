@@ -159,11 +159,11 @@ impl Broker {
     /// went with it: 0 if there is none of that name.
     ///
     /// Its consumers get [`RecvError::QueueDeleted`](crate::RecvError::QueueDeleted), and publishers
-    /// blocked on it route again.
+    /// blocked on it route again. A stored queue goes too, whether or not this run has declared it.
     ///
     /// # Errors
     ///
-    /// If the name is over 255 bytes.
+    /// If the name is over 255 bytes, or the queue is durable and the broker has shut down.
     pub fn delete_queue(&self, name: &str) -> Result<usize> {
         self.hub().change(|editor| editor.delete_queue(name, None))
     }

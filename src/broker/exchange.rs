@@ -81,6 +81,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     ///
     /// If a blocking queue is full, this waits for room, for 30 s unless the broker has another
     /// default. A message that matches no queue is counted and dropped, and the receipt says so.
+    /// One that matches a durable queue is on disk when this returns.
     ///
     /// # Errors
     ///
@@ -90,13 +91,15 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     /// - [`Error::Closed`], [`Error::Deleted`], [`Error::Internal`], or [`Error::TooLong`] for the key.
     /// - [`Error::TypeMismatch`] if a built-in exchange routes it to a queue of another type.
     /// - [`Error::NotFound`] if this is the exchange `""` and `key` names no queue.
+    /// - [`Error::Storage`], [`Error::Unstorable`] or [`Error::NeedsCodec`] from a durable queue.
     #[inline]
     pub fn publish(&self, key: &str, body: T) -> Result<Receipt, PublishError<T>> {
         self.quickly(key, body)
             .or_else(|body| publish(self.broker.hub(), self.address(), key, body, Terms::default()))
     }
 
-    /// Like [`publish`](Self::publish), but fails at once where that would wait for room.
+    /// Like [`publish`](Self::publish), but fails at once where that would wait for room. It still
+    /// waits for the disk if the message reaches a durable queue.
     ///
     /// # Errors
     ///
@@ -115,8 +118,11 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future before it is ready publishes nothing, and drops the body. To get the body
-    /// back instead, set a [`timeout`](MessageBuilder::timeout).
+    /// Dropping the future while it waits for room publishes nothing, and drops the body. To get the
+    /// body back instead, set a [`timeout`](MessageBuilder::timeout).
+    ///
+    /// A message for a durable queue then waits for the disk. Dropping the future at that point does
+    /// not call it back: it is published, unless the disk fails.
     #[inline]
     pub fn publish_async<'a>(
         &'a self,
@@ -130,7 +136,8 @@ impl<T: Clone + Send + 'static> Exchange<T> {
         )
     }
 
-    /// Publishes each key and body in order, more cheaply than one call each.
+    /// Publishes each key and body in order, more cheaply than one call each. Those for durable
+    /// queues share a sync.
     ///
     /// Each message is all or nothing by itself, and may wait for room as [`publish`](Self::publish)
     /// does. Up to 256 are read ahead, so pass what is at hand, not an iterator that blocks.

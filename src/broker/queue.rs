@@ -232,7 +232,7 @@ impl<T: Send + 'static> Queue<T> {
     ///
     /// # Errors
     ///
-    /// [`Error::Deleted`].
+    /// [`Error::Deleted`], or [`Error::Closed`] for a durable queue after a shutdown.
     pub fn purge(&self) -> Result<usize> {
         self.core().purge()
     }
@@ -268,7 +268,7 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Takes out the parked messages and then the ready and delayed ones, oldest first: what a
-    /// [`shutdown`](Broker::shutdown) has left, for instance. What a [`Listener`] has taken ahead
+    /// [`shutdown`](Broker::shutdown) has left, for instance. A durable queue keeps that on disk instead. What a [`Listener`] has taken ahead
     /// stays for it to receive.
     #[must_use = "these messages are no longer in the queue"]
     pub fn take_all(&self) -> Vec<Message<T>> {

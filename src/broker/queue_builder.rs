@@ -170,6 +170,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
     /// - [`Conflict`](crate::Error::Conflict) or [`TypeMismatch`](crate::Error::TypeMismatch) if it
     ///   exists and differs, or its dead-letter exchange carries another type.
     /// - [`InvalidOption`](crate::Error::InvalidOption), such as capacity 0 for a queue that blocks.
+    /// - [`StoredAsDurable`](crate::Error::StoredAsDurable) if it is not durable and its name is stored.
     /// - [`Reserved`](crate::Error::Reserved), [`TooLong`](crate::Error::TooLong),
     ///   [`Closed`](crate::Error::Closed), and those of [`Queue::bind`].
     pub fn declare(self) -> Result<Queue<T>> {
@@ -185,8 +186,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
     ///
     /// # Errors
     ///
-    /// [`NotFound`](crate::Error::NotFound), [`TypeMismatch`](crate::Error::TypeMismatch), and those
-    /// of [`Queue::bind`].
+    /// [`NotFound`](crate::Error::NotFound), [`TypeMismatch`](crate::Error::TypeMismatch), [`NeedsCodec`](crate::Error::NeedsCodec),
+    /// and those of [`Queue::bind`].
     pub fn open(mut self) -> Result<Queue<T>> {
         let _ignored = std::mem::take(&mut self.measures);
         self.finish(|topology, name, options| {

@@ -68,7 +68,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
     /// Keeps its messages on disk as well, as [`Cbor`], and takes back those that earlier runs left.
     ///
     /// A publish that reaches it returns once the message is on disk. Delivery is at least once: an
-    /// ack is written within 20 ms, and a crash before that brings the message back.
+    /// ack is written about 20 ms later, and a crash before that brings the message back.
     ///
     /// # Examples
     ///

@@ -1,8 +1,8 @@
 //! Tests with writes and syncs that fail on demand. They use only the public API, but live here
 //! because no real disk does that.
 
-use std::io;
 use std::sync::atomic::{AtomicI64, Ordering::SeqCst};
+use std::{io, mem};
 
 use futures_lite::future::block_on;
 use parking_lot::{Mutex, MutexGuard};
@@ -37,6 +37,22 @@ impl Fault {
     }
 }
 
+/// The offsets of writes that the next sync will store, and of those that a failed sync has made
+/// the system forget, as Linux does.
+struct Cache {
+    dirty: Vec<u64>,
+    forgotten: Vec<u64>,
+}
+
+static CACHE: Mutex<Cache> = Mutex::new(Cache { dirty: Vec::new(), forgotten: Vec::new() });
+
+impl Cache {
+    fn write(&mut self, offset: u64) {
+        self.forgotten.retain(|other| *other != offset);
+        self.dirty.push(offset);
+    }
+}
+
 /// A failed write leaves half of its bytes. A failed sync leaves everything, so the commit that it
 /// fails is there to be read.
 #[derive(Debug)]
@@ -59,11 +75,15 @@ impl<B: StorageBackend> StorageBackend for Faulty<B> {
         let outcome = WRITES.strike();
         // A disk writes a sector whole.
         let len = if outcome.is_ok() { data.len() } else { data.len() / 1024 * 512 };
+        CACHE.lock().write(offset);
         self.0.write(offset, &data[..len]).and(outcome)
     }
 
     fn sync_data(&self) -> Result<(), BackendError> {
-        SYNCS.strike()
+        let (outcome, mut cache) = (SYNCS.strike(), CACHE.lock());
+        let dirty = mem::take(&mut cache.dirty);
+        cache.forgotten.extend(dirty.into_iter().filter(|_| outcome.is_err()));
+        outcome
     }
 }
 
@@ -140,6 +160,19 @@ fn a_publish_whose_sync_failed_is_off_the_disk_before_its_publisher_hears() {
     drop(rig);
     mend();
     assert_eq!(Rig::start(&folder).take_all(), [[0; 0]; 3]);
+}
+
+#[test]
+fn what_a_failed_sync_left_out_is_written_again() {
+    let (_turn, folder) = begin();
+    let rig = Rig::start(&folder);
+    for n in 0..4 {
+        CACHE.lock().forgotten.clear();
+        SYNCS.set(0, 1);
+        rig.events.publish("", n).unwrap_err();
+        assert_eq!(CACHE.lock().forgotten, [0; 0]);
+        rig.events.publish("", n).unwrap();
+    }
 }
 
 #[test]

@@ -14,7 +14,7 @@ use super::cbor;
 use crate::codec::CodecError;
 use crate::error::Error;
 use crate::message::{Death, DeathReason, Envelope, HeaderValue, Headers, Obstacle, Properties};
-use crate::queue::{Stamp, Standing};
+use crate::queue::{Run, Stamp, Standing};
 use crate::timer::{Time, Timer};
 
 /// The most bytes of one message, as in RabbitMQ.
@@ -91,6 +91,9 @@ struct Details<'a> {
     expires: Option<Date>,
     #[serde(skip_serializing_if = "Option::is_none")]
     due: Option<Date>,
+    /// Set on a dead letter whose source was stored when a run crashed.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    crashed: bool,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -143,6 +146,7 @@ pub(super) struct Unpacked<'a> {
     pub content_type: Cow<'a, str>,
     pub expires: Option<Date>,
     pub due: Option<Date>,
+    pub crashed: bool,
     pub body: &'a [u8],
 }
 
@@ -171,6 +175,7 @@ pub(super) fn pack(
         last_error: history.last_error.clone(),
         expires: calendar.deadline(stamp.meta.expires),
         due: stamp.due.map(|due| calendar.date(due)),
+        crashed: stamp.meta.run == Run::Crashed,
     };
     let (exchange, key) = (envelope.exchange(), envelope.key());
     let mut bytes = Vec::with_capacity(exchange.len() + key.len() + 8 + body.len());
@@ -203,6 +208,7 @@ pub(super) fn unpack(mut bytes: &[u8]) -> Result<Unpacked<'_>, CodecError> {
         last_error,
         expires,
         due,
+        crashed,
     } = details;
     let (headers, priority) = (unpack_headers(headers), priority.unwrap_or(0));
     let properties = Properties { headers, priority, ttl, delay, id, correlation_id, reply_to, claim: None };
@@ -217,7 +223,7 @@ pub(super) fn unpack(mut bytes: &[u8]) -> Result<Unpacked<'_>, CodecError> {
         (history.deaths, history.last_error) = (deaths.into_iter().map(death).collect(), last_error);
     }
     let content_type = content_type.unwrap_or(cbor::CONTENT_TYPE.into());
-    Ok(Unpacked { envelope, content_type, expires, due, body: bytes })
+    Ok(Unpacked { envelope, content_type, expires, due, crashed, body: bytes })
 }
 
 pub(super) fn pack_standing(standing: &Standing, calendar: &Calendar) -> Vec<u8> {

@@ -125,7 +125,11 @@ impl<T: 'static> Reader<'_, T> {
         let mut meta = Meta {
             expires: record.expires.map_or(Time::NEVER, |date| time_of(date, self.started)),
             record: Some(row.id),
-            run: if row.id.get() < self.crashed_below { Run::Crashed } else { Run::Earlier },
+            run: if record.crashed || row.id.get() < self.crashed_below {
+                Run::Crashed
+            } else {
+                Run::Earlier
+            },
             ..self.measures.of(&message.body)
         };
         let (mut rank, mut position) = (Rank::Place(row.place.unwrap_or(row.id.get())), Position::InLine);

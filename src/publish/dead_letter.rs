@@ -8,7 +8,7 @@ use super::Router;
 use super::offer::{Errand, Offer, Refusal};
 use crate::error::Error;
 use crate::message::{Envelope, Obstacle};
-use crate::queue::{Letter, Queue, RecordKey};
+use crate::queue::{Letter, Queue};
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::catch_panic;
 use crate::topology::Hub;
@@ -25,9 +25,10 @@ pub(super) fn carry<T: Send + 'static>(hub: &Arc<Hub>, mut letters: Vec<Letter<T
 fn carry_one<T: Send + 'static>(hub: &Arc<Hub>, mut letter: Letter<T>, more: &mut Vec<Letter<T>>) {
     let parked_weight = letter.parked_weight();
     let envelope = readdress(&letter);
-    let source = letter.source.record_key(&letter.entry.meta);
+    let meta = letter.entry.meta;
+    let errand = Errand::DeadLetter { source: letter.source.record_key(&meta), run: meta.run };
     let mut body = Some(letter.entry.message.body);
-    let outcome = catch_panic(|| deliver(hub, &envelope, &mut body, source, more));
+    let outcome = catch_panic(|| deliver(hub, &envelope, &mut body, errand, more));
     match body {
         None => letter.source.conclude_moved(letter.reason, parked_weight, more),
         Some(body) => {
@@ -56,10 +57,9 @@ fn deliver<T: Send + 'static>(
     hub: &Arc<Hub>,
     envelope: &Envelope,
     body: &mut Option<T>,
-    source: Option<RecordKey>,
+    errand: Errand<'_, T>,
     letters: &mut Vec<Letter<T>>,
 ) -> Result<(), Obstacle> {
-    let errand = Errand::DeadLetter { source };
     let mut offer = Offer { envelope, body, clone: None, promised: &[], errand, hub, letters };
     loop {
         let (router, route) = Router::<T>::route_afresh(hub, envelope).map_err(|error| obstacle(&error))?;

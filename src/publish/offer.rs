@@ -8,7 +8,7 @@ use super::flight::{Passenger, Seat};
 use super::{Flight, Route};
 use crate::error::Error;
 use crate::message::Envelope;
-use crate::queue::{Door, Letter, Phase, Queue, Record, RecordKey, Stamp, Verdict};
+use crate::queue::{Door, Letter, Phase, Queue, Record, RecordKey, Run, Stamp, Verdict};
 use crate::stats::Receipt;
 use crate::sync::{Spares, Wakeups, drop_each};
 use crate::topology::Hub;
@@ -40,7 +40,7 @@ pub(super) enum Errand<'a, T: Send + 'static> {
     Publish(&'a mut Flight<T>),
     /// A dead letter still moves in a closed broker, and is refused rather than dropped by all. It
     /// comes in at once: until the move is on disk, the record in its source stands for it.
-    DeadLetter { source: Option<RecordKey> },
+    DeadLetter { source: Option<RecordKey>, run: Run },
 }
 
 pub(super) struct Offer<'a, T: Send + 'static> {
@@ -70,7 +70,11 @@ impl<T: Send + 'static> Offer<'_, T> {
         let mut records = SmallVec::<[Record; 1]>::new();
         let is_dead_letter = matches!(self.errand, Errand::DeadLetter { .. });
         for queue in route {
-            let stamp = queue.stamp(body, self.envelope.properties(), &mut now)?;
+            let mut stamp = queue.stamp(body, self.envelope.properties(), &mut now)?;
+            // A crash may have undone an earlier move, after this queue had delivered the letter.
+            if let Errand::DeadLetter { run, .. } = self.errand {
+                stamp.meta.run = run;
+            }
             if let Some(journal) = queue.journal() {
                 records.push(journal.record(body, self.envelope, &stamp)?);
             }
@@ -113,7 +117,7 @@ impl<T: Send + 'static> Offer<'_, T> {
                     .board(Passenger { envelope: self.envelope.clone(), bodies, seats }, records.into_iter());
                 return Ok(receipt);
             }
-            Errand::DeadLetter { source } if !records.is_empty() || source.is_some() => {
+            Errand::DeadLetter { source, .. } if !records.is_empty() || source.is_some() => {
                 let storage = self.hub.services.storage.as_ref().expect("a durable queue has a store");
                 let mut ids = storage.transfer(records.into_vec(), *source)?;
                 for (queue, step) in

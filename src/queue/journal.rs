@@ -63,7 +63,7 @@ pub(crate) enum Change {
     Gone,
 }
 
-/// The run of the program in which a message came to its queue.
+/// The run of the program in which a message came to its queue or, if it is a dead letter, to its first.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Run {
     This,
@@ -253,7 +253,11 @@ impl<T: Send + 'static> Locked<'_, T> {
         self.inbox.pushed += 1;
         let entry = Entry { message, seq: self.take_seq(), meta };
         match position {
-            Position::Parked(reason, obstacle) => {
+            Position::Parked(reason, mut obstacle) => {
+                // Otherwise it would be tried again, though this run has no exchange to try.
+                if self.queue.spec.options.dead_letter.is_none() {
+                    obstacle = Obstacle::NoDeadLetterExchange;
+                }
                 self.park(Parking { reason, obstacle, attempts: meta.failures }, entry, false);
             }
             _ if meta.failures >= self.queue.spec.options.max_attempts => {

@@ -27,6 +27,23 @@ fn of_a_hundred_confirmed_with_forty_acked_the_other_sixty_come_in_order_and_rep
 }
 
 #[test]
+fn a_dead_letter_whose_move_a_crash_may_have_undone_is_marked_in_its_new_queue() {
+    let site = Site::new();
+    let running = site.jobs::<u32>();
+    running.send(1).unwrap();
+
+    let crashed = site.copy();
+    let broker = crashed.start();
+    durable::<u32>(&broker, "review");
+    let jobs = broker.queue::<u32>("jobs").durable().dead_letter("").dead_letter_key("review");
+    jobs.declare().unwrap().try_recv().unwrap().reject();
+    drop(broker);
+
+    let letter = durable::<u32>(&crashed.start(), "review").try_recv().unwrap();
+    assert_eq!((letter.attempt(), letter.redelivered()), (1, true));
+}
+
+#[test]
 fn an_ack_reaches_the_disk_with_no_flush_or_publish_after_it() {
     let site = Site::new();
     let jobs = site.jobs::<u32>();

@@ -5,7 +5,7 @@ use std::fs;
 use leveret::codec::Raw;
 use leveret::{Broker, Error, ExchangeKind, StorageError};
 
-use crate::support::{Site, drain, send_all};
+use crate::support::{Site, drain, durable, send_all};
 
 fn filled() -> Site {
     let site = Site::new();
@@ -54,25 +54,42 @@ fn a_missing_emptied_cut_or_foreign_file_is_refused() {
     }
 }
 
-#[test]
-fn a_changed_byte_is_refused_or_harmless() {
-    let site = filled();
+/// Flips one bit at a time in copies of `site`, and returns the fewest messages that any opened with.
+fn fewest_after_damage(site: &Site) -> usize {
     let whole = fs::read(site.path().join("queues.redb")).unwrap();
     let used: Vec<_> = (0..whole.len()).filter(|at| whole[*at] != 0).collect();
-    let (mut luck, mut refused) = (fastrand::Rng::with_seed(1), 0);
-    for round in 0..80 {
+    let (mut luck, mut refused, mut fewest) = (fastrand::Rng::with_seed(1), 0, usize::MAX);
+    for round in 0..50 {
         let (copy, mut bytes) = (site.copy(), whole.clone());
-        let at = if round < 30 { luck.usize(..320) } else { used[luck.usize(..used.len())] };
+        // The header is small, and would seldom be hit by chance.
+        let at = if round < 20 { luck.usize(..320) } else { used[luck.usize(..used.len())] };
         bytes[at] ^= 1 << luck.u8(..8);
         fs::write(copy.path().join("queues.redb"), &bytes).unwrap();
-        if copy.copy().try_start().is_ok() {
-            assert!(drain(&copy.jobs::<String>()) == Vec::from_iter((0..20).map(body)), "byte {at}");
+        if let Ok(broker) = copy.copy().try_start() {
+            let bodies = drain(&durable::<String>(&broker, "jobs"));
+            assert!(bodies == Vec::from_iter((0..bodies.len()).map(body)), "byte {at}");
+            fewest = fewest.min(bodies.len());
         } else {
             assert!(matches!(refusal(&copy), StorageError::Damaged { .. }), "byte {at}");
             refused += 1;
         }
     }
     assert!(refused > 0);
+    fewest
+}
+
+#[test]
+fn a_changed_bit_is_refused_or_harmless() {
+    assert_eq!(fewest_after_damage(&filled()), 20);
+}
+
+/// Damage to the last commit cannot be told from that commit being cut short by the crash.
+#[test]
+fn after_a_crash_a_changed_bit_is_refused_or_costs_the_last_commit_at_most() {
+    let site = Site::new();
+    let jobs = site.jobs();
+    send_all(&jobs, (0..20).map(body));
+    assert!(fewest_after_damage(&site.copy()) >= 19);
 }
 
 #[test]

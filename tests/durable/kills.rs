@@ -87,8 +87,6 @@ struct Reports {
     delivered: HashSet<(usize, Id)>,
     acked: HashSet<(usize, Id)>,
     flushed: HashSet<(usize, Id)>,
-    /// The dead letters whose move was on disk after some kill, and so can never be made again.
-    moved: HashSet<Id>,
 }
 
 impl Reports {
@@ -102,15 +100,13 @@ impl Reports {
             "flushed" => _ = self.flushed.insert(copy()),
             "again" => _ = self.delivered.insert(copy()),
             "first" => {
-                // A move that a kill undid is made anew, and "dead" then has a message that is new to it.
-                let is_new = self.delivered.insert(copy()) || queue == "dead" && !self.moved.contains(&id);
-                assert!(is_new, "{queue} delivered {id} again without saying so");
+                assert!(self.delivered.insert(copy()), "{queue} delivered {id} again without saying so")
             }
             _ => panic!("{line:?}"),
         }
     }
 
-    fn check(&mut self, site: &Site) {
+    fn check(&self, site: &Site) {
         let broker = site.start();
         // With no exchange or binding, nothing moves while it is looked at.
         let stored = QUEUES.map(|name| {
@@ -128,7 +124,6 @@ impl Reports {
                 .collect::<HashSet<_>>()
         });
         assert!(stored[0].is_disjoint(&stored[1]), "a dead letter is in both of its queues");
-        self.moved.extend(&stored[1]);
         for (queue, id) in &self.flushed {
             assert!(!stored[*queue].contains(id), "{} has {id} after its ack was flushed", QUEUES[*queue]);
         }

@@ -257,6 +257,22 @@ fn a_dead_letter_parked_for_want_of_room_is_tried_again_in_the_next_run() {
 }
 
 #[test]
+fn a_parked_dead_letter_stays_parked_once_its_queue_has_no_dead_letter_exchange() {
+    let site = Site::new();
+    let broker = site.start();
+    broker.queue::<u8>("full").capacity(1).declare().unwrap().send(0).unwrap();
+    let jobs =
+        broker.queue::<u8>("jobs").durable().dead_letter("").dead_letter_key("full").declare().unwrap();
+    jobs.send(1).unwrap();
+    jobs.try_recv().unwrap().reject();
+    drop((broker, jobs));
+
+    let jobs = site.jobs::<u8>();
+    site.clock.advance(seconds(1));
+    assert_eq!(jobs.take_parked()[0].parking().unwrap().obstacle, Obstacle::NoDeadLetterExchange);
+}
+
+#[test]
 fn a_shutdown_frees_the_folder_and_leaves_the_backlog_in_it() {
     let site = Site::new();
     let broker = site.start();
