@@ -90,6 +90,7 @@ impl<T: Send + 'static> Offer<'_, T> {
             match door.phase() {
                 Phase::Deleted => return Err(Refusal::Stale),
                 Phase::Closed | Phase::Stopped if !is_dead_letter => return Err(Error::Closed.into()),
+                _ if is_dead_letter && door.must_take_back(self.envelope) => step.verdict = Verdict::Take,
                 _ => step.verdict = door.verdict(&step.stamp),
             }
             match step.verdict {

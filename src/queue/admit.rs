@@ -184,11 +184,19 @@ impl<T: Send + 'static> Door<'_, T> {
         }
     }
 
+    /// Whether a dead letter that does not fit must come in all the same, because it has been here
+    /// before and the queue is jammed. A cycle of full queues would otherwise wait on itself for ever.
+    pub fn must_take_back(&self, envelope: &Envelope) -> bool {
+        let name = &self.queue.spec.name;
+        self.inbox.jammed && envelope.history().deaths.iter().any(|death| death.queue == *name)
+    }
+
     /// Takes any message, room or no room. Returns whether to call [`Queue::tend`] after unlocking.
     #[must_use]
     #[inline]
     pub fn put(&mut self, body: T, envelope: &Envelope, stamp: Stamp, wakeups: &mut Wakeups) -> bool {
         let must_evict = self.queue.spec.options.overflow == Overflow::DropOldest && !self.fits(&stamp);
+        self.inbox.jammed = false;
         self.wake(1, wakeups);
         // A listener may take a lane whole, and would then hand a claim on to its user.
         if self.queue.plain

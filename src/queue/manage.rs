@@ -236,10 +236,13 @@ impl<T: Send + 'static> Locked<'_, T> {
     /// Whether no work is left, or none can be done. Messages on their way to the disk are work, and
     /// so are dead letters that wait only for room.
     pub fn is_idle(&self) -> bool {
-        let has_stuck = self.outbox.moving_parked.0 > 0
-            || self.scheduled(|schedule| schedule.retry_parked_at != Time::NEVER);
         self.inbox.phase >= Phase::Stopped
-            || self.inbox.reserved.0 == 0 && !has_stuck && self.stats().is_idle()
+            || self.inbox.reserved.0 == 0 && !self.has_stuck() && self.stats().is_idle()
+    }
+
+    /// Whether it has dead letters that wait for room elsewhere.
+    pub fn has_stuck(&self) -> bool {
+        self.outbox.moving_parked.0 > 0 || self.scheduled(|schedule| schedule.retry_parked_at != Time::NEVER)
     }
 
     fn check_exists(&self) -> Result<()> {

@@ -165,6 +165,8 @@ struct Inbox<T> {
     weight: u128,
     /// A light message that would fit must still not overtake a heavy one that waits.
     publishers_wait: bool,
+    /// It holds only parked messages, some of them waiting for room elsewhere, so no consumer can make room.
+    jammed: bool,
     /// Turned away by `DropNewest`.
     refused: u64,
     /// When the queue will next look at its schedule by itself.
@@ -231,6 +233,7 @@ impl<T: Send + 'static> Queue<T> {
             phase,
             weight: 0,
             publishers_wait: false,
+            jammed: false,
             refused: 0,
             next_look: Time::NEVER,
         };

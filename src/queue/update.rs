@@ -270,6 +270,7 @@ impl<T: Send + 'static> Locked<'_, T> {
             weight += need;
         }
         self.inbox.weight = weight;
+        self.inbox.jammed = self.has_stuck() && self.stored() == self.scheduled(Schedule::parked_len);
         self.inbox.publishers_wait = !self.outbox.publishers.is_empty();
         self.inbox.limit = self.inbox.pushed + room;
         self.queue.progress.ceiling.store(self.inbox.limit, Release);

@@ -96,3 +96,24 @@ fn a_refused_body_comes_back_even_if_dropping_its_copies_panics() {
         2
     );
 }
+
+/// RabbitMQ's usual retry loop: reject into a queue whose messages expire back into the first.
+#[test]
+fn a_retry_loop_that_has_filled_up_drains_once_its_consumer_recovers() {
+    let (clock, second) = (ManualClock::new(), Duration::from_secs(1));
+    let broker = Broker::builder().clock(clock.clone()).capacity(2).build().unwrap();
+    let work = broker.queue("work").dead_letter("").dead_letter_key("wait").declare().unwrap();
+    broker.queue::<u32>("wait").ttl(second).dead_letter("").dead_letter_key("work").declare().unwrap();
+    for job in 0..4_u32 {
+        work.try_send(job).unwrap();
+        work.try_recv().unwrap().reject();
+    }
+
+    for _ in 0..10 {
+        clock.advance(second);
+        while let Ok(delivery) = work.try_recv() {
+            delivery.ack();
+        }
+    }
+    assert_eq!(work.stats().acked, 4, "{:#?}", broker.queues());
+}
