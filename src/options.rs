@@ -5,6 +5,9 @@ use std::time::Duration;
 
 use crate::error::{Error, Resource, Result};
 
+/// What the broker starts the name of a temporary queue with.
+pub(crate) const TEMPORARY_PREFIX: &str = "amq.gen-";
+
 /// How an exchange chooses among its bindings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]

@@ -117,7 +117,7 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
             // Room may come only from consumers that get the flight's messages, so it goes first.
             let may_wait = self.flight.is_empty();
             let terms = Terms {
-                properties: Some(properties),
+                draft: Some(properties.into()),
                 // A shared message that nobody wants was only overtaken by an unbind.
                 mandatory: mirror.is_none(),
                 untapped: mirror.is_some(),

@@ -38,7 +38,7 @@ impl Broker {
         key: &str,
         body: T,
     ) -> Result<Receipt, PublishError<T>> {
-        let quick = self.0.directory.publish_quickly(self.hub(), exchange, key, body);
+        let quick = self.quickly(exchange, key, body);
         quick.or_else(|body| publish(self.hub(), self.address(exchange), key, body, Terms::default()))
     }
 
@@ -58,7 +58,7 @@ impl Broker {
         key: &'a str,
         body: T,
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        let quick = move |body| self.0.directory.publish_quickly(self.hub(), exchange, key, body);
+        let quick = move |body| self.quickly(exchange, key, body);
         publish_async(body, quick, move || (self.hub(), self.address(exchange), key))
     }
 
@@ -70,6 +70,13 @@ impl Broker {
         body: T,
     ) -> MessageBuilder<'a, T> {
         MessageBuilder::new(self.hub(), self.address(exchange), key, body)
+    }
+
+    #[inline]
+    fn quickly<T: Clone + Send + 'static>(&self, exchange: &str, key: &str, body: T) -> Result<Receipt, T> {
+        self.0
+            .directory
+            .with_router(exchange, body, |router, body| router.publish_quickly(self.hub(), key, body))
     }
 
     fn address<'a, T: Clone>(&'a self, exchange: &'a str) -> Address<'a, T> {

@@ -7,7 +7,7 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use crate::error::{PublishError, Result};
-use crate::message::{HeaderValue, Properties};
+use crate::message::{Envelope, HeaderValue, Properties};
 use crate::publish::{Address, Publication, Terms};
 use crate::stats::Receipt;
 use crate::sync::{poll_yield, run_blocking, yield_sometimes};
@@ -82,11 +82,12 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
 
     #[inline]
     fn with(mut self, set: impl FnOnce(&mut Properties)) -> Self {
-        set(self.terms.properties.get_or_insert_default());
+        set(self.terms.draft.get_or_insert(Envelope::BLANK).properties_mut());
         self
     }
 
     /// Sets one header.
+    #[inline]
     pub fn header(self, name: impl Into<String>, value: impl Into<HeaderValue>) -> Self {
         self.with(|properties| _ = properties.headers.insert(name, value))
     }
@@ -101,18 +102,21 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
 
     /// Higher goes first, in queues that have a [`max_priority`](crate::QueueBuilder::max_priority).
     /// The default is 0.
+    #[inline]
     pub fn priority(self, priority: u8) -> Self {
         self.with(|properties| properties.priority = priority)
     }
 
     /// Expires it this long after it is published, or sooner if the queue's own
     /// [`ttl`](crate::QueueBuilder::ttl) is shorter. A delay counts towards it.
+    #[inline]
     pub fn ttl(self, ttl: Duration) -> Self {
         self.with(|properties| properties.ttl = Some(ttl))
     }
 
     /// Holds it back for this long, after which it joins the back of its queues. It is routed now,
     /// and takes up room meanwhile.
+    #[inline]
     pub fn delay(self, delay: Duration) -> Self {
         self.with(|properties| properties.delay = Some(delay))
     }
@@ -133,12 +137,14 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     }
 
     /// Makes it an error, [`Unroutable`](crate::Error::Unroutable), if no queue matches.
+    #[inline]
     pub fn mandatory(mut self) -> Self {
         self.terms.mandatory = true;
         self
     }
 
     /// How long to wait for room, in place of the broker's default. `Duration::MAX` means for ever.
+    #[inline]
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.terms.timeout = Some(timeout);
         self
@@ -149,8 +155,11 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// # Errors
     ///
     /// Those of [`Exchange::publish`](crate::Exchange::publish).
-    pub fn publish(self) -> Result<Receipt, PublishError<T>> {
-        publish(self.hub, self.address, self.key, self.body, self.terms)
+    #[inline]
+    pub fn publish(mut self) -> Result<Receipt, PublishError<T>> {
+        let draft = self.terms.draft.get_or_insert(Envelope::BLANK);
+        let quick = self.address.put_quickly(self.hub, self.key, draft, self.body);
+        quick.or_else(|body| publish(self.hub, self.address, self.key, body, self.terms))
     }
 
     /// Publishes it if there is room now.
@@ -171,9 +180,16 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// # Cancel safety
     ///
     /// As for [`Exchange::publish_async`](crate::Exchange::publish_async).
-    pub async fn publish_async(self) -> Result<Receipt, PublishError<T>> {
+    pub async fn publish_async(mut self) -> Result<Receipt, PublishError<T>> {
         yield_sometimes(1).await;
-        Publication::run(self.hub, self.address, self.key, self.body, self.terms, Caller::Task).await
+        let draft = self.terms.draft.get_or_insert(Envelope::BLANK);
+        match self.address.put_quickly(self.hub, self.key, draft, self.body) {
+            Ok(receipt) => Ok(receipt),
+            Err(body) => {
+                Box::pin(Publication::run(self.hub, self.address, self.key, body, self.terms, Caller::Task))
+                    .await
+            }
+        }
     }
 }
 

@@ -10,6 +10,7 @@ mod queue;
 mod queue_builder;
 
 use std::fmt;
+use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::sync::Arc;
 
 pub use builder::BrokerBuilder;
@@ -177,6 +178,14 @@ impl Broker {
         self.hub().services.feeds.open()
     }
 }
+
+// User code never runs under a lock, so its panics leave nothing half done.
+impl UnwindSafe for Broker {}
+impl RefUnwindSafe for Broker {}
+impl<T> UnwindSafe for Exchange<T> {}
+impl<T> RefUnwindSafe for Exchange<T> {}
+impl<T> UnwindSafe for Queue<T> {}
+impl<T> RefUnwindSafe for Queue<T> {}
 
 impl Default for Broker {
     fn default() -> Self {

@@ -90,6 +90,7 @@ impl<T: Send + 'static> Queue<T> {
     /// # Errors
     ///
     /// [`Error::Deleted`], or [`Error::Exclusive`] if the queue allows only the consumer that it has.
+    #[doc(alias = "basic_consume")]
     pub fn subscribe(&self) -> Result<Consumer<T>> {
         Consumer::new(self.0.broker.hub(), self.core())
     }
@@ -145,6 +146,7 @@ impl<T: Send + 'static> Queue<T> {
     /// # Errors
     ///
     /// Those of [`Consumer::try_recv`].
+    #[doc(alias = "basic_get")]
     pub fn try_recv(&self) -> Result<Delivery<T>, RecvError> {
         loop {
             match self.0.lease.deliver() {
@@ -161,7 +163,8 @@ impl<T: Send + 'static> Queue<T> {
     /// Those of [`Exchange::publish`].
     #[inline]
     pub fn send(&self, body: T) -> Result<Receipt, PublishError<T>> {
-        self.quickly(body).or_else(|body| self.message(body).publish())
+        self.quickly(body)
+            .or_else(|body| publish(self.0.broker.hub(), self.address(), self.name(), body, Terms::default()))
     }
 
     /// Like [`send`](Self::send), but fails at once where that would wait for room.

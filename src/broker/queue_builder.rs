@@ -55,7 +55,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
     /// How many ready, delayed and parked messages it may hold: 10,000 by default, allocated as used.
     ///
     /// Unsettled deliveries do not count, and one that comes back is never refused, so a queue can
-    /// go over for a while. It can also go over by one for each publisher that waits on several queues.
+    /// go over for a while. It can also go over by one for each publisher that waits on several
+    /// queues, and for a dead letter that returns round a cycle of queues which are all full.
     pub fn capacity(mut self, capacity: usize) -> Self {
         self.options.capacity = capacity;
         self

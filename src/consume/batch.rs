@@ -3,7 +3,7 @@ use std::time::Duration;
 use std::{fmt, mem};
 
 use super::Lease;
-use super::delivery::{Delivery, Origin};
+use super::delivery::Delivery;
 use crate::queue::{Loans, Outcome};
 
 /// One or more deliveries, to settle all at once or, by iterating, one by one.
@@ -125,7 +125,7 @@ impl<T: Send + 'static> Iterator for BatchIter<T> {
     type Item = Delivery<T>;
 
     fn next(&mut self) -> Option<Delivery<T>> {
-        Some(Delivery::new(self.0.loans.next()?, Origin::Lease(Arc::clone(&self.0.lease))))
+        Some(Delivery::new(self.0.loans.next()?, self.0.lease.origin()))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {

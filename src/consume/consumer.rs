@@ -47,6 +47,7 @@ impl<T: Send + 'static> Consumer<T> {
     ///
     /// Nothing is fetched ahead, so this matters only if deliveries are handed on to other threads
     /// or tasks. Those already out do not count against a new limit.
+    #[doc(alias = "basic_qos")]
     pub fn prefetch(mut self, limit: usize) -> Self {
         self.inlet.set_prefetch(Some(limit).filter(|limit| *limit > 0));
         self

@@ -8,7 +8,8 @@ use super::Lease;
 use crate::message::Message;
 use crate::queue::{Loan, Outcome, Tally};
 
-/// A message that a consumer must settle. It dereferences to [`Message`].
+/// A message that a consumer must settle. It dereferences to [`Message`]; to own the body, call
+/// [`ack_into_body`](Self::ack_into_body).
 ///
 /// It owns its message and each way of settling consumes it, so it is settled exactly once. It may
 /// move to any thread, and outlive its consumer.
@@ -40,7 +41,7 @@ pub struct Delivery<T: Send + 'static>(
 );
 
 pub(super) enum Origin<T> {
-    /// Enough for a first delivery from a plain queue, with no prefetch limit.
+    /// Enough where an ack has only to be counted.
     Tally(Arc<Tally>),
     Lease(Arc<Lease<T>>),
 }
@@ -82,6 +83,7 @@ impl<T: Send + 'static> Delivery<T> {
     }
 
     /// Acknowledges it and keeps the body.
+    #[doc(alias = "into_body")]
     #[inline(always)]
     pub fn ack_into_body(self) -> T {
         let Some((Loan { message: Message { body, envelope }, meta, .. }, origin)) =
@@ -98,6 +100,7 @@ impl<T: Send + 'static> Delivery<T> {
     }
 
     /// Puts it back in its old place, ready at once.
+    #[doc(alias = "nack")]
     pub fn requeue(mut self) {
         self.settle(Outcome::Requeue);
     }

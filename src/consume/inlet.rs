@@ -48,9 +48,10 @@ impl<T: Send + 'static> Inlet<T> {
         self.rearm_bell(true, !self.lane.is_empty());
     }
 
+    /// Whether it has a bell with no token, which the next take must see to.
     #[inline(always)]
-    pub fn has_bell(&self) -> bool {
-        self.bell.is_some()
+    pub fn must_arm(&self) -> bool {
+        self.bell.as_ref().is_some_and(|bell| bell.receiver.is_empty())
     }
 
     /// Follows every take. `has_own` is whether the lane has a message beyond the one being taken.

@@ -30,8 +30,18 @@ impl<T: Send + 'static> Lease<T> {
         Some(loan)
     }
 
+    #[inline]
     pub fn deliver(self: &Arc<Self>) -> Option<Delivery<T>> {
-        Some(Delivery::new(self.lend()?, Origin::Lease(Arc::clone(self))))
+        Some(Delivery::new(self.lend()?, self.origin()))
+    }
+
+    /// The least that a delivery needs in order to be settled.
+    #[inline(always)]
+    pub(super) fn origin(self: &Arc<Self>) -> Origin<T> {
+        match self.window.is_some() || self.queue.tracks_acks() {
+            true => Origin::Lease(Arc::clone(self)),
+            false => Origin::Tally(self.queue.tally.share()),
+        }
     }
 
     #[inline]

@@ -34,14 +34,14 @@ impl<T: Send + 'static> Take<T> for OneDelivery {
     #[inline(always)]
     fn from(self, inlet: &mut Inlet<T>) -> Option<Delivery<T>> {
         let Lease { queue, window, .. } = &*inlet.lease;
-        if window.is_none() && !inlet.has_bell() && queue.is_plain() {
+        if window.is_none() && !inlet.must_arm() && queue.is_plain() {
             let tally = queue.tally.share();
             if let Some(loan) = queue.lend_quickly() {
                 return Some(Delivery::new(loan, Origin::Tally(tally)));
             }
         }
         stage_delivery(inlet);
-        Some(Delivery::new(inlet.staged.take()?, Origin::Lease(inlet.lease.clone())))
+        Some(Delivery::new(inlet.staged.take()?, inlet.lease.origin()))
     }
 }
 
@@ -66,7 +66,7 @@ impl<T: Send + 'static> Take<T> for OneMessage {
 
     #[inline(always)]
     fn from(self, inlet: &mut Inlet<T>) -> Option<Message<T>> {
-        if inlet.lane.len() > 1 && !inlet.has_bell() {
+        if inlet.lane.len() > 1 && !inlet.must_arm() {
             inlet.lease.queue.count_served(false);
         } else {
             stage_message(inlet);

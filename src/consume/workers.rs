@@ -9,7 +9,7 @@ use super::{Consumer, Delivery};
 use crate::error::{Error, Resource, Result};
 use crate::message::Message;
 use crate::queue::{Concern, Phase, Queue};
-use crate::sync::{Crew, catch_panic, contain, run_blocking};
+use crate::sync::{Crew, catch_panic, drop_each, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
 
@@ -123,7 +123,7 @@ fn work<T: Send + 'static, E: fmt::Display>(
         let queue = &consumer.inlet.lease.queue;
         // `{:#}` makes `anyhow` and its like print their chain of causes.
         match catch_panic(|| callback(&delivery).map_err(|error| format!("{error:#}"))) {
-            Ok(Ok(())) => contain(|| delivery.ack()),
+            Ok(Ok(())) => drop_each([delivery.ack_into_body()]),
             Ok(Err(error)) => fail(queue, delivery, Concern::Failed, &error),
             Err(panic) => fail(queue, delivery, Concern::Panicked, &panic),
         }

@@ -11,6 +11,7 @@ pub use publish::{BatchError, PublishError};
 pub use storage::StorageError;
 
 use crate::message::MAX_NAME;
+use crate::options::TEMPORARY_PREFIX;
 use crate::stats::QueueStats;
 
 /// A result whose error is [`Error`] unless stated.
@@ -68,11 +69,11 @@ impl fmt::Display for Resource {
 #[non_exhaustive]
 pub enum Error {
     /// Nothing has that name.
-    #[error("{0} does not exist; declare it first, or check the name")]
+    #[error("{0} does not exist; {cure}", cure = cure_for_missing(.0, "declare it first, or check the name"))]
     NotFound(Resource),
 
     /// The handle outlived the thing that it was for.
-    #[error("{0} has been deleted; declare it again and use the new handle")]
+    #[error("{0} has been deleted; {cure}", cure = cure_for_missing(.0, "declare it again and use the new handle"))]
     Deleted(Resource),
 
     /// Two handles in one call come from different brokers.
@@ -209,7 +210,8 @@ pub enum Error {
     /// The broker was still busy when the time ran out.
     #[error(
         "queue {queue:?} is still busy ({} ready, {} delayed, {} unsettled, {}); wait longer, or check \
-         that its consumers run and settle", stats.ready, stats.delayed, stats.unsettled, consumers(stats)
+         that {}", stats.ready, stats.delayed, stats.unsettled, consumers(stats),
+        if stats.is_idle() { "the dead-letter queue that its parked messages wait for is consumed" } else { "its consumers run and settle" }
     )]
     #[non_exhaustive]
     Busy {
@@ -308,6 +310,16 @@ impl Error {
     }
 }
 
+/// A temporary queue cannot be declared again under its name.
+fn cure_for_missing(resource: &Resource, otherwise: &'static str) -> &'static str {
+    match resource {
+        Resource::Queue(name) if name.starts_with(TEMPORARY_PREFIX) => {
+            "it went with its consumer, so nobody awaits this"
+        }
+        _ => otherwise,
+    }
+}
+
 fn consumers(stats: &QueueStats) -> String {
     format!("{} consumer{}", stats.consumers, if stats.consumers == 1 { "" } else { "s" })
 }
@@ -325,7 +337,7 @@ fn full(queue: &String, stats: &QueueStats, waited: &Duration, f: &mut fmt::Form
             write!(f, "{count} {state}, ")?;
         }
     }
-    let cure = if queue.starts_with("amq.gen-") && stats.consumers == 1 && stats.ready > stats.delayed {
+    let cure = if queue.starts_with(TEMPORARY_PREFIX) && stats.consumers == 1 && stats.ready > stats.delayed {
         "a listener has fallen behind: receive from it, drop it, use `listen_latest`"
     } else if stats.parked > stats.ready.max(stats.delayed) {
         "replay or take the parked messages"

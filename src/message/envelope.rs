@@ -92,6 +92,12 @@ impl Clone for Envelope {
     }
 }
 
+impl From<Properties> for Envelope {
+    fn from(properties: Properties) -> Self {
+        Self { extra: Some(Arc::new(Extra { properties, ..Extra::default() })), ..Self::BLANK }
+    }
+}
+
 impl Envelope {
     /// With no exchange, key or properties.
     pub const BLANK: Self = Self { address: Address([0; INLINE + 2]), extra: None };
@@ -106,37 +112,29 @@ impl Envelope {
     /// Like `*self = Self::new(..)`, without the copy.
     #[inline]
     pub fn reset(&mut self, exchange: &str, key: &str) {
+        self.extra = None;
+        self.address_to(exchange, key);
+    }
+
+    /// Changes the exchange and key, and nothing else.
+    #[inline]
+    pub fn address_to(&mut self, exchange: &str, key: &str) {
         debug_assert!(exchange.len() <= MAX_NAME && key.len() <= MAX_NAME);
         let bytes = &mut self.address.0;
         *bytes = [0; INLINE + 2];
         bytes[INLINE] = key.len() as u8;
         bytes[INLINE + 1] = exchange.len() as u8;
-        self.extra = if key.len() + exchange.len() <= INLINE {
-            bytes[..key.len()].copy_from_slice(key.as_bytes());
-            bytes[key.len()..][..exchange.len()].copy_from_slice(exchange.as_bytes());
-            None
-        } else {
-            Some(Arc::new(Extra { long_address: Some([key, exchange].concat().into()), ..Extra::default() }))
-        };
-    }
-
-    pub fn with_properties(&self, properties: Properties) -> Self {
-        let long_address = self.extra.as_ref().and_then(|extra| extra.long_address.clone());
-        Self {
-            address: self.address,
-            extra: Some(Arc::new(Extra { long_address, properties, history: None })),
+        if key.len() + exchange.len() > INLINE {
+            self.extra_mut().long_address = Some([key, exchange].concat().into());
+            return;
         }
-    }
-
-    /// The same properties and history under another address.
-    pub fn readdressed(&self, exchange: &str, key: &str) -> Self {
-        let mut moved = Self::new(exchange, key);
-        if let Some(extra) = &self.extra {
-            let theirs = moved.extra_mut();
-            theirs.properties = extra.properties.clone();
-            theirs.history = extra.history.clone();
+        // Some C libraries take a hundred nanoseconds to copy nothing from an empty string's address.
+        for (at, text) in [(0, key), (key.len(), exchange)].into_iter().filter(|(_, text)| !text.is_empty()) {
+            bytes[at..][..text.len()].copy_from_slice(text.as_bytes());
         }
-        moved
+        if self.extra.as_ref().is_some_and(|extra| extra.long_address.is_some()) {
+            self.extra_mut().long_address = None;
+        }
     }
 
     /// Like `clone`, but moves the properties out if this is the envelope's `last` use.
@@ -195,6 +193,7 @@ impl Envelope {
         self.extra.as_ref().map_or(&NO_PROPERTIES, |extra| &extra.properties)
     }
 
+    #[inline]
     pub fn properties_mut(&mut self) -> &mut Properties {
         &mut self.extra_mut().properties
     }
@@ -207,6 +206,7 @@ impl Envelope {
         self.extra_mut().history.get_or_insert_default()
     }
 
+    #[inline]
     fn extra_mut(&mut self) -> &mut Extra {
         Arc::make_mut(self.extra.get_or_insert_default())
     }

@@ -130,9 +130,12 @@ impl<T: Clone> Clone for Message<T> {
 /// Leaves the body out, so that it works for every `T` and puts no payload in a log.
 impl<T> fmt::Debug for Message<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Message")
-            .field("exchange", &self.exchange())
-            .field("routing_key", &self.routing_key())
-            .finish_non_exhaustive()
+        let mut fields = f.debug_struct("Message");
+        fields.field("exchange", &self.exchange()).field("routing_key", &self.routing_key());
+        self.id().inspect(|id| _ = fields.field("id", id));
+        self.deaths().first().inspect(|_| _ = fields.field("deaths", &self.deaths()));
+        self.last_error().inspect(|error| _ = fields.field("last_error", error));
+        self.parking().inspect(|parking| _ = fields.field("parking", parking));
+        fields.finish_non_exhaustive()
     }
 }

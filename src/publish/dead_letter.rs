@@ -45,8 +45,8 @@ fn carry_one<T: Send + 'static>(hub: &Arc<Hub>, mut letter: Letter<T>, more: &mu
 fn readdress<T>(letter: &Letter<T>) -> Envelope {
     let (source, old) = (&letter.source.spec, &letter.entry.message.envelope);
     let exchange = source.options.dead_letter.as_deref().unwrap_or_default();
-    let mut envelope =
-        old.readdressed(exchange, source.options.dead_letter_key.as_deref().unwrap_or(old.key()));
+    let mut envelope = old.clone();
+    envelope.address_to(exchange, source.options.dead_letter_key.as_deref().unwrap_or(old.key()));
     let properties = envelope.properties_mut();
     (properties.ttl, properties.delay) = (None, None);
     envelope.history_mut().record_death(&source.name, letter.reason);

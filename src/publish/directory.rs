@@ -9,6 +9,7 @@ use hashbrown::HashTable;
 
 use super::Router;
 use crate::error::Result;
+use crate::message::same_bytes;
 use crate::stats::Receipt;
 use crate::sync::Shards;
 use crate::topology::Hub;
@@ -30,7 +31,8 @@ impl Page {
     fn find<T: 'static>(&self, name: &str) -> Option<(&Router<T>, &Arc<dyn Any + Send + Sync>)> {
         self.routers.iter_hash(self.hasher.hash_one(name)).find_map(|(_, erased)| {
             let router = erased.downcast_ref::<Router<T>>()?;
-            (*router.exchange.name == *name && !router.exchange.is_deleted()).then_some((router, erased))
+            (same_bytes(router.exchange.name.as_bytes(), name.as_bytes()) && !router.exchange.is_deleted())
+                .then_some((router, erased))
         })
     }
 }
@@ -40,18 +42,17 @@ impl Directory {
         Self(Shards::new())
     }
 
-    /// Hands the body back if it takes more than the quick way, or the name is not cached yet.
-    #[inline]
-    pub fn publish_quickly<T: Clone + Send + 'static>(
+    /// Hands the body back if `publish` does, or the name is not cached yet.
+    #[inline(always)]
+    pub fn with_router<T: 'static>(
         &self,
-        hub: &Arc<Hub>,
-        exchange: &str,
-        key: &str,
+        name: &str,
         body: T,
+        publish: impl FnOnce(&Router<T>, T) -> Result<Receipt, T>,
     ) -> Result<Receipt, T> {
         let Some((page, ())) = self.0.claim() else { return Err(body) };
-        match page.find(exchange) {
-            Some((router, _)) => router.publish_quickly(hub, key, body),
+        match page.find(name) {
+            Some((router, _)) => publish(router, body),
             None => Err(body),
         }
     }

@@ -5,9 +5,10 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::offer::{Errand, Offer, Refusal};
+use super::quick::put_one;
 use super::{Directory, Flight, Router, dead_letter};
 use crate::error::{Error, PublishError, Resource};
-use crate::message::{Envelope, Properties};
+use crate::message::{Envelope, MAX_NAME};
 use crate::queue::{Concern, Queue};
 use crate::stats::Receipt;
 use crate::sync::{Patience, Ticket};
@@ -34,10 +35,37 @@ impl<T> Address<'_, T> {
     }
 }
 
+impl<T: Send + 'static> Address<'_, T> {
+    /// Publishes a message that goes to just one queue, which takes it now. Otherwise hands it back.
+    #[inline]
+    pub fn put_quickly(
+        &self,
+        hub: &Arc<Hub>,
+        key: &str,
+        draft: &mut Envelope,
+        body: T,
+    ) -> Result<Receipt, T> {
+        if key.len().max(self.exchange().len()) > MAX_NAME {
+            return Err(body);
+        }
+        draft.address_to(self.exchange(), key);
+        let through = |router: &Router<T>, body| match router.desk(hub) {
+            Some(mut desk) => desk.put(key, draft, body),
+            None => Err(body),
+        };
+        match self {
+            Self::Exchange(router, _) => through(router, body),
+            Self::Named(directory, name, _) => directory.with_router(name, body, through),
+            Self::Queue(queue) => put_one(queue, draft, body).map(|()| Receipt { queued: 1, dropped: 0 }),
+        }
+    }
+}
+
 /// What a publisher may ask for beyond a key and a body.
 #[derive(Default)]
 pub(crate) struct Terms {
-    pub properties: Option<Properties>,
+    /// Its properties, in an envelope that gets its address later.
+    pub draft: Option<Envelope>,
     pub mandatory: bool,
     /// It has come from another process through a shared exchange, and must not go back out.
     pub untapped: bool,
@@ -46,7 +74,7 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub const NO_WAIT: Self =
-        Self { properties: None, mandatory: false, untapped: false, timeout: Some(Duration::ZERO) };
+        Self { draft: None, mandatory: false, untapped: false, timeout: Some(Duration::ZERO) };
 }
 
 pub(crate) struct Publication<'a, T: Send + 'static> {
@@ -129,10 +157,8 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
         if let Err(error) = lengths.and_then(|()| Error::check_length("routing key", key)) {
             return Err(PublishError::new(error, body));
         }
-        let mut envelope = Envelope::new(address.exchange(), key);
-        if let Some(properties) = terms.properties {
-            envelope = envelope.with_properties(properties);
-        }
+        let mut envelope = terms.draft.unwrap_or(Envelope::BLANK);
+        envelope.address_to(address.exchange(), key);
         let mut this = Self {
             hub,
             address,

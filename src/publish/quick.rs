@@ -1,4 +1,4 @@
-//! Admission of messages with no deadline or delay, to plain queues that have room.
+//! Admission of one message in the common cases. Each hands the body back if there is more to it.
 //!
 //! Every queue of a route is locked before the first is pushed to. That makes a publish all or
 //! nothing, and makes any two queues agree on the order of any two publishes.
@@ -10,7 +10,7 @@ use smallvec::SmallVec;
 use super::Route;
 use super::cache::RouteId;
 use crate::message::Envelope;
-use crate::queue::{Convoy, Door, Queue};
+use crate::queue::{Convoy, Door, Phase, Queue, Verdict};
 use crate::sync::{Gamble, Wakeups, drop_each};
 
 pub(super) type Doors<'a, T> = SmallVec<[Door<'a, T>; 16]>;
@@ -20,6 +20,7 @@ const WORTH_A_CONVOY: usize = 4;
 /// Bounds the memory that a stopped convoy keeps for its envelopes.
 const MAX_CONVOY: usize = 1024;
 
+/// For a message with no deadline or delay.
 #[inline(always)]
 pub(crate) fn push_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope, body: T) -> Result<(), T> {
     #[cold]
@@ -29,14 +30,39 @@ pub(crate) fn push_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope,
         drop(door);
         wakeups.run();
     }
+    if !queue.is_plain() {
+        return put_one(queue, envelope, body);
+    }
     let mut door = queue.door();
     if door.quick_room(1) == 0 {
-        return Err(body);
+        drop(door);
+        return put_one(queue, envelope, body);
     }
     door.push(body, envelope);
     if door.has_waiters() {
         unlock_and_wake(door);
     }
+    Ok(())
+}
+
+/// Admits any message to one queue in memory, if that queue takes it now.
+#[inline(never)]
+pub(super) fn put_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope, body: T) -> Result<(), T> {
+    if queue.spec.options.durable {
+        return Err(body);
+    }
+    let Ok(stamp) = queue.stamp(&body, envelope.properties(), &mut None) else { return Err(body) };
+    let mut door = queue.door();
+    if door.phase() != Phase::Open || door.verdict(&stamp) != Verdict::Take {
+        return Err(body);
+    }
+    let mut wakeups = Wakeups::default();
+    let needs_tending = door.put(body, envelope, stamp, &mut wakeups);
+    drop(door);
+    if needs_tending {
+        queue.catch_up();
+    }
+    wakeups.run();
     Ok(())
 }
 

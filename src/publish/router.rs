@@ -154,6 +154,19 @@ pub(super) struct Desk<'a, T> {
 
 static NO_HEADERS: Headers = Headers::new();
 
+impl<T: Send + 'static> Desk<'_, T> {
+    /// For a message with its own envelope. Hands it back unless it goes to just one queue.
+    #[inline]
+    pub fn put(&mut self, key: &str, envelope: &Envelope, body: T) -> Result<Receipt, T> {
+        let route = self.workspace.cache.route(self.hub, self.exchange, key, &envelope.properties().headers);
+        let Ok((.., [queue])) = route else { return Err(body) };
+        quick::put_one(queue, envelope, body)?;
+        let receipt = Receipt { queued: 1, dropped: 0 };
+        self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
+        Ok(receipt)
+    }
+}
+
 impl<T: Clone + Send + 'static> Desk<'_, T> {
     #[inline(always)]
     pub fn publish(&mut self, key: &str, body: T) -> Result<Receipt, T> {

@@ -152,6 +152,7 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<T: Send + 'static> Locked<'_, T> {
+    #[inline]
     fn lend_scheduled(&mut self) -> Option<super::entry::Entry<T>> {
         if self.is_sealed() {
             return None;

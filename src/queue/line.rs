@@ -120,10 +120,11 @@ impl Levels {
 
     #[inline]
     fn line(&mut self, level: u8) -> &mut Line<u64> {
-        let index = self.lines.binary_search_by_key(&level, |(level, _)| *level).unwrap_or_else(|index| {
+        // Counting has no branch to mispredict, and few levels are ever in use.
+        let index = self.lines.iter().filter(|(other, _)| *other < level).count();
+        if self.lines.get(index).is_none_or(|(found, _)| *found != level) {
             self.lines.insert(index, (level, Line::default()));
-            index
-        });
+        }
         &mut self.lines[index].1
     }
 }

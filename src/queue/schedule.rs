@@ -104,6 +104,7 @@ impl<T> Schedule<T> {
     }
 
     /// Takes in an entry that holds no key, and is newer than every other.
+    #[inline]
     pub fn join(&mut self, entry: Entry<T>, due: Option<Time>) {
         let spot = due.map_or_else(|| self.seek_key(&entry, Spot::Ready), Spot::Delayed);
         self.insert(entry, spot);
@@ -137,6 +138,7 @@ impl<T> Schedule<T> {
     }
 
     /// The entry keeps its key until it is put back, or [`Self::release_key`] is called.
+    #[inline]
     pub fn lend(&mut self) -> Option<Entry<T>> {
         let slot = self.ready.oldest_of_highest()?;
         Some(self.unlink(slot).entry)
@@ -156,6 +158,7 @@ impl<T> Schedule<T> {
         }
     }
 
+    #[inline]
     pub fn next_due(&self) -> Time {
         first_time(&self.expiring).min(first_time(&self.sleeping)).min(self.retry_parked_at)
     }
@@ -184,6 +187,7 @@ impl<T> Schedule<T> {
     pub fn evict(&mut self) -> Option<Entry<T>> {
         if let Some((_, (entry, _))) = self.parked.pop_first() {
             self.weight -= entry.meta.weight as u128;
+            self.forget_retry_if_none_parked();
             return Some(entry);
         }
         let slot = self.by_age.as_ref()?.oldest_of_lowest()?;
@@ -207,12 +211,17 @@ impl<T> Schedule<T> {
         let chosen = |_: &_, (entry, parking): &mut (Entry<T>, _)| wanted(&entry.meta, parking);
         let taken: Vec<_> = self.parked.extract_if(.., chosen).map(|(_, parked)| parked).collect();
         self.weight -= taken.iter().map(|(entry, _)| entry.meta.weight as u128).sum::<u128>();
-        if self.parked.is_empty() {
-            self.retry_parked_at = Time::NEVER;
-        }
+        self.forget_retry_if_none_parked();
         taken
     }
 
+    fn forget_retry_if_none_parked(&mut self) {
+        if self.parked.is_empty() {
+            self.retry_parked_at = Time::NEVER;
+        }
+    }
+
+    #[inline]
     fn insert(&mut self, entry: Entry<T>, spot: Spot) {
         let (slot, seq) = (self.slots.vacant_key(), entry.seq);
         let level = entry.message.priority().min(self.max_level);
@@ -246,6 +255,7 @@ impl<T> Schedule<T> {
         entry
     }
 
+    #[inline]
     fn unlink(&mut self, slot: Slot) -> Held<T> {
         let held = self.slots.remove(slot);
         let Entry { seq, meta, .. } = held.entry;

@@ -38,6 +38,11 @@ impl<T: Send + 'static> Queue<T> {
         self.tally.add(count);
     }
 
+    #[inline(always)]
+    pub fn tracks_acks(&self) -> bool {
+        self.tracks_acks
+    }
+
     fn track_acks(&self, metas: &mut dyn Iterator<Item = &Meta>) {
         let metas = metas.inspect(|meta| self.note(meta, || Change::Gone));
         if self.measures.key.is_some() {

@@ -42,6 +42,7 @@ pub(super) struct Locked<'a, T> {
 
 impl<T: Send + 'static> Queue<T> {
     /// Sends any dead letters to the outlet.
+    #[inline]
     pub(super) fn update<R>(&self, operation: impl FnOnce(&mut Locked<'_, T>) -> R) -> R {
         let mut after = Aftermath::default();
         let result = self.update_only(&mut after, operation);
@@ -101,6 +102,12 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Does what [`Door::put`](super::Door::put) said was left to do.
+    pub fn catch_up(&self) {
+        self.update(|_| {});
+    }
+
+    /// Like [`Self::catch_up`], for a caller that moves the dead letters itself, or that has landed
+    /// a message from the disk in a queue that may have been deleted meanwhile.
     pub fn tend(&self, letters: &mut Vec<Letter<T>>) {
         self.update_collecting(letters, |locked| {
             if locked.inbox.phase == Phase::Deleted {
@@ -160,6 +167,7 @@ impl<T: Send + 'static> Locked<'_, T> {
     }
 
     /// Puts a message at the back of the queue, by way of the schedule.
+    #[inline]
     pub fn join(&mut self, message: Message<T>, stamp: Stamp) {
         // The schedule is older than the lanes, so what they hold has to go in first.
         while self.in_lanes() > 0
@@ -180,16 +188,15 @@ impl<T: Send + 'static> Locked<'_, T> {
     /// Expiry comes first so that it frees room. Of a new arrival that is both overdue and too
     /// many, RabbitMQ says that it was too many.
     fn catch_up(&mut self) {
-        self.run_due();
-        self.take_arrivals();
+        if !self.inbox.arrivals.is_empty() {
+            self.run_due();
+            self.take_arrivals();
+        }
         self.trim();
         self.run_due();
     }
 
     fn take_arrivals(&mut self) {
-        if self.inbox.arrivals.is_empty() {
-            return;
-        }
         let mut arrivals = mem::take(&mut self.inbox.arrivals);
         arrivals.drain(..).for_each(|(message, stamp)| self.join(message, stamp));
         if !is_oversized::<(Message<T>, Stamp)>(arrivals.capacity()) {
@@ -197,6 +204,7 @@ impl<T: Send + 'static> Locked<'_, T> {
         }
     }
 
+    #[inline]
     fn next_due(&self) -> Time {
         let schedule = self.outbox.schedule.as_deref().filter(|_| self.inbox.phase < Phase::Stopped);
         schedule.map_or(Time::NEVER, Schedule::next_due)
@@ -279,7 +287,9 @@ impl<T: Send + 'static> Locked<'_, T> {
     fn wake_consumers(&mut self) {
         let (available, ended) = (self.available(), self.has_ended());
         self.queue.stirred.store(available > 0 || ended, Relaxed);
-        self.inbox.wake_consumers(if ended { usize::MAX } else { available }, &mut self.after.wakeups);
+        if !self.inbox.consumers.is_empty() {
+            self.inbox.wake_consumers(if ended { usize::MAX } else { available }, &mut self.after.wakeups);
+        }
         if ended {
             self.outbox.stalled.wake_all(&mut self.after.wakeups);
         }

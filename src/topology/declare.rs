@@ -6,7 +6,7 @@ use std::sync::{Arc, OnceLock};
 use super::{ExchangeNode, ExchangeSpec, QueueNode, Topology, TypeTag, is_reserved};
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
-use crate::options::{ExchangeOptions, QueueOptions};
+use crate::options::{ExchangeOptions, QueueOptions, TEMPORARY_PREFIX};
 use crate::queue::Spec;
 use crate::routing::Index;
 use crate::sync::{AtomicBool, AtomicU64};
@@ -90,7 +90,7 @@ impl Topology {
 
     /// A name for a temporary queue. It is random, so that it stays unique among several processes.
     pub fn unused_queue_name(&self) -> String {
-        format!("amq.gen-{:016x}{:x}", RandomState::new().hash_one(()), self.generation)
+        format!("{TEMPORARY_PREFIX}{:016x}{:x}", RandomState::new().hash_one(()), self.generation)
     }
 
     /// Fails if an exchange of this name exists and carries another type. For alternate and
