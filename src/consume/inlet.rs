@@ -140,6 +140,11 @@ impl<T: Send + 'static> Inlet<T> {
             }
         }
         loop {
+            let Lease { queue, window, .. } = &*self.lease;
+            if queue.journal().is_some() {
+                let max = window.as_ref().map_or(take.max(), |window| take.max().min(window.free()));
+                ready!(queue.poll_attempts_stored(max, context.waker()));
+            }
             match take.from(self) {
                 Some(taken) => return Poll::Ready(Ok(taken)),
                 None => ready!(self.poll_ready(context.waker(), watcher))?,

@@ -14,6 +14,12 @@ pub(super) trait Take<T: Send + 'static>: Copy {
 
     /// `None` if nothing is ready.
     fn from(self, inlet: &mut Inlet<T>) -> Option<Self::Taken>;
+
+    /// The most messages that it takes.
+    #[inline(always)]
+    fn max(self) -> usize {
+        1
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -54,6 +60,10 @@ fn stage_delivery<T: Send + 'static>(inlet: &mut Inlet<T>) {
 impl<T: Send + 'static> Take<T> for DeliveriesUpTo {
     type Taken = Batch<T>;
 
+    fn max(self) -> usize {
+        self.0.max(1)
+    }
+
     fn from(self, inlet: &mut Inlet<T>) -> Option<Batch<T>> {
         let batch = Batch::take(&inlet.lease, self.0.max(1));
         inlet.rearm_bell(batch.is_some(), false);
@@ -92,6 +102,10 @@ fn stage_message<T: Send + 'static>(inlet: &mut Inlet<T>) {
 
 impl<T: Send + 'static> Take<T> for MessagesUpTo {
     type Taken = Vec<Message<T>>;
+
+    fn max(self) -> usize {
+        self.0.max(1)
+    }
 
     fn from(self, inlet: &mut Inlet<T>) -> Option<Vec<Message<T>>> {
         if inlet.lane.is_empty() {

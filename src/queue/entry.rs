@@ -22,6 +22,8 @@ pub(crate) struct Meta {
     /// Its id in the store, if the queue is durable.
     pub record: Option<NonZero<u64>>,
     pub run: Run,
+    /// Whether the store has already been told of its next delivery.
+    pub attempt_stored: bool,
 }
 
 impl Meta {
@@ -33,6 +35,7 @@ impl Meta {
         abandoned: false,
         record: None,
         run: Run::This,
+        attempt_stored: false,
     };
 }
 

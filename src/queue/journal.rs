@@ -7,8 +7,8 @@
 use std::any::Any;
 use std::num::NonZero;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+use super::caution::Caution;
 use super::entry::{Entry, Meta, Stamp};
 use super::update::Locked;
 use super::{Cleanup, Measures, Phase, Queue, Services};
@@ -17,9 +17,6 @@ use crate::message::{DeathReason, Envelope, Message, Obstacle, Parking};
 use crate::options::{DeleteIf, QueueOptions};
 use crate::sync::Crew;
 use crate::timer::{Caller, Time};
-
-/// How many receives from one queue wait for the disk after a crash. See [`Queue::record_attempts`].
-const CAREFUL_RECEIVES: usize = 1000;
 
 /// Names one queue's copy of a message in the store.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,12 +109,12 @@ pub(crate) struct Journal<T> {
     pub storage: Arc<dyn Storage>,
     pub shelf: u64,
     encode: Encode<T>,
-    careful_receives: AtomicUsize,
+    pub(super) caution: Caution,
 }
 
 impl<T> Journal<T> {
     pub fn new(storage: Arc<dyn Storage>, shelf: u64, encode: Encode<T>) -> Self {
-        Self { storage, shelf, encode, careful_receives: CAREFUL_RECEIVES.into() }
+        Self { storage, shelf, encode, caution: Caution::default() }
     }
 
     /// Runs the user's codec.
@@ -194,21 +191,6 @@ impl<T: Send + 'static> Queue<T> {
     pub(super) fn note(&self, meta: &Meta, change: impl FnOnce() -> Change) {
         if let Some((journal, key)) = self.journal().zip(self.record_key(meta)) {
             journal.storage.note(key, change());
-        }
-    }
-
-    /// Call this, unlocked, before a consumer gets messages that have just been lent.
-    ///
-    /// A message that kills the process does so before its attempt is written behind. So after a
-    /// crash the first receives wait for the disk. The rest need not: each run then gets that much
-    /// further, until the culprit is among the first.
-    #[inline]
-    pub(super) fn record_attempts<'a>(&self, lent: impl IntoIterator<Item = &'a Meta>) {
-        if let Some(journal) = self.journal()
-            && lent.into_iter().any(|meta| meta.run == Run::Crashed)
-            && journal.careful_receives.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
-        {
-            journal.storage.flush();
         }
     }
 

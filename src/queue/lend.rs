@@ -4,7 +4,6 @@ use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::entry::{Loan, Loans};
-use super::journal::{Change, Standing};
 use super::update::Locked;
 use super::{Lane, Outbox, Queue};
 use crate::sync::pause;
@@ -52,7 +51,7 @@ impl<T: Send + 'static> Queue<T> {
             locked.outbox.lent += u64::from(entry.is_some());
             entry
         });
-        self.record_attempts(entry.iter().map(|entry| &entry.meta));
+        self.store_attempts(entry.iter().map(|entry| &entry.meta));
         entry.map(Loan::from)
     }
 
@@ -83,7 +82,7 @@ impl<T: Send + 'static> Queue<T> {
             locked.outbox.lent += loans.len() as u64;
             loans
         });
-        self.record_attempts(loans.scheduled.iter().filter_map(|loan| loan.meta.as_deref()));
+        self.store_attempts(loans.scheduled.iter().filter_map(|loan| loan.meta.as_deref()));
         (loans.len() > 0).then_some(loans)
     }
 
@@ -157,10 +156,6 @@ impl<T: Send + 'static> Locked<'_, T> {
         if self.is_sealed() {
             return None;
         }
-        let entry = self.outbox.schedule.as_mut()?.lend()?;
-        // If the process ends before the delivery is settled, that was an attempt.
-        let attempts = entry.meta.failures.saturating_add(1);
-        self.queue.note(&entry.meta, || Change::Stands(Standing { attempts, ..entry.standing() }));
-        Some(entry)
+        self.outbox.schedule.as_mut()?.lend().inspect(|entry| self.queue.note_attempt(entry))
     }
 }

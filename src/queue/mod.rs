@@ -19,6 +19,7 @@
 //! The lock order is in the `topology` module.
 
 mod admit;
+mod caution;
 mod convoy;
 mod entry;
 mod journal;

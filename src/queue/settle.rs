@@ -112,6 +112,7 @@ impl<T> Letter<T> {
 impl<T: Send + 'static> Locked<'_, T> {
     fn settle(&mut self, mut entry: Entry<T>, outcome: Outcome) {
         self.outbox.lent -= 1;
+        entry.meta.attempt_stored = false;
         let deleted = self.inbox.phase == Phase::Deleted;
         if outcome == Outcome::Untried && !deleted {
             self.queue.note(&entry.meta, || Change::Stands(entry.standing()));

@@ -1,6 +1,8 @@
 //! What comes back after a process dies at a chosen moment.
 
-use leveret::{Broker, DeathReason, Error, StorageError};
+use futures_lite::future::{block_on, poll_once};
+use futures_util::future::join_all;
+use leveret::{Broker, Consumer, DeathReason, Delivery, Error, StorageError};
 
 use crate::child::{self, Child, say};
 use crate::support::{Site, drain, durable, send_all};
@@ -57,13 +59,16 @@ fn an_ack_reaches_the_disk_with_no_flush_or_publish_after_it() {
     }
 }
 
-#[test]
-fn a_message_that_kills_the_process_each_time_ends_up_parked() {
-    const POISON: u32 = 13;
+const POISON: u32 = 13;
+
+/// Runs children that `consume` until one survives, and checks that only the poison is left, parked.
+fn poison_ends_up_parked(consume: fn(&mut Consumer<u32>) -> Delivery<u32>) {
     let declare = |broker: Broker| broker.queue::<u32>("jobs").durable().max_attempts(3).declare().unwrap();
     if let Some(folder) = child::folder() {
         let jobs = declare(Broker::builder().storage(folder).build().unwrap());
-        while let Ok(job) = jobs.try_recv() {
+        let mut consumer = jobs.subscribe().unwrap();
+        while jobs.stats().ready > 0 {
+            let job = consume(&mut consumer);
             if *job.body() == POISON {
                 say(format_args!("dying"));
                 std::process::exit(1);
@@ -82,6 +87,42 @@ fn a_message_that_kills_the_process_each_time_ends_up_parked() {
     assert_eq!(drain(&jobs), [0; 0]);
     let [parked] = &jobs.take_parked()[..] else { panic!("one message should be parked") };
     assert_eq!((*parked.body(), parked.parking().unwrap().reason), (POISON, DeathReason::MaxAttempts));
+}
+
+#[test]
+fn a_message_that_kills_the_process_from_a_thread_each_time_ends_up_parked() {
+    poison_ends_up_parked(|consumer| consumer.recv().unwrap());
+}
+
+#[test]
+fn a_message_that_kills_the_process_from_a_task_each_time_ends_up_parked() {
+    poison_ends_up_parked(|consumer| block_on(consumer.recv_async()).unwrap());
+}
+
+#[test]
+fn tasks_that_receive_after_a_crash_wait_for_the_disk_without_blocking_or_holding_a_message() {
+    let site = Site::new();
+    let running = site.jobs::<u32>();
+    send_all(&running, 0..31);
+    let crashed = site.copy();
+    let jobs = crashed.jobs::<u32>();
+    let mut consumers = [(); 3].map(|()| jobs.subscribe().unwrap());
+
+    assert!(block_on(poll_once(consumers[0].recv_async())).is_none());
+    let first = jobs.try_recv().unwrap();
+    assert_eq!((first.attempt(), first.ack_into_body()), (1, 0));
+
+    let receive = async |consumer: &mut Consumer<u32>| {
+        let mut bodies = Vec::new();
+        while bodies.len() < 10 {
+            bodies
+                .extend(consumer.recv_batch_async(2).await.unwrap().into_iter().map(Delivery::ack_into_body));
+        }
+        bodies
+    };
+    let mut bodies = block_on(join_all(consumers.iter_mut().map(receive))).concat();
+    bodies.sort_unstable();
+    assert_eq!(bodies, Vec::from_iter(1..31));
 }
 
 #[test]
