@@ -1,8 +1,9 @@
 //! One queue, as a list. Time is a whole number of seconds.
 
 use leveret::{DeathReason, Obstacle, Overflow, QueueStats};
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub id: usize,
     /// Its ordering key.
@@ -15,6 +16,7 @@ pub struct Options {
     pub capacity: usize,
     pub overflow: Overflow,
     pub temporary: bool,
+    pub durable: bool,
     pub ttl: Option<u64>,
     pub max_priority: Option<u8>,
     pub max_attempts: u32,
@@ -119,6 +121,14 @@ impl Queue {
         let mut books = QueueStats::default();
         (books.capacity, books.max_weight) = (options.capacity, options.max_weight);
         Self { name, options, deleted: false, now, letters: Vec::new(), items: Vec::new(), places: 0, books }
+    }
+
+    /// It keeps its messages and starts new books. Returns whether it has dead letters with no route.
+    #[cfg(feature = "durable")]
+    pub fn restart(&mut self) -> bool {
+        self.books = Self::new(String::new(), self.options.clone(), 0).books;
+        self.books.accepted = self.items.len() as u64;
+        self.items.iter().any(|item| matches!(item.state, State::Parked(_, Obstacle::NoRoute)))
     }
 
     pub fn stats(&self) -> QueueStats {

@@ -52,6 +52,9 @@ pub enum Step {
     TakeAll(Slot),
     Tick,
     Close,
+    /// A shutdown, and a new broker on the same folder.
+    #[cfg(feature = "durable")]
+    Restart,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -81,6 +84,22 @@ pub fn cases() -> impl Strategy<Value = Case> {
         .prop_map(|(queues, steps, audits_every_step)| Case { queues, steps, audits_every_step })
 }
 
+/// Most named queues are durable, and the broker is restarted now and then.
+#[cfg(feature = "durable")]
+pub fn durable_cases() -> impl Strategy<Value = Case> {
+    (cases(), vec(any::<Index>(), 1..4), 0..2 * SLOTS).prop_map(|(mut case, restarts, in_memory)| {
+        let later = case.steps.iter_mut().filter_map(|step| match step {
+            Step::Declare(slot, plan) => Some((*slot, plan)),
+            _ => None,
+        });
+        for (slot, Plan { options, .. }) in case.queues.iter_mut().enumerate().chain(later) {
+            options.durable = !options.temporary && slot != in_memory;
+        }
+        restarts.iter().for_each(|at| case.steps.insert(at.index(case.steps.len()), Step::Restart));
+        case
+    })
+}
+
 fn binding() -> impl Strategy<Value = (usize, &'static str)> {
     (0..EXCHANGES.len(), select(&["#", "#", "a", "b", "a.#"][..]))
 }
@@ -100,6 +119,7 @@ fn options() -> impl Strategy<Value = Options> {
             capacity,
             overflow,
             temporary,
+            durable: false,
             ttl,
             max_priority,
             max_attempts,

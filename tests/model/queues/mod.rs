@@ -3,10 +3,14 @@
 mod inputs;
 mod publish;
 mod receive;
+#[cfg(feature = "durable")]
+mod restart;
 
 use std::time::Duration;
 
-use leveret::{Backoff, Broker, Error, Exchange, ExchangeKind, ManualClock, Message, Queue, Resource};
+use leveret::{
+    Backoff, Broker, BrokerBuilder, Error, Exchange, ExchangeKind, ManualClock, Message, Queue, Resource,
+};
 use proptest::sample::Index;
 
 use crate::check;
@@ -16,10 +20,12 @@ use receive::{Held, Reader};
 
 #[test]
 fn every_mix_of_options_behaves_as_the_naive_model_does() {
-    check(600, inputs::cases(), play);
+    check(600, inputs::cases(), |case| play(case, Broker::builder()));
 }
 
 struct World {
+    #[cfg(feature = "durable")]
+    builder: BrokerBuilder,
     broker: Broker,
     clock: ManualClock,
     exchanges: [Exchange<Job>; 2],
@@ -32,8 +38,8 @@ struct World {
     jobs: usize,
 }
 
-fn play(case: Case) {
-    let mut world = World::new();
+fn play(case: Case, builder: BrokerBuilder) {
+    let mut world = World::new(builder);
     for (slot, plan) in case.queues.iter().enumerate() {
         let declared = world.declare(slot, plan);
         world.slots.push(declared);
@@ -56,17 +62,25 @@ fn play(case: Case) {
 }
 
 impl World {
-    fn new() -> Self {
-        let clock = ManualClock::new();
-        let broker = Broker::builder().clock(clock.clone()).publish_timeout(Duration::ZERO).build().unwrap();
-        let mut naive = naive::Broker::default();
-        let exchanges = EXCHANGES.map(|name| {
-            let options = ExchangeOptions { kind: ExchangeKind::Topic, alternate: None, auto_delete: false };
-            naive.topology.exchanges.insert(name.into(), options);
-            broker.exchange(name).declare(ExchangeKind::Topic).unwrap()
-        });
+    fn new(builder: BrokerBuilder) -> Self {
+        let (clock, mut naive) = (ManualClock::new(), naive::Broker::default());
+        let builder = builder.clock(clock.clone()).publish_timeout(Duration::ZERO);
+        let (broker, exchanges) = start(&builder);
+        let options = ExchangeOptions { kind: ExchangeKind::Topic, alternate: None, auto_delete: false };
+        naive.topology.exchanges.extend(EXCHANGES.map(|name| (name.into(), options.clone())));
         let (queues, slots, held) = Default::default();
-        Self { broker, clock, exchanges, naive, queues, slots, held, jobs: 0 }
+        Self {
+            #[cfg(feature = "durable")]
+            builder,
+            broker,
+            clock,
+            exchanges,
+            naive,
+            queues,
+            slots,
+            held,
+            jobs: 0,
+        }
     }
 
     fn step(&mut self, step: Step) {
@@ -105,6 +119,8 @@ impl World {
                 self.broker.close();
                 self.naive.closed = true;
             }
+            #[cfg(feature = "durable")]
+            Step::Restart => self.restart(),
         }
     }
 
@@ -127,6 +143,15 @@ impl World {
     }
 
     fn declare(&mut self, slot: Slot, Plan { options, prefetch, bindings }: &Plan) -> (Id, Reader) {
+        let queue = self.declare_for_real(slot, options);
+        let (id, reader) =
+            (self.naive.declare(queue.name(), options.clone()), Reader::new(&queue, *prefetch));
+        self.queues.push(queue);
+        bindings.iter().for_each(|binding| self.bind(id, *binding));
+        (id, reader)
+    }
+
+    fn declare_for_real(&self, slot: Slot, options: &Options) -> Queue<Job> {
         let seconds = Duration::from_secs;
         let backoff = Backoff::exponential(seconds(options.backoff), seconds(Options::MAX_BACKOFF));
         let mut builder = match options.temporary {
@@ -152,12 +177,11 @@ impl World {
         if options.ordered {
             builder = builder.ordered_by(|job| job.group);
         }
-        let queue = builder.declare().unwrap();
-        let (id, reader) =
-            (self.naive.declare(queue.name(), options.clone()), Reader::new(&queue, *prefetch));
-        self.queues.push(queue);
-        bindings.iter().for_each(|binding| self.bind(id, *binding));
-        (id, reader)
+        #[cfg(feature = "durable")]
+        if options.durable {
+            builder = builder.durable();
+        }
+        builder.declare().unwrap()
     }
 
     fn delete(&mut self, slot: Slot) {
@@ -205,6 +229,12 @@ impl World {
             assert_eq!(stats.accepted, stats.acked + lost + kept, "{stats:?}");
         }
     }
+}
+
+fn start(builder: &BrokerBuilder) -> (Broker, [Exchange<Job>; 2]) {
+    let broker = builder.clone().build().unwrap();
+    let exchanges = EXCHANGES.map(|name| broker.exchange(name).declare(ExchangeKind::Topic).unwrap());
+    (broker, exchanges)
 }
 
 fn see(message: &Message<Job>) -> Seen {

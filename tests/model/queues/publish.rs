@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use leveret::Error;
+use leveret::{Error, Overflow};
 
 use super::World;
 use super::inputs::{Draft, Properties, Way};
@@ -64,6 +64,12 @@ impl World {
     }
 
     pub fn publish_batch(&mut self, drafts: &[Draft]) {
+        // A batch that waits for the disk comes in whole, ahead of the dead letters that it causes.
+        let live = || self.naive.queues.iter().filter(|queue| !queue.deleted).map(|queue| &queue.options);
+        let evicts = live().any(|it| it.overflow == Overflow::DropOldest && it.dead_letter.is_some());
+        let most = if evicts && live().any(|it| it.durable) { 1 } else { usize::MAX };
+        let drafts = &drafts[..drafts.len().min(most)];
+
         let compose = |draft: &Draft| self.compose(Way::Handle, *draft, Properties::default());
         let messages: Vec<_> = drafts.iter().map(compose).collect();
         let pairs: Vec<_> = messages.iter().map(|message| (message.key.clone(), message.job)).collect();

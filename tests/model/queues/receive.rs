@@ -156,7 +156,12 @@ impl World {
     }
 
     pub fn settle(&mut self, index: Index, outcome: Outcome) {
-        let Some(held) = self.pick(index) else { return };
+        if let Some(held) = self.pick(index) {
+            self.settle_held(held, outcome);
+        }
+    }
+
+    pub fn settle_held(&mut self, held: Held, outcome: Outcome) {
         match held.form {
             Form::One(delivery) => settle!(delivery, outcome),
             Form::Many(batch) => settle!(batch, outcome),
