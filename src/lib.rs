@@ -42,6 +42,8 @@ pub mod definitions;
 pub mod durable;
 mod error;
 mod events;
+#[cfg(doctest)]
+mod manual;
 mod message;
 #[cfg(feature = "metrics")]
 pub mod metrics;

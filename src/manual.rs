@@ -1,0 +1,21 @@
+//! Compiles and runs the code in the README and the manual, as doctests.
+
+macro_rules! pages {
+    ($($(#[$condition:meta])* $name:ident = $path:literal,)+) => {$(
+        $(#[$condition])*
+        #[doc = include_str!(concat!("../", $path))]
+        mod $name {}
+    )+};
+}
+
+pages! {
+    readme = "README.md",
+    routing = "docs/routing.md",
+    guarantees = "docs/guarantees.md",
+    retries = "docs/retries.md",
+    async_and_threads = "docs/async-and-threads.md",
+    testing = "docs/testing.md",
+    from_rabbitmq = "docs/from-rabbitmq.md",
+    #[cfg(feature = "durable")]
+    durability = "docs/durability.md",
+}
