@@ -32,8 +32,9 @@ impl Wanted {
         if !entry.rest.is_empty() {
             self.notes.unused(subject(&info), "the field", &entry.rest);
         }
-        let mut pairs = info.binding.headers().into_iter().flat_map(|rule| rule.pairs().iter());
-        if pairs.any(|(_, value)| matches!(value, HeaderValue::Float(number) if number.fract() == 0.0)) {
+        let looks_whole = |value: &HeaderValue| matches!(value, HeaderValue::Float(n) if n.fract() == 0.0);
+        if info.binding.headers().is_some_and(|rule| rule.pairs().iter().any(|(_, value)| looks_whole(value)))
+        {
             let text =
                 "as in RabbitMQ, 1.0 does not match the integer 1; write no point if integers are meant";
             self.notes.add(NoteKind::Assumed, subject(&info), text);
