@@ -1,0 +1,184 @@
+//! What the holder of the token may do.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::sync::Arc;
+
+use axum::http::{HeaderValue, StatusCode};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use subtle::ConstantTimeEq;
+
+use super::api::{Address, Answer, Refusal};
+use crate::Exchange;
+use crate::codec::{Codec, Json};
+use crate::error::{Error, Result};
+use crate::topology::Hub;
+
+/// Decodes a body and publishes it, and returns how many queues took it.
+type Publisher = Box<dyn Fn(&Address, &str) -> Answer<usize> + Send + Sync>;
+
+/// The changes that a [`Dashboard`](super::Dashboard) allows, and the token that they need. Each is
+/// off until it is named.
+///
+/// # Examples
+///
+/// ```
+/// # use leveret::{Broker, ExchangeKind};
+/// use leveret::dashboard::{Controls, Dashboard};
+///
+/// let broker = Broker::new();
+/// let orders = broker.exchange::<u64>("orders").declare(ExchangeKind::Topic)?;
+/// # let token = "from the environment".replace(' ', "-");
+/// let controls = Controls::new(token)?.replay().publish(&orders);
+/// let server = Dashboard::new(&broker).controls(controls).serve(0)?;
+/// # Ok::<(), leveret::Error>(())
+/// ```
+#[must_use = "give it to `Dashboard::controls`"]
+pub struct Controls {
+    token: String,
+    purge: bool,
+    replay: bool,
+    delete: bool,
+    publishers: BTreeMap<String, Publisher>,
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "action", rename_all = "snake_case")]
+pub(super) enum Action {
+    Purge {
+        queue: String,
+    },
+    Replay {
+        queue: String,
+    },
+    DeleteQueue {
+        queue: String,
+    },
+    DeleteExchange {
+        exchange: String,
+    },
+    Publish {
+        #[serde(flatten)]
+        address: Address,
+        /// As text, so that the codec sees just what was typed.
+        body: String,
+    },
+}
+
+impl Controls {
+    /// Allows nothing yet. Choose a long, random token: guesses are not slowed down.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidOption`] if the token is empty, or could not be sent in a header.
+    pub fn new(token: impl Into<String>) -> Result<Self> {
+        let token = token.into();
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            let problem =
+                "must be ASCII letters, digits or punctuation; check that it is set and has no line end";
+            return Err(Error::InvalidOption { subject: "the dashboard".into(), option: "token", problem });
+        }
+        Ok(Self { token, purge: false, replay: false, delete: false, publishers: BTreeMap::new() })
+    }
+
+    /// Allows purging any queue.
+    pub fn purge(self) -> Self {
+        Self { purge: true, ..self }
+    }
+
+    /// Allows replaying the parked messages of any queue.
+    pub fn replay(self) -> Self {
+        Self { replay: true, ..self }
+    }
+
+    /// Allows deleting any queue or exchange.
+    pub fn delete(self) -> Self {
+        Self { delete: true, ..self }
+    }
+
+    /// Allows publishing test messages, typed as JSON, to this exchange. They never wait for room.
+    ///
+    /// The dashboard then holds a handle, so the broker no longer closes by itself.
+    pub fn publish<T: Clone + Send + 'static>(self, exchange: &Exchange<T>) -> Self
+    where
+        Json: Codec<T>,
+    {
+        self.publish_with(exchange, Json)
+    }
+
+    /// Like [`publish`](Self::publish), with another codec to read the text that is typed.
+    pub fn publish_with<T: Clone + Send + 'static>(
+        mut self,
+        exchange: &Exchange<T>,
+        codec: impl Codec<T>,
+    ) -> Self {
+        let (name, exchange) = (exchange.name().to_owned(), exchange.clone());
+        let publish = move |address: &Address, text: &str| {
+            let body = codec.decode(text.as_bytes()).map_err(|cause| {
+                Refusal(
+                    StatusCode::BAD_REQUEST,
+                    format!("the body is no `{}`: {cause}", std::any::type_name::<T>()),
+                )
+            })?;
+            let message = exchange.message(&address.key, body).headers(address.headers());
+            Ok(message.try_publish().map_err(Error::from)?.queued)
+        };
+        self.publishers.insert(name, Box::new(publish));
+        self
+    }
+
+    pub(super) fn describe(&self) -> Value {
+        let exchanges: Vec<_> = self.publishers.keys().collect();
+        json!({"purge": self.purge, "replay": self.replay, "delete": self.delete, "publish": exchanges})
+    }
+
+    pub(super) fn check_token(&self, authorization: Option<&HeaderValue>) -> Answer<()> {
+        let given =
+            authorization.and_then(|value| value.as_bytes().strip_prefix(b"Bearer ")).unwrap_or_default();
+        let wrong = || Refusal(StatusCode::UNAUTHORIZED, "the token is missing or wrong".into());
+        bool::from(given.ct_eq(self.token.as_bytes())).then_some(()).ok_or_else(wrong)
+    }
+
+    /// Returns how many messages it touched.
+    pub(super) fn perform(&self, hub: &Arc<Hub>, action: Action) -> Answer<usize> {
+        let forbidden =
+            || Refusal(StatusCode::FORBIDDEN, "the dashboard's `Controls` do not allow that".into());
+        // A queue with no type yet has never held a message.
+        let find = |name: &str| hub.read(|topology| topology.queue(name).map(|node| node.erased().cloned()));
+        let (what, name, count) = match &action {
+            Action::Purge { queue } if self.purge => {
+                ("purge", queue, find(queue)?.map_or(Ok(0), |it| it.purge())?)
+            }
+            Action::Replay { queue } if self.replay => {
+                ("replay", queue, find(queue)?.map_or(0, |it| it.replay_parked()))
+            }
+            Action::DeleteQueue { queue } if self.delete => {
+                ("delete queue", queue, hub.change(|editor| editor.delete_queue(queue, None))?)
+            }
+            Action::DeleteExchange { exchange } if self.delete => {
+                hub.change(|editor| editor.delete_exchange(exchange, false))?;
+                ("delete exchange", exchange, 0)
+            }
+            Action::Publish { address, body } => {
+                let publish = self.publishers.get(&address.exchange).ok_or_else(forbidden)?;
+                ("publish", &address.exchange, publish(address, body)?)
+            }
+            _ => return Err(forbidden()),
+        };
+        tracing::info!(target: "leveret", action = what, name, count, "the dashboard made a change");
+        Ok(count)
+    }
+}
+
+/// Leaves the token out.
+impl fmt::Debug for Controls {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (f.debug_struct("Controls"))
+            .field("purge", &self.purge)
+            .field("replay", &self.replay)
+            .field("delete", &self.delete)
+            .field("publish", &self.publishers.keys())
+            .finish_non_exhaustive()
+    }
+}
