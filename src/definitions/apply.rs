@@ -10,9 +10,9 @@ use super::wanted::{Wanted, WantedExchange, WantedQueue};
 use super::{Place, fault};
 use crate::error::{Error, Resource, Result};
 use crate::options::{ExchangeOptions, Overflow, QueueOptions};
-use crate::topology::Topology;
+use crate::topology::{Hub, Topology};
 
-pub(super) fn apply(topology: &mut Topology, defaults: &QueueOptions, wanted: Wanted) -> Result<Import> {
+pub(super) fn apply(hub: &Hub, topology: &mut Topology, wanted: Wanted) -> Result<Import> {
     topology.check_open()?;
     let Wanted { vhost, exchanges, unlisted, queues, bindings, may_omit, mut notes, .. } = wanted;
 
@@ -37,7 +37,9 @@ pub(super) fn apply(topology: &mut Topology, defaults: &QueueOptions, wanted: Wa
     }
     for (place, name, queue) in queues.entries {
         let existing = topology.queue(&name).ok().map(|node| &node.spec.options);
-        let options = queue_options(&Resource::queue(&name), queue, existing.unwrap_or(defaults), &mut notes);
+        let durable = existing.map_or(queue.durable && hub.services.storage.is_some(), |it| it.durable);
+        let base = QueueOptions { durable, ..existing.unwrap_or(&hub.defaults.queue).clone() };
+        let options = queue_options(&Resource::queue(&name), queue, base, &mut notes);
         topology.vet_queue(&name, &options).map_err(at(place))?;
         new_queues.push((name, options));
     }
@@ -91,7 +93,7 @@ fn exchange_options(wanted: WantedExchange, existing: Option<&ExchangeOptions>) 
 fn queue_options(
     queue: &Resource,
     wanted: WantedQueue,
-    base: &QueueOptions,
+    base: QueueOptions,
     notes: &mut Notes,
 ) -> QueueOptions {
     let WantedQueue { settings, auto_delete, durable } = wanted;
@@ -118,8 +120,11 @@ fn queue_options(
         notes.add(NoteKind::Imposed, queue, text);
         base.max_attempts
     });
-    if durable {
-        notes.not_applied(queue, "it is not durable here, since the broker has no storage");
+    if durable && !base.durable {
+        notes.not_applied(
+            queue,
+            "it is not durable here: the broker has no storage, or had the queue already",
+        );
     }
     QueueOptions {
         capacity,
@@ -130,6 +135,6 @@ fn queue_options(
         max_priority: settings.max_priority,
         dead_letter: settings.dead_letter,
         dead_letter_key: settings.dead_letter_key,
-        ..base.clone()
+        ..base
     }
 }

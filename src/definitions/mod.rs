@@ -39,7 +39,8 @@ impl Broker {
     ///
     /// What it declares has no type until the first typed call, such as
     /// [`open`](crate::QueueBuilder::open) or a publish. Two things that are bound together must
-    /// get the same one.
+    /// get the same one. On a broker with storage, a queue that is durable in the file is durable
+    /// here, and refuses messages until `.durable().open()` has given it a codec.
     ///
     /// What exists already must agree with the file, but keeps the options that no file can
     /// express. So importing twice changes nothing, and a queue that needs a weigher or an ordering
@@ -71,7 +72,7 @@ impl Broker {
     /// ```
     pub fn import_definitions(&self, file: impl Read, vhost: Option<&str>) -> Result<Import> {
         let wanted = wanted::Wanted::from_file(file::File::read(file)?, vhost)?;
-        self.hub().change(|editor| apply::apply(editor, &self.hub().defaults.queue, wanted))
+        self.hub().change(|editor| apply::apply(self.hub(), editor, wanted))
     }
 
     /// Writes the topology as a definitions file for RabbitMQ's virtual host `vhost`, usually `"/"`.

@@ -21,6 +21,7 @@ impl QueueOptions {
     pub(crate) fn remarks(&self) -> Vec<String> {
         let standard = Self::standard();
         let remarks = [
+            self.durable.then(|| "durable".into()),
             self.temporary.then(|| "temporary".into()),
             (self.exclusive && !self.temporary).then(|| "exclusive".into()),
             (self.auto_delete && !self.temporary).then(|| "auto-delete".into()),

@@ -74,3 +74,30 @@ fn declaring_an_imported_queue_needs_the_same_options() -> Outcome {
     assert_eq!(jobs.stats().ready, 1);
     Ok(())
 }
+
+#[cfg(feature = "durable")]
+#[test]
+fn an_imported_durable_queue_is_opened_with_its_codec_and_survives_a_restart() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let file = json!({
+        "queues": [{"name": "jobs", "durable": true}, {"name": "scratch", "durable": false}],
+        "bindings": [{"source": "amq.fanout", "destination": "jobs"}],
+    });
+    let start = || -> Outcome<Broker> {
+        let broker = Broker::builder().storage(folder.path()).build()?;
+        assert!(!import(&broker, &file)?.to_string().contains("not durable"));
+        Ok(broker)
+    };
+
+    let broker = start()?;
+    assert!(matches!(broker.queue::<u8>("jobs").open(), Err(Error::NeedsCodec(_))));
+    assert!(matches!(broker.publish("amq.fanout", "", 6_u8).map_err(Error::from), Err(Error::NeedsCodec(_))));
+    broker.queue::<u8>("scratch").open()?;
+    broker.queue::<u8>("jobs").durable().open()?;
+    broker.publish("amq.fanout", "", 7_u8)?;
+    broker.import_definitions(broker.export_definitions("/").json.as_bytes(), None)?;
+    drop(broker);
+
+    assert_eq!(start()?.queue::<u8>("jobs").durable().open()?.try_recv()?.ack_into_body(), 7);
+    Ok(())
+}
