@@ -10,30 +10,36 @@ use crate::topology::Topology;
 /// More of either kind than this is no longer a picture.
 const MAX_OF_A_KIND: usize = 20;
 
+/// When not all of the listed queues fit, a few stand for them and the table tells the rest.
+const QUEUES_OF_MANY: usize = 8;
+
 /// How many bindings label one arrow.
 const MAX_LABELS: usize = 3;
 
-#[derive(Default)]
-struct Nodes(Vec<(Resource, Value)>);
+struct Nodes {
+    rows: Vec<(Resource, Value)>,
+    max_queues: usize,
+}
 
 impl Nodes {
     fn add(&mut self, sample: &Sample, resource: Resource) {
         let same_kind = |other: &Resource| std::mem::discriminant(other) == std::mem::discriminant(&resource);
-        let has_room = self.0.iter().filter(|(other, _)| same_kind(other)).count() < MAX_OF_A_KIND;
+        let max = if matches!(resource, Resource::Queue(_)) { self.max_queues } else { MAX_OF_A_KIND };
+        let has_room = self.rows.iter().filter(|(other, _)| same_kind(other)).count() < max;
         if has_room && !self.has(&resource) {
-            self.0.extend(row_json(sample, &resource).map(|row| (resource, row)));
+            self.rows.extend(row_json(sample, &resource).map(|row| (resource, row)));
         }
     }
 
     fn has(&self, resource: &Resource) -> bool {
-        self.0.iter().any(|(other, _)| other == resource)
+        self.rows.iter().any(|(other, _)| other == resource)
     }
 
     /// Adds `resource`, and then the exchanges that feed it or take what it gives up.
     fn add_with_kin(&mut self, topology: &Topology, sample: &Sample, resource: Resource) {
-        let mut next = self.0.len();
+        let mut next = self.rows.len();
         self.add(sample, resource);
-        while let Some((node, _)) = self.0.get(next) {
+        while let Some((node, _)) = self.rows.get(next) {
             let sources = topology.sources(node).take(MAX_OF_A_KIND).map(|bundle| bundle.source());
             let kin: Vec<_> = sources.chain(detour(topology, node).map(|(_, to)| to)).collect();
             kin.into_iter().for_each(|kin| self.add(sample, kin));
@@ -47,22 +53,23 @@ pub(super) fn around(
     sample: &Sample,
     selected: Option<&Resource>,
     listed: impl Iterator<Item = Resource>,
+    listed_queues: usize,
 ) -> Value {
-    let mut nodes = Nodes::default();
-    let fed =
-        selected.into_iter().flat_map(|selected| topology.destinations(selected).take(MAX_OF_A_KIND / 2));
+    let max_queues = if listed_queues > MAX_OF_A_KIND { QUEUES_OF_MANY } else { MAX_OF_A_KIND };
+    let mut nodes = Nodes { rows: Vec::new(), max_queues };
+    let fed = selected.into_iter().flat_map(|selected| topology.destinations(selected).take(max_queues / 2));
     for resource in selected.cloned().into_iter().chain(fed.map(|bundle| bundle.destination())).chain(listed)
     {
         nodes.add_with_kin(topology, sample, resource);
     }
     // The order of the tables changes with the rates, and the picture should not.
-    nodes.0.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
+    nodes.rows.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
 
     let (mut rows, mut edges) = (Vec::new(), Vec::new());
-    for (from, row) in &nodes.0 {
+    for (from, row) in &nodes.rows {
         let edge = |is, to: &Resource, labels: Vec<String>, count: usize| json!({"is": is, "from": resource_json(from), "to": resource_json(to), "labels": labels, "count": count});
         let mut hidden = topology.destinations(from).len();
-        for bundle in nodes.0.iter().filter_map(|(to, _)| topology.bundle(from, to)) {
+        for bundle in nodes.rows.iter().filter_map(|(to, _)| topology.bundle(from, to)) {
             let mut labels: Vec<_> =
                 bundle.bindings().take(MAX_LABELS).map(|info| info.binding.to_string()).collect();
             labels.sort_unstable();

@@ -7,7 +7,7 @@
 //!
 //! | Endpoint | Takes | Gives |
 //! | --- | --- | --- |
-//! | `GET api/state` | `filter`; `queue_sort` and `exchange_sort`, such as `-ready`; `queue_page` and `exchange_page`, from 0; `queue` or `exchange`, for its details | Totals, rates, 50 rows of each table, their graph, and the links |
+//! | `GET api/state` | `filter`, a part of a name; `trouble`, which is `full`, `stalled` or `parked`; `queue_sort` and `exchange_sort`, such as `-ready`; `queue_page` and `exchange_page`, from 0; `queue` or `exchange`, for its details; `draw`, a JSON list of queues for the graph | Totals, rates, 50 rows of each table, their graph, and the links |
 //! | `GET api/mermaid` | | [`Snapshot::mermaid`](crate::Snapshot::mermaid), as text |
 //! | `POST api/explain` | `{"exchange", "key", "headers"}` | The [`Explanation`](crate::Explanation) |
 //! | `POST api/action` | `Authorization: Bearer TOKEN`, and `{"action": "purge", "replay" or "delete_queue", "queue"}`, `{"action": "delete_exchange", "exchange"}` or `{"action": "publish", "exchange", "key", "headers", "body"}` | `{"count"}`, the number of messages |

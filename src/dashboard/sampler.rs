@@ -38,6 +38,7 @@ pub(super) struct QueueRow {
     pub info: QueueInfo,
     pub in_rate: f64,
     pub ack_rate: f64,
+    is_dropping: bool,
     is_stalled: bool,
 }
 
@@ -49,6 +50,7 @@ impl QueueRow {
     pub fn troubles(&self) -> [bool; 3] {
         let stats = &self.info.stats;
         let is_full = stats.depth() >= stats.capacity
+            || self.is_dropping
             || stats.blocked_publishers > 0
             || stats.max_weight.is_some_and(|limit| stats.weight >= limit);
         [is_full, self.is_stalled, stats.parked > 0]
@@ -59,17 +61,17 @@ impl QueueRow {
 pub(super) struct Sampler {
     last: Option<Time>,
     has_rates: bool,
-    exchanges: Tracks,
-    queues: Tracks,
+    exchanges: Tracks<3>,
+    queues: Tracks<4>,
 }
 
-type Tracks = HashMap<String, Track>;
+type Tracks<const N: usize> = HashMap<String, Track<N>>;
 
-/// Three counters of one exchange or queue, at the last reading that was kept.
+/// Some counters of one exchange or queue, at the last reading that was kept.
 #[derive(Clone, Copy)]
-struct Track {
-    counters: [u64; 3],
-    rates: [f64; 3],
+struct Track<const N: usize> {
+    counters: [u64; N],
+    rates: [f64; N],
     /// For a queue, when it was last seen to be empty or to make progress.
     well_at: Time,
     seen_at: Time,
@@ -106,16 +108,16 @@ impl Sampler {
             let stats = &info.stats;
             let settled =
                 stats.acked + stats.discarded + stats.dead_lettered + stats.retried + stats.parked as u64;
-            let counters = [stats.accepted, stats.acked, settled];
+            let counters = [stats.accepted, stats.acked, stats.dropped, settled];
             let track = tick.follow(&mut self.queues, &info.name, counters, stats.ready == 0);
-            let [in_rate, ack_rate, settle_rate] = track.rates;
+            let [in_rate, ack_rate, drop_rate, settle_rate] = track.rates;
             let is_stalled = stats.ready > 0
                 && match stats.consumers {
                     // With a time to live, a queue that nobody reads may well be meant as a delay.
                     0 => settle_rate == 0.0 && info.options.ttl.is_none(),
                     _ => now.since(track.well_at) >= PATIENCE,
                 };
-            QueueRow { info, in_rate, ack_rate, is_stalled }
+            QueueRow { info, in_rate, ack_rate, is_dropping: drop_rate > 0.0, is_stalled }
         };
         let queues = queues.into_iter().map(queue).collect();
 
@@ -130,8 +132,14 @@ impl Sampler {
 
 impl Tick {
     /// Progress is a change in the last of the counters.
-    fn follow(&self, tracks: &mut Tracks, name: &str, counters: [u64; 3], is_at_rest: bool) -> Track {
-        let new = Track { counters: [0; 3], rates: [0.0; 3], well_at: self.now, seen_at: self.now };
+    fn follow<const N: usize>(
+        &self,
+        tracks: &mut Tracks<N>,
+        name: &str,
+        counters: [u64; N],
+        is_at_rest: bool,
+    ) -> Track<N> {
+        let new = Track { counters: [0; N], rates: [0.0; N], well_at: self.now, seen_at: self.now };
         if !self.is_kept {
             return tracks.get(name).copied().unwrap_or(new);
         }
@@ -139,13 +147,13 @@ impl Tick {
             Some(track) => track,
             None => tracks.entry(name.into()).or_insert(new),
         };
-        if is_at_rest || counters[2] != track.counters[2] {
+        if is_at_rest || self.seconds.is_none() || counters.last() != track.counters.last() {
             track.well_at = self.now;
         }
         let rate = |at: usize| {
             self.seconds.map_or(0.0, |span| counters[at].saturating_sub(track.counters[at]) as f64 / span)
         };
-        *track = Track { counters, rates: [0, 1, 2].map(rate), seen_at: self.now, ..*track };
+        *track = Track { counters, rates: std::array::from_fn(rate), seen_at: self.now, ..*track };
         *track
     }
 }

@@ -21,6 +21,9 @@ const PAGE: usize = 50;
 #[serde(default)]
 pub(super) struct View {
     filter: String,
+    trouble: Option<String>,
+    /// The names of queues that the graph should have in any case, as a JSON list.
+    draw: Option<String>,
     queue_sort: Option<String>,
     queue_page: usize,
     exchange_sort: Option<String>,
@@ -55,7 +58,7 @@ macro_rules! count {
 
 impl Row for QueueRow {
     const COLUMNS: &[Column<Self>] = &[
-        ("severity", |row| row.troubles().iter().fold(0.0, |worse, is| worse * 2.0 + f64::from(*is))),
+        ("severity", severity),
         ("fill", |row| fill(&row.info.stats)),
         ("in_rate", |row| row.in_rate),
         ("ack_rate", |row| row.ack_rate),
@@ -111,6 +114,13 @@ impl Row for ExchangeRow {
     }
 }
 
+/// 0 for a healthy queue, so that those keep their places. Among like troubles, more messages are worse.
+fn severity(row: &QueueRow) -> f64 {
+    let rank = row.troubles().iter().fold(0.0, |worse, is| worse * 2.0 + f64::from(*is));
+    let depth = row.info.stats.depth() as f64;
+    if rank == 0.0 { 0.0 } else { rank + depth / (depth + 1.0) }
+}
+
 /// How full it is, from 0 to 1, by count or by weight.
 fn fill(stats: &QueueStats) -> f64 {
     let by_weight = stats.max_weight.map_or(0.0, |limit| stats.weight as f64 / limit as f64);
@@ -132,8 +142,15 @@ pub(super) fn describe(hub: &Hub, sample: &Sample, view: &View) -> Answer<Value>
         (sample.exchanges.iter().filter(is_in_use).collect::<Vec<_>>(), topology.phase() != Phase::Open)
     });
     let mut queues: Vec<_> = sample.queues.iter().collect();
-    let queue_table =
+    if let Some(wanted) = &view.trouble {
+        let known = QueueRow::TROUBLES;
+        let unknown = || bad_request(format!("there is no trouble {wanted:?}; choose {}", known.join(", ")));
+        let at = known.iter().position(|name| name == wanted).ok_or_else(unknown)?;
+        queues.retain(|row| row.troubles()[at]);
+    }
+    let mut queue_table =
         table(&mut queues, view, view.queue_sort.as_deref().unwrap_or("-severity"), view.queue_page)?;
+    queue_table["total"] = sample.queues.len().into();
     let exchange_table =
         table(&mut exchanges, view, view.exchange_sort.as_deref().unwrap_or("name"), view.exchange_page)?;
 
@@ -142,10 +159,13 @@ pub(super) fn describe(hub: &Hub, sample: &Sample, view: &View) -> Answer<Value>
         troubles[name] = sample.queues.iter().filter(|row| row.troubles()[at]).count().into();
     }
     let selected = view.queue.clone().map(Resource::Queue).or(view.exchange.clone().map(Resource::Exchange));
-    let listed = (queues.iter().map(|row| Resource::queue(row.name())))
+    let drawn: Vec<String> = serde_json::from_str(view.draw.as_deref().unwrap_or("[]"))
+        .map_err(|cause| bad_request(format!("`draw` must be a JSON list of names: {cause}")))?;
+    let listed = (drawn.into_iter().take(PAGE).map(Resource::Queue))
+        .chain(queues.iter().map(|row| Resource::queue(row.name())))
         .chain(exchanges.iter().map(|row| Resource::exchange(row.name())));
     let (graph, selected) = hub.read(|topology| {
-        let graph = graph::around(topology, sample, selected.as_ref(), listed);
+        let graph = graph::around(topology, sample, selected.as_ref(), listed, queues.len());
         (graph, selected.and_then(|resource| details(topology, sample, &resource)))
     });
     Ok(json!({
@@ -167,8 +187,7 @@ fn table<R: Row>(rows: &mut Vec<&R>, view: &View, sort: &str, page: usize) -> An
         None if sort == "-name" => rows.reverse(),
         None => {
             let known: Vec<_> = R::COLUMNS.iter().map(|(name, _)| *name).collect();
-            let why = format!("cannot sort by {column:?}; choose name, {}", known.join(", "));
-            return Err(Refusal(StatusCode::BAD_REQUEST, why));
+            return Err(bad_request(format!("cannot sort by {column:?}; choose name, {}", known.join(", "))));
         }
     }
     let (matching, pages) = (rows.len(), rows.len().div_ceil(PAGE).max(1));
@@ -176,6 +195,10 @@ fn table<R: Row>(rows: &mut Vec<&R>, view: &View, sort: &str, page: usize) -> An
     *rows = rows.iter().skip(page * PAGE).take(PAGE).copied().collect();
     let rows = Value::from_iter(rows.iter().map(|row| row.json()));
     Ok(json!({"total": total, "matching": matching, "page": page, "pages": pages, "rows": rows}))
+}
+
+fn bad_request(why: String) -> Refusal {
+    Refusal(StatusCode::BAD_REQUEST, why)
 }
 
 fn totals<R: Row>(rows: &[R]) -> Value {

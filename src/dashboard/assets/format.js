@@ -45,7 +45,7 @@ export const condition = (binding) => html("code", {}, visible(binding) || '""')
 
 /** @type {Record<Trouble, string>} */
 const MEANINGS = {
-  full: "At its limit: publishers wait, or messages are dropped",
+  full: "At its limit: publishers must wait, or messages are being dropped",
   stalled: "Messages are ready, and there is no consumer or nothing has been settled for 10 s",
   parked: "It holds messages that were given up on",
 };

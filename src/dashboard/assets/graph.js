@@ -8,7 +8,7 @@ import { layOut } from "./layout.js";
 /** @import {Spot} from "./layout.js" */
 
 const [WIDTH, HEIGHT, ROW, MARGIN] = [168, 40, 49, 4];
-const [MIN_GAP, MAX_GAP] = [96, 260];
+const [MIN_GAP, MAX_GAP, MIN_ZOOM] = [110, 260, 0.75];
 
 /** @param {State} state @param {Explanation | null} explanation its way is lit up */
 export function showGraph({ graph: { nodes, edges }, queues, selected }, explanation) {
@@ -26,6 +26,7 @@ export function showGraph({ graph: { nodes, edges }, queues, selected }, explana
   const spare = (byId("graph").clientWidth - 2 * MARGIN - columns * WIDTH) / Math.max(1, columns - 1);
   const gap = Math.floor(Math.max(MIN_GAP, Math.min(MAX_GAP, spare)));
   const width = columns * (WIDTH + gap) - gap + 2 * MARGIN;
+  const zoom = Math.max(MIN_ZOOM, Math.min(1, byId("graph").clientWidth / width));
 
   const way = wayOf(explanation);
   const tip = svg(
@@ -47,7 +48,11 @@ export function showGraph({ graph: { nodes, edges }, queues, selected }, explana
   );
   const picture = svg(
     "svg",
-    { width, height, class: explanation ? "explaining" : "" },
+    {
+      width: Math.round(width * zoom),
+      viewBox: `0 0 ${width} ${height}`,
+      class: explanation ? "explaining" : "",
+    },
     tip,
     ...drawnEdges.map(([line]) => line),
     ...drawnEdges.map(([, label]) => label),
@@ -104,7 +109,7 @@ function drawNode(node, x, y, marks) {
     svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: node.is === "queue" ? 4 : HEIGHT / 2 }),
     node.is === "queue" &&
       svg("rect", { class: "level", x: 1, y: HEIGHT - 4, width: (WIDTH - 2) * node.fill, height: 3 }),
-    svg("text", { x: inset, y: 16, class: "title" }, shorten(nameOf(node), (WIDTH - 2 * inset) / 6.8)),
+    svg("text", { x: inset, y: 16, class: "title" }, shorten(nameOf(node), WIDTH - 2 * inset, "600 12px")),
     svg("text", { x: inset, y: 31 }, facts.filter(Boolean).join(" · ")),
   );
 }
@@ -134,26 +139,34 @@ function drawEdge(edge, path, gap, isLit) {
   const more = edge.count - edge.labels.length;
   const keys = [...edge.labels.filter(Boolean).map(visible), ...(more > 0 ? [`+${more}`] : [])];
   const text = edge.is === "binding" ? keys.join(", ") : edge.is;
-  // Edges fan out, so the end of the first leg has the most room, unless others arrive there too.
-  const [{ x1, y1, x2, y2 }, next] = [legs[0], path[1]];
-  const isCrowded = !isForward || next.before.length > 1;
-  const place = isCrowded
-    ? { x: (x1 + x2) / 2, y: (y1 + y2) / 2 + 4, "text-anchor": "middle" }
-    : { x: x2 - 11, y: y2 - 5, "text-anchor": "end" };
+  // Labels stand where the first leg ends. Of many that end together, only the first two have room.
+  const { x2, y2 } = legs[0];
+  const lift = isForward ? [-5, 13][path[1].before.indexOf(path[0])] : 13;
+  const place = { x: x2 + (isForward ? -11 : 11), y: y2 + lift, "text-anchor": isForward ? "end" : "start" };
+  line.append(svg("title", {}, text));
   return [
     line,
-    svg("text", { class: marks, ...place }, shorten(text, (gap - 14) / 6), svg("title", {}, text)),
+    lift !== undefined &&
+      svg("text", { class: marks, ...place }, shorten(text, gap - 14, "11px"), svg("title", {}, text)),
   ];
 }
 
+const ruler = /** @type {CanvasRenderingContext2D} */ (document.createElement("canvas").getContext("2d"));
+
 /**
- * Cuts the middle out, since names differ most at their ends. A wide character counts as two.
- * @param {string} text @param {number} room
+ * Cuts the middle out, since names differ most at their ends.
+ * @param {string} text @param {number} room in pixels @param {string} size as in the style sheet
  */
-function shorten(text, room) {
+function shorten(text, room, size) {
+  ruler.font = `${size} system-ui, sans-serif`;
   const characters = [...text];
-  const width = characters.reduce((sum, character) => sum + (character >= "\u2e80" ? 2 : 1), 0);
-  if (width <= room) return text;
-  const half = Math.floor(((room - 1) * characters.length) / width / 2);
-  return `${characters.slice(0, half).join("")}…${characters.slice(-half).join("")}`;
+  let shown = text;
+  for (
+    let half = Math.min(characters.length >> 1, 30);
+    half > 0 && ruler.measureText(shown).width > room;
+    half--
+  ) {
+    shown = `${characters.slice(0, half).join("")}…${characters.slice(-half).join("")}`;
+  }
+  return shown;
 }

@@ -9,10 +9,13 @@ import { showGraph } from "./graph.js";
 import { showOverview, showStatus } from "./overview.js";
 import { showTables } from "./tables.js";
 
-/** @import {Explanation, Resource, State} from "./api.js" */
+/** @import {Explanation, Resource} from "./api.js" */
 
 const POLL_MS = 1000;
 const TOAST_MS = 6000;
+
+/** How many of the queues that a message would reach are brought into the graph. */
+const MAX_EXPLAINED = 6;
 
 /** The query of `api/state`. It is kept in the address, so that a view can be reloaded or shared. @type {Record<string, string>} */
 const view = {
@@ -22,8 +25,6 @@ const view = {
 };
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
 
-/** @type {State | null} */
-let state = null;
 /** @type {Explanation | null} */
 let explanation = null;
 let [isPaused, latestRequest, pollTimer, toastTimer] = [false, 0, 0, 0];
@@ -31,13 +32,13 @@ let [isPaused, latestRequest, pollTimer, toastTimer] = [false, 0, 0, 0];
 async function refresh() {
   clearTimeout(pollTimer);
   const request = ++latestRequest;
-  const answer = await fetchState(view).catch((error) => reason(error));
+  const draw = JSON.stringify(explanation?.queues.slice(0, MAX_EXPLAINED) ?? []);
+  const state = await fetchState({ ...view, draw }).catch((error) => reason(error));
   if (request !== latestRequest) return;
   if (!isPaused && !document.hidden) pollTimer = setTimeout(refresh, POLL_MS);
-  if (typeof answer === "string") return showStatus("lost", `not updating: ${answer}`);
+  if (typeof state === "string") return showStatus("lost", `not updating: ${state}`);
 
-  state = answer;
-  showOverview(state);
+  showOverview(state, view.trouble);
   showGraph(state, explanation);
   showTables(state, view);
   showDetail(state);
@@ -65,6 +66,9 @@ function toast(text) {
 
 // A new order starts at the first page.
 onClick("ask", ({ ask: name, value }) => ask({ [name.replace("_sort", "_page")]: null, [name]: value }));
+onClick("trouble", ({ trouble }) =>
+  ask({ trouble: view.trouble === trouble ? null : trouble, queue_page: null }),
+);
 onClick("select", ({ select, name }) => {
   if (select === "exchange") chooseExchange(name);
   ask({ queue: null, exchange: null, ...(select && { [select]: name }) });
@@ -91,7 +95,8 @@ byId("pause").addEventListener("click", () => {
 });
 document.addEventListener("visibilitychange", () => isPaused || refresh());
 startForm((answer) => {
+  if (answer === explanation) return;
   explanation = answer;
-  if (state) showGraph(state, explanation);
+  refresh();
 });
 refresh();

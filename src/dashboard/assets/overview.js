@@ -17,8 +17,8 @@ export const depthOf = (queue) => [
   ["parked", "purple", queue.parked],
 ];
 
-/** @param {State} state */
-export function showOverview({ totals: { queues, exchanges }, has_rates, troubles, closed }) {
+/** @param {State} state @param {string} [only] the trouble that the table is narrowed to */
+export function showOverview({ totals: { queues, exchanges }, has_rates, troubles, closed }, only) {
   rates.add(
     [
       ["publish in", "blue", exchanges.in_rate],
@@ -35,10 +35,12 @@ export function showOverview({ totals: { queues, exchanges }, has_rates, trouble
     html("section", {}, depths.draw("Messages held")),
   );
 
-  const found = /** @type {[Trouble, number][]} */ (Object.entries(troubles)).filter(
-    ([, queues]) => queues > 0,
-  );
-  show(byId("troubles"), ...found.map(([trouble, queues]) => badge(trouble, `${count(queues)} ${trouble}`)));
+  const buttons = /** @type {Trouble[]} */ (["full", "stalled", "parked"]).map((trouble) => {
+    const asks = { "data-trouble": trouble, "aria-pressed": String(trouble === only) };
+    const text = `${count(troubles[trouble])} ${trouble}`;
+    return (troubles[trouble] > 0 || trouble === only) && html("button", asks, badge(trouble, text));
+  });
+  show(byId("troubles"), ...buttons);
   showStatus(closed ? "idle" : "live", closed ? "broker closed" : "live");
 }
 
