@@ -149,3 +149,18 @@ fn the_thread_records_once_more_when_dropped_or_shut_down() -> Outcome {
     assert!(matches!(Reporter::new(&broker).every(Duration::ZERO), Err(Error::InvalidOption { .. })));
     Ok(())
 }
+
+#[cfg(feature = "amqp")]
+#[test]
+fn a_link_that_has_no_connection_says_so() -> Outcome {
+    let (broker, memory) = (Broker::new(), Memory::default());
+    let silent = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let outbox = broker.queue::<u8>("outbox").declare()?;
+    let bridge = broker.bridge(format!("amqp://me:hunter2@{}", silent.local_addr()?));
+    let _bridge = bridge.export(leveret::amqp::Export::new(&outbox, "orders")).start()?;
+
+    memory.record(&mut Reporter::new(&broker));
+    assert_eq!(memory.get(&format!("link_connected{{link={}}}", broker.links()[0])), 0);
+    assert!(!format!("{:?}", memory.series).contains("hunter2"));
+    Ok(())
+}
