@@ -107,6 +107,8 @@ pub struct Queue {
     pub name: String,
     pub options: Options,
     pub deleted: bool,
+    /// Whether it took messages over from an earlier broker.
+    pub is_restored: bool,
     pub now: u64,
     /// For the broker to carry away.
     pub letters: Vec<Letter>,
@@ -120,15 +122,31 @@ impl Queue {
     pub fn new(name: String, options: Options, now: u64) -> Self {
         let mut books = QueueStats::default();
         (books.capacity, books.max_weight) = (options.capacity, options.max_weight);
-        Self { name, options, deleted: false, now, letters: Vec::new(), items: Vec::new(), places: 0, books }
+        Self {
+            name,
+            options,
+            deleted: false,
+            is_restored: false,
+            now,
+            letters: Vec::new(),
+            items: Vec::new(),
+            places: 0,
+            books,
+        }
     }
 
-    /// It keeps its messages and starts new books. Returns whether it has dead letters with no route.
+    /// It keeps its messages and starts new books.
     #[cfg(feature = "durable")]
-    pub fn restart(&mut self) -> bool {
+    pub fn restart(&mut self) {
         self.books = Self::new(String::new(), self.options.clone(), 0).books;
         self.books.accepted = self.items.len() as u64;
-        self.items.iter().any(|item| matches!(item.state, State::Parked(_, Obstacle::NoRoute)))
+        self.is_restored = !self.items.is_empty();
+    }
+
+    /// Whether it may have restored dead letters with no route, which each change of topology tries again.
+    pub fn may_reroute(&self) -> bool {
+        self.is_restored
+            && self.items.iter().any(|item| matches!(item.state, State::Parked(_, Obstacle::NoRoute)))
     }
 
     pub fn stats(&self) -> QueueStats {

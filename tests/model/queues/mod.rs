@@ -46,7 +46,7 @@ fn play(case: Case, builder: BrokerBuilder) {
     }
     for step in case.steps {
         world.step(step);
-        if world.naive.is_unsure {
+        if world.naive.is_unsure || world.naive.queues.iter().any(naive::Queue::may_reroute) {
             return world.check_balance();
         }
         if case.audits_every_step {

@@ -41,8 +41,7 @@ impl World {
             if plan.options.durable {
                 let (id, queue) = (self.slots[slot].0, self.declare_for_real(slot, &plan.options));
                 (self.slots[slot].1, self.queues[id]) = (Reader::new(&queue, plan.prefetch), queue);
-                // Those are tried again at each change of topology, which the model does not follow.
-                self.naive.is_unsure |= self.naive.queues[id].restart();
+                self.naive.queues[id].restart();
             } else {
                 let declared = self.declare(slot, plan);
                 self.slots.insert(slot, declared);
