@@ -36,6 +36,8 @@ mod broker;
 #[cfg(feature = "codec")]
 pub mod codec;
 mod consume;
+#[cfg(feature = "dashboard")]
+pub mod dashboard;
 #[cfg(feature = "definitions")]
 pub mod definitions;
 #[cfg(feature = "durable")]

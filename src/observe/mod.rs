@@ -1,9 +1,9 @@
 //! Looking at a broker without disturbing it: the snapshot, its tables and diagram, and `explain`.
 
-#[cfg(feature = "metrics")]
+#[cfg(any(feature = "dashboard", feature = "metrics"))]
 pub(crate) mod background;
 mod explanation;
-#[cfg(feature = "definitions")]
+#[cfg(any(feature = "dashboard", feature = "definitions"))]
 pub(crate) mod json;
 mod mermaid;
 mod remarks;

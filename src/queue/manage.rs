@@ -25,6 +25,12 @@ pub(crate) type Cleanup = Box<dyn FnOnce()>;
 pub(crate) trait AnyQueue: Any + Send + Sync {
     fn stats(&self) -> QueueStats;
 
+    #[cfg(feature = "dashboard")]
+    fn purge(&self) -> Result<usize>;
+
+    #[cfg(feature = "dashboard")]
+    fn replay_parked(&self) -> usize;
+
     /// Runs no user code, so that it may be called under the topology's lock.
     fn advance_to(self: Arc<Self>, phase: Phase) -> Cleanup;
 
@@ -159,6 +165,16 @@ impl<T: Send + 'static> Queue<T> {
 impl<T: Send + 'static> AnyQueue for Queue<T> {
     fn stats(&self) -> QueueStats {
         self.update(|locked| locked.stats())
+    }
+
+    #[cfg(feature = "dashboard")]
+    fn purge(&self) -> Result<usize> {
+        Queue::purge(self)
+    }
+
+    #[cfg(feature = "dashboard")]
+    fn replay_parked(&self) -> usize {
+        Queue::replay_parked(self)
     }
 
     fn advance_to(self: Arc<Self>, phase: Phase) -> Cleanup {

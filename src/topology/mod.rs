@@ -7,6 +7,8 @@
 //! functions, callbacks and log subscribers may all call back into the broker.
 
 mod bind;
+#[cfg(feature = "dashboard")]
+mod bundle;
 mod declare;
 mod delete;
 mod explain;

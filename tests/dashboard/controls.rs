@@ -1,0 +1,88 @@
+use leveret::dashboard::{Controls, Dashboard};
+use leveret::{Broker, Error, Exchange, ExchangeKind, Queue};
+use serde_json::{Value, json};
+
+use crate::{Outcome, Site};
+
+/// A queue of capacity 4 with two ready messages and a parked one.
+fn network() -> Outcome<(Broker, Exchange<u32>, Queue<u32>)> {
+    let broker = Broker::new();
+    let orders = broker.exchange("orders").declare(ExchangeKind::Direct)?;
+    let jobs = broker.queue("jobs").capacity(4).bind(&orders, "new").declare()?;
+    orders.publish_batch([("new", 1), ("new", 2), ("new", 3)])?;
+    jobs.try_recv()?.reject();
+    Ok((broker, orders, jobs))
+}
+
+fn every_action() -> [Value; 5] {
+    [
+        json!({"action": "replay", "queue": "jobs"}),
+        json!({"action": "purge", "queue": "jobs"}),
+        json!({"action": "publish", "exchange": "orders", "key": "new", "body": "4"}),
+        json!({"action": "delete_queue", "queue": "jobs"}),
+        json!({"action": "delete_exchange", "exchange": "orders"}),
+    ]
+}
+
+#[test]
+fn nothing_changes_without_controls_the_token_and_that_action() -> Outcome {
+    let (broker, orders, _) = network()?;
+    let before = broker.snapshot();
+    let all = Controls::new("sesame")?.purge().replay().delete().publish(&orders);
+    assert!(!format!("{all:?}").contains("sesame"));
+    let read_only = Site::new(Dashboard::new(&broker))?;
+    let nothing_named = Site::new(Dashboard::new(&broker).controls(Controls::new("sesame")?))?;
+    let open = Site::new(Dashboard::new(&broker).controls(all))?;
+
+    for action in every_action() {
+        assert_eq!(read_only.post("api/action", "", &action)?.0, 403);
+        assert_eq!(nothing_named.post("api/action", "sesame", &action)?.0, 403);
+        for token in ["", "sesam", "sesame1", "SESAME"] {
+            assert_eq!(open.post("api/action", token, &action)?.0, 401);
+        }
+    }
+    let elsewhere = json!({"action": "publish", "exchange": "", "key": "jobs", "body": "4"});
+    assert_eq!(open.post("api/action", "sesame", &elsewhere)?.0, 403);
+    assert_eq!(broker.snapshot(), before);
+    assert!(!open.state("")?.to_string().contains("sesame"));
+    Ok(())
+}
+
+#[test]
+fn each_action_does_its_work() -> Outcome {
+    let (broker, orders, jobs) = network()?;
+    let controls = Controls::new("sesame")?.purge().replay().delete().publish(&orders);
+    let site = Site::new(Dashboard::new(&broker).controls(controls))?;
+
+    for (action, (count, ready)) in every_action().iter().zip([(1, 3), (3, 0), (1, 1), (1, 0), (0, 0)]) {
+        assert_eq!(site.post("api/action", "sesame", action)?, (200, json!({"count": count})), "{action}");
+        assert_eq!(jobs.stats().ready, ready, "{action}");
+    }
+    assert!(broker.queues().is_empty() && broker.snapshot().exchange("orders").is_none());
+    assert_eq!(site.post("api/action", "sesame", &every_action()[1])?.0, 404);
+    Ok(())
+}
+
+#[test]
+fn a_test_message_is_typed_and_never_waits() -> Outcome {
+    let (broker, orders, jobs) = network()?;
+    let site = Site::new(Dashboard::new(&broker).controls(Controls::new("sesame")?.publish(&orders)))?;
+    let publish = |body| {
+        let action = json!({"action": "publish", "exchange": "orders", "key": "new", "headers": {"n": 1}, "body": body});
+        site.post("api/action", "sesame", &action)
+    };
+
+    let (status, refusal) = publish("\"four\"")?;
+    assert!(status == 400 && refusal.to_string().contains("the body is no `u32`"), "{refusal}");
+    assert_eq!([publish("4")?.0, publish("5")?.0], [200, 409]);
+    let last = jobs.take_all().pop().ok_or("nothing arrived")?;
+    assert_eq!((*last.body(), last.header("n")), (4, Some(&1.into())));
+    Ok(())
+}
+
+#[test]
+fn a_token_that_could_never_be_given_is_refused() {
+    for token in ["", "from a file\n", "密码"] {
+        assert!(matches!(Controls::new(token), Err(Error::InvalidOption { option: "token", .. })));
+    }
+}
