@@ -146,3 +146,16 @@ fn everything_is_debug_for_any_body_and_names_itself() -> Outcome {
     prints(news.publish_batch([("", Opaque)]).unwrap_err(), "BatchError { error: Closed, published: 0");
     Ok(())
 }
+
+#[test]
+fn a_failed_message_prints_its_history_but_never_its_body() -> Outcome {
+    let jobs = queue_of([]);
+    jobs.message("secret").id("m1").publish()?;
+    jobs.try_recv()?.with_error("declined").reject();
+    let text = format!("{:?}", jobs.take_parked()[0]);
+    assert!(
+        text.contains(r#"id: "m1", last_error: "declined", parking: "#) && !text.contains("secret"),
+        "{text}"
+    );
+    Ok(())
+}
