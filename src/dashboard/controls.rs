@@ -12,7 +12,7 @@ use subtle::ConstantTimeEq;
 use super::api::{Address, Answer, Refusal};
 use crate::Exchange;
 use crate::codec::{Codec, Json};
-use crate::error::{Error, Result};
+use crate::error::{Error, Resource, Result};
 use crate::topology::Hub;
 
 /// Decodes a body and publishes it, and returns how many queues took it.
@@ -29,7 +29,7 @@ type Publisher = Box<dyn Fn(&Address, &str) -> Answer<usize> + Send + Sync>;
 ///
 /// let broker = Broker::new();
 /// let orders = broker.exchange::<u64>("orders").declare(ExchangeKind::Topic)?;
-/// # let token = "from the environment".replace(' ', "-");
+/// # let token = "long-and-random";
 /// let controls = Controls::new(token)?.replay().publish(&orders);
 /// let server = Dashboard::new(&broker).controls(controls).serve(0)?;
 /// # Ok::<(), leveret::Error>(())
@@ -144,8 +144,15 @@ impl Controls {
     pub(super) fn perform(&self, hub: &Arc<Hub>, action: Action) -> Answer<usize> {
         let forbidden =
             || Refusal(StatusCode::FORBIDDEN, "the dashboard's `Controls` do not allow that".into());
-        // A queue with no type yet has never held a message.
-        let find = |name: &str| hub.read(|topology| topology.queue(name).map(|node| node.erased().cloned()));
+        // A queue with no type yet is empty, unless it is durable: then its messages wait on disk, unread.
+        let find = |name: &str| {
+            hub.read(|topology| match topology.queue(name)? {
+                node if node.spec.options.durable && node.erased().is_none() => {
+                    Err(Error::NeedsCodec(Resource::queue(name)))
+                }
+                node => Ok(node.erased().cloned()),
+            })
+        };
         let (what, name, count) = match &action {
             Action::Purge { queue } if self.purge => {
                 ("purge", queue, find(queue)?.map_or(Ok(0), |it| it.purge())?)

@@ -86,3 +86,20 @@ fn a_token_that_could_never_be_given_is_refused() {
         assert!(matches!(Controls::new(token), Err(Error::InvalidOption { option: "token", .. })));
     }
 }
+
+#[cfg(all(feature = "definitions", feature = "durable"))]
+#[test]
+fn a_durable_queue_that_is_not_open_is_not_reported_as_purged() -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let broker = Broker::builder().storage(folder.path()).build()?;
+    broker.import_definitions(
+        &br#"{"queues": [{"name": "jobs", "durable": true}, {"name": "plain"}]}"#[..],
+        None,
+    )?;
+    let site = Site::new(Dashboard::new(&broker).controls(Controls::new("sesame")?.purge()))?;
+    let purge = |queue| site.post("api/action", "sesame", &json!({"action": "purge", "queue": queue}));
+
+    assert_eq!(purge("jobs")?.0, 400);
+    assert_eq!(purge("plain")?, (200, json!({"count": 0})));
+    Ok(())
+}
