@@ -29,7 +29,7 @@ fn main() -> leveret::Result<()> {
             }
             println!("stored 10 new jobs in {}", folder.display());
         }
-        left => println!("picking up {left} jobs from {}", folder.display()),
+        left => println!("picking up from {}, with {left} to do", folder.display()),
     }
 
     for job in std::iter::from_fn(|| jobs.try_recv().ok()).take(4) {
@@ -40,6 +40,6 @@ fn main() -> leveret::Result<()> {
         job.ack();
     }
 
-    println!("{} jobs are left for the next run", broker.shutdown(Duration::ZERO).total());
+    println!("jobs left for the next run: {}", broker.shutdown(Duration::ZERO).total());
     Ok(())
 }
