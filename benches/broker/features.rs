@@ -1,9 +1,10 @@
 //! What each queue option costs, with few messages pending and with many.
 
+use std::cell::LazyCell;
 use std::time::Duration;
 
 use criterion::Criterion;
-use leveret::{Broker, ExchangeKind, Overflow, Queue, QueueBuilder};
+use leveret::{Broker, ExchangeKind, ManualClock, Overflow, Queue, QueueBuilder};
 
 use crate::{BURST, ack_one, bursts, group};
 
@@ -55,7 +56,7 @@ fn options(criterion: &mut Criterion, name: &str, pending: u64) {
         |option: Option| option(Broker::new().queue("jobs").capacity(usize::MAX)).declare().unwrap();
     for (name, option, send) in cases {
         // Filled on first use, so that a filtered run does not pay for the others.
-        let filled = std::cell::LazyCell::new(|| {
+        let filled = LazyCell::new(|| {
             let queue = declare(option);
             (0..pending).for_each(|n| send(&queue, n));
             queue
@@ -65,10 +66,23 @@ fn options(criterion: &mut Criterion, name: &str, pending: u64) {
         bursts(group, name, publish, || ack_one(consumer.get_or_insert_with(|| filled.subscribe().unwrap())));
     }
 
-    let queue = declare(|queue| queue);
-    (0..pending).for_each(|n| delayed(&queue, n, HOUR));
-    let mut consumer = queue.subscribe().unwrap();
-    bursts(group, "delay", |n| delayed(&queue, n, Duration::from_micros(20)), || ack_one(&mut consumer));
+    // Those pending are far from due, and the clock moves once per burst.
+    let clock = ManualClock::new();
+    let waiting = LazyCell::new(|| {
+        let broker = Broker::builder().clock(clock.clone()).build().unwrap();
+        let queue = broker.queue("jobs").capacity(usize::MAX).declare().unwrap();
+        (0..pending).for_each(|n| delayed(&queue, n, HOUR));
+        queue
+    });
+    group.bench_function("delay", |bencher| {
+        let (queue, tick) = (&*waiting, Duration::from_micros(1));
+        let mut consumer = queue.subscribe().unwrap();
+        bencher.iter(|| {
+            (0..BURST).for_each(|n| delayed(queue, n, tick));
+            clock.advance(tick);
+            (0..BURST).for_each(|_| ack_one(&mut consumer));
+        });
+    });
 }
 
 /// An element is one send to a full queue.

@@ -19,20 +19,20 @@ impl<T: Send + 'static> Lease<T> {
         Arc::new(Self { queue: Arc::clone(queue), window: prefetch.map(Window::new), hub: Arc::clone(hub) })
     }
 
-    /// The next message, if one is ready and the window has a place for it.
+    /// Puts the next message in `slot`, if one is ready and the window has a place for it.
     #[inline]
-    pub fn lend(&self) -> Option<Loan<T>> {
-        if self.window.as_ref().is_some_and(|window| window.free() == 0) {
-            return None;
+    pub fn lend(&self, slot: &mut Option<Loan<T>>) {
+        if self.window.as_ref().is_none_or(|window| window.free() > 0) {
+            self.queue.lend(slot);
+            self.occupy(slot.iter().len());
         }
-        let loan = self.queue.lend()?;
-        self.occupy(1);
-        Some(loan)
     }
 
     #[inline]
     pub fn deliver(self: &Arc<Self>) -> Option<Delivery<T>> {
-        Some(Delivery::new(self.lend()?, self.origin()))
+        let mut loan = None;
+        self.lend(&mut loan);
+        Some(Delivery::new(loan?, self.origin()))
     }
 
     /// The least that a delivery needs in order to be settled.

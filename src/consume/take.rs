@@ -53,7 +53,7 @@ impl<T: Send + 'static> Take<T> for OneDelivery {
 
 #[inline(never)]
 fn stage_delivery<T: Send + 'static>(inlet: &mut Inlet<T>) {
-    inlet.staged = inlet.lease.lend();
+    inlet.lease.lend(&mut inlet.staged);
     inlet.rearm_bell(inlet.staged.is_some(), false);
 }
 
@@ -88,11 +88,14 @@ impl<T: Send + 'static> Take<T> for OneMessage {
 /// Sees that the lane starts with the next message, if one is ready, and counts it as received.
 #[inline(never)]
 fn stage_message<T: Send + 'static>(inlet: &mut Inlet<T>) {
-    let Inlet { lease, lane, .. } = inlet;
+    let Inlet { lease, lane, staged, .. } = inlet;
     let queue = &lease.queue;
     if !lane.is_empty() || queue.hands_over_lanes() && queue.hand_over(lane) {
         queue.count_served(lane.len() == 1);
-    } else if let Some(loan) = queue.lend() {
+    } else {
+        queue.lend(staged);
+    }
+    if let Some(loan) = staged.take() {
         queue.ack(1, loan.meta.as_deref());
         let message = loan.message.disclaimed();
         lane.push(message.body, &message.envelope);

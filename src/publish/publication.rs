@@ -37,7 +37,7 @@ impl<T> Address<'_, T> {
 
 impl<T: Send + 'static> Address<'_, T> {
     /// Publishes a message that goes to just one queue, which takes it now. Otherwise hands it back.
-    #[inline]
+    #[inline(always)]
     pub fn put_quickly(
         &self,
         hub: &Arc<Hub>,

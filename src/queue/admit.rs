@@ -35,7 +35,7 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&self, body: &T, properties: &Properties, now: &mut Option<Time>) -> Result<Stamp> {
         let meta @ Meta { weight, .. } = self.measures.of(body);
         if let Some(max_weight) = self.spec.options.max_weight.filter(|max| weight > *max) {
@@ -167,14 +167,14 @@ impl<T: Send + 'static> Door<'_, T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn fits(&mut self, stamp: &Stamp) -> bool {
         self.room(1) > 0
             && !self.inbox.publishers_wait
             && self.queue.bears(self.inbox.weight + stamp.meta.weight as u128)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn verdict(&mut self, stamp: &Stamp) -> Verdict {
         match self.queue.spec.options.overflow {
             Overflow::DropOldest => Verdict::Take,
@@ -193,7 +193,7 @@ impl<T: Send + 'static> Door<'_, T> {
 
     /// Takes any message, room or no room. Returns whether to call [`Queue::tend`] after unlocking.
     #[must_use]
-    #[inline]
+    #[inline(always)]
     pub fn put(&mut self, body: T, envelope: &Envelope, stamp: Stamp, wakeups: &mut Wakeups) -> bool {
         let must_evict = self.queue.spec.options.overflow == Overflow::DropOldest && !self.fits(&stamp);
         self.inbox.jammed = false;

@@ -77,14 +77,14 @@ impl<T> Loan<T> {
 }
 
 impl<T> From<Entry<T>> for Loan<T> {
-    #[inline]
+    #[inline(always)]
     fn from(Entry { message, seq, meta }: Entry<T>) -> Self {
         Self { message, seq, meta: (meta != Meta::PLAIN).then(|| Box::new(meta)) }
     }
 }
 
 impl<T> From<Loan<T>> for Entry<T> {
-    #[inline]
+    #[inline(always)]
     fn from(Loan { message, seq, meta }: Loan<T>) -> Self {
         Self { message, seq, meta: meta.map_or(Meta::PLAIN, |meta| *meta) }
     }

@@ -9,18 +9,16 @@ use super::{Lane, Outbox, Queue};
 use crate::sync::pause;
 
 impl<T: Send + 'static> Queue<T> {
-    /// The next message, if one is ready.
+    /// Puts the next message, if one is ready, in the empty `slot`. Returning it would copy it twice more.
     #[inline]
-    pub fn lend(&self) -> Option<Loan<T>> {
-        if !self.plain {
-            return self.lend_slowly();
+    pub fn lend(&self, slot: &mut Option<Loan<T>>) {
+        if self.plain {
+            let mut outbox = self.outbox.lock();
+            if self.is_quick(&mut outbox) {
+                return *slot = self.lend_from_lane(&mut outbox);
+            }
         }
-        let mut outbox = self.outbox.lock();
-        if self.is_quick(&mut outbox) {
-            return self.lend_from_lane(&mut outbox);
-        }
-        drop(outbox);
-        self.lend_slowly()
+        self.lend_slowly(slot);
     }
 
     /// Whether [`Self::lend_quickly`] can ever find anything.
@@ -45,14 +43,15 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     #[inline(never)]
-    fn lend_slowly(&self) -> Option<Loan<T>> {
-        let entry = self.update(|locked| {
-            let entry = locked.lend_scheduled().or_else(|| locked.pop_lanes());
-            locked.outbox.lent += u64::from(entry.is_some());
-            entry
+    fn lend_slowly(&self, slot: &mut Option<Loan<T>>) {
+        self.update(|locked| {
+            match locked.lend_scheduled() {
+                Some(entry) => *slot = Some(entry.into()),
+                None => *slot = locked.pop_lanes().map(Loan::from),
+            }
+            locked.outbox.lent += u64::from(slot.is_some());
         });
-        self.store_attempts(entry.iter().map(|entry| &entry.meta));
-        entry.map(Loan::from)
+        self.store_attempts(slot.iter().filter_map(|loan| loan.meta.as_deref()));
     }
 
     /// Up to `max` messages, if any is ready.
@@ -151,7 +150,7 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<T: Send + 'static> Locked<'_, T> {
-    #[inline]
+    #[inline(always)]
     fn lend_scheduled(&mut self) -> Option<super::entry::Entry<T>> {
         if self.is_sealed() {
             return None;

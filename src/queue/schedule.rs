@@ -104,7 +104,7 @@ impl<T> Schedule<T> {
     }
 
     /// Takes in an entry that holds no key, and is newer than every other.
-    #[inline]
+    #[inline(always)]
     pub fn join(&mut self, entry: Entry<T>, due: Option<Time>) {
         let spot = due.map_or_else(|| self.seek_key(&entry, Spot::Ready), Spot::Delayed);
         self.insert(entry, spot);
@@ -117,7 +117,7 @@ impl<T> Schedule<T> {
     }
 
     /// Gives the next entry to be inserted its key and the `wanted` spot, or a place behind the holder.
-    #[inline]
+    #[inline(always)]
     fn seek_key(&mut self, entry: &Entry<T>, wanted: Spot) -> Spot {
         match entry.meta.key.map(|key| self.keys.entry(key)) {
             Some(MapEntry::Occupied(mut behind)) => {
@@ -138,7 +138,7 @@ impl<T> Schedule<T> {
     }
 
     /// The entry keeps its key until it is put back, or [`Self::release_key`] is called.
-    #[inline]
+    #[inline(always)]
     pub fn lend(&mut self) -> Option<Entry<T>> {
         let slot = self.ready.oldest_of_highest()?;
         Some(self.unlink(slot).entry)
@@ -221,7 +221,7 @@ impl<T> Schedule<T> {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn insert(&mut self, entry: Entry<T>, spot: Spot) {
         let (slot, seq) = (self.slots.vacant_key(), entry.seq);
         let level = entry.message.priority().min(self.max_level);
@@ -255,7 +255,7 @@ impl<T> Schedule<T> {
         entry
     }
 
-    #[inline]
+    #[inline(always)]
     fn unlink(&mut self, slot: Slot) -> Held<T> {
         let held = self.slots.remove(slot);
         let Entry { seq, meta, .. } = held.entry;

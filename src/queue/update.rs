@@ -42,7 +42,7 @@ pub(super) struct Locked<'a, T> {
 
 impl<T: Send + 'static> Queue<T> {
     /// Sends any dead letters to the outlet.
-    #[inline]
+    #[inline(always)]
     pub(super) fn update<R>(&self, operation: impl FnOnce(&mut Locked<'_, T>) -> R) -> R {
         let mut after = Aftermath::default();
         let result = self.update_only(&mut after, operation);
@@ -64,7 +64,7 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Runs no user code. The caller must go on to `finish` and `post`.
-    #[inline]
+    #[inline(always)]
     pub(super) fn update_only<R>(
         &self,
         after: &mut Aftermath<T>,
@@ -167,16 +167,20 @@ impl<T: Send + 'static> Locked<'_, T> {
     }
 
     /// Puts a message at the back of the queue, by way of the schedule.
-    #[inline]
+    #[inline(always)]
     pub fn join(&mut self, message: Message<T>, stamp: Stamp) {
-        // The schedule is older than the lanes, so what they hold has to go in first.
-        while self.in_lanes() > 0
-            && let Some(entry) = self.pop_lanes()
-        {
+        if self.in_lanes() > 0 {
+            self.schedule_lanes();
+        }
+        let seq = self.take_seq();
+        self.schedule().join(Entry { message, seq, meta: stamp.meta }, stamp.due);
+    }
+
+    /// The schedule is older than the lanes, so what they hold has to go in before anything newer.
+    fn schedule_lanes(&mut self) {
+        while let Some(entry) = self.pop_lanes() {
             self.schedule().join(entry, None);
         }
-        let entry = Entry { message, seq: self.take_seq(), meta: stamp.meta };
-        self.schedule().join(entry, stamp.due);
     }
 
     /// Sends an entry that has left its place to the back of the queue.
@@ -187,6 +191,7 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     /// Expiry comes first so that it frees room. Of a new arrival that is both overdue and too
     /// many, RabbitMQ says that it was too many.
+    #[inline(never)]
     fn catch_up(&mut self) {
         if !self.inbox.arrivals.is_empty() {
             self.run_due();
@@ -246,6 +251,7 @@ impl<T: Send + 'static> Locked<'_, T> {
         }
     }
 
+    #[inline(never)]
     fn restore(&mut self) {
         self.trim();
         self.run_due();
