@@ -62,12 +62,12 @@ impl<T: Send + 'static> Carrier for Importer<T> {
         channel: &Channel,
         mut consumer: lapin::Consumer,
     ) -> Result<(), Fault> {
-        let (ledger, verdicts) = Ledger::new();
+        let ledger = Ledger::new(self.terms.prefetch);
         let (set_aside, failed) = mpsc::unbounded_channel();
         let mut bookkeeping = pin!(async {
             let set_aside = |delivery, reason| _ = set_aside.send((delivery, reason));
             tokio::select! {
-                outcome = ledger.settle(link, channel, verdicts, set_aside) => outcome,
+                outcome = ledger.settle(link, channel, set_aside) => outcome,
                 () = keep(link, &ledger, &self.terms.set_aside_in, failed) => Ok(()),
             }
         });

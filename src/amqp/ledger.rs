@@ -7,6 +7,7 @@ use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use lapin::Channel;
@@ -14,7 +15,7 @@ use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::sync::mpsc::{self, UnboundedReceiver, UnboundedSender};
+use tokio::time::timeout;
 
 use super::error::Fault;
 use super::link::Link;
@@ -31,9 +32,45 @@ pub(super) enum Verdict {
     SetAside(String),
 }
 
+/// Verdicts on their way to the server.
+///
+/// Waking the bridge and the server for each would cost a fifth of the throughput. So they wait
+/// for one another, until they stand for a quarter of the prefetch or a moment has passed.
+struct Tray {
+    verdicts: Mutex<Vec<(u64, Verdict)>>,
+    enough: usize,
+    bell: Notify,
+}
+
+impl Tray {
+    const MOMENT: Duration = Duration::from_millis(1);
+
+    fn put(&self, tag: u64, verdict: Verdict) {
+        let mut verdicts = self.verdicts.lock();
+        verdicts.push((tag, verdict));
+        let is_news = verdicts.len() == 1 || verdicts.len() == self.enough;
+        drop(verdicts);
+        if is_news {
+            self.bell.notify_one();
+        }
+    }
+
+    async fn take(&self) -> Vec<(u64, Verdict)> {
+        self.holds(1).await;
+        _ = timeout(Self::MOMENT, self.holds(self.enough)).await;
+        std::mem::take(&mut self.verdicts.lock())
+    }
+
+    async fn holds(&self, count: usize) {
+        while self.verdicts.lock().len() < count {
+            self.bell.notified().await;
+        }
+    }
+}
+
 pub(super) struct Ticket {
     tag: u64,
-    verdicts: UnboundedSender<(u64, Verdict)>,
+    tray: Arc<Tray>,
     story: Mutex<Story>,
 }
 
@@ -73,21 +110,21 @@ impl Drop for Ticket {
             _ => Verdict::Requeue,
         };
         // If the connection has gone, so has the tag, and the server delivers the message again.
-        _ = self.verdicts.send((self.tag, verdict));
+        self.tray.put(self.tag, verdict);
     }
 }
 
-/// Good for one channel, as its tags are. The prefetch limit bounds it and its feeds.
+/// Good for one channel, as its tags are. The prefetch limit bounds it.
 pub(super) struct Ledger {
     open: RefCell<BTreeMap<u64, Rc<Delivery>>>,
-    verdicts: UnboundedSender<(u64, Verdict)>,
+    tray: Arc<Tray>,
     emptied: Notify,
 }
 
 impl Ledger {
-    pub fn new() -> (Self, UnboundedReceiver<(u64, Verdict)>) {
-        let (verdicts, feed) = mpsc::unbounded_channel();
-        (Self { open: RefCell::default(), verdicts, emptied: Notify::new() }, feed)
+    pub fn new(prefetch: u16) -> Self {
+        let tray = Tray { verdicts: Mutex::default(), enough: (prefetch / 4).into(), bell: Notify::new() };
+        Self { open: RefCell::default(), tray: Arc::new(tray), emptied: Notify::new() }
     }
 
     /// Deliveries must be entered in the order in which they came.
@@ -98,15 +135,11 @@ impl Ledger {
     }
 
     pub fn ticket(&self, delivery: &Delivery) -> Arc<Ticket> {
-        Arc::new(Ticket {
-            tag: delivery.delivery_tag,
-            verdicts: self.verdicts.clone(),
-            story: Mutex::default(),
-        })
+        Arc::new(Ticket { tag: delivery.delivery_tag, tray: Arc::clone(&self.tray), story: Mutex::default() })
     }
 
     pub fn decide(&self, delivery: &Delivery, verdict: Verdict) {
-        _ = self.verdicts.send((delivery.delivery_tag, verdict));
+        self.tray.put(delivery.delivery_tag, verdict);
     }
 
     pub fn len(&self) -> usize {
@@ -125,13 +158,11 @@ impl Ledger {
         &self,
         link: &Link,
         channel: &Channel,
-        mut feed: UnboundedReceiver<(u64, Verdict)>,
         set_aside: impl Fn(Rc<Delivery>, String),
     ) -> Result<(), Fault> {
-        let mut verdicts = Vec::new();
-        while feed.recv_many(&mut verdicts, usize::MAX).await > 0 {
+        loop {
             let (mut acks, mut transferred) = (Vec::new(), 0);
-            for (tag, verdict) in verdicts.drain(..) {
+            for (tag, verdict) in self.tray.take().await {
                 match verdict {
                     Verdict::Transferred | Verdict::Ignored => {
                         transferred += u64::from(matches!(verdict, Verdict::Transferred));
@@ -155,7 +186,6 @@ impl Ledger {
             });
             self.emptied.notify_waiters();
         }
-        Ok(())
     }
 }
 
