@@ -55,7 +55,7 @@ async fn consume(channel: &Channel, no_ack: bool) -> Result<Consumer> {
 }
 
 /// Keeps a window of publishes going. Polling each once queues its frames without waiting for the
-/// socket, which is several times faster than awaiting it.
+/// socket, so that many share one write.
 async fn publish(channel: &Channel, count: usize, properties: BasicProperties) -> Result<()> {
     let mut window = VecDeque::<LocalBoxFuture<Result<()>>>::new();
     for id in 0..count {

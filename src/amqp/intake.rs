@@ -3,10 +3,10 @@
 //! Those that reach a durable queue board a [`Flight`], which goes to disk with one sync as soon as
 //! there is a reason to wait.
 
-use std::mem;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{mem, thread};
 
 use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
@@ -22,6 +22,10 @@ use crate::message::{Claim, Claimant, Fate};
 use crate::publish::{Flight, Terms};
 use crate::sync::catch_panic;
 use crate::timer::Caller;
+
+/// With this many deliveries unacknowledged, the next can bear to be a nap late.
+const FLOOD: usize = 16;
+const NAP: Duration = Duration::from_micros(50);
 
 /// Why an intake has ended.
 pub(super) enum Halt {
@@ -68,13 +72,25 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
             Some(next) => next,
             None => {
                 self.fly().await.map_err(Halt::Local)?;
-                let next = consumer.next().await;
+                let next = self.wait_for(consumer).await;
                 link.until(may_take).await;
                 next
             }
         };
         let cancelled = || Fault::new(BridgeErrorKind::NotFound, "the server cancelled the subscription");
         next.ok_or_else(cancelled).and_then(|delivery| Ok(delivery?)).map_err(Halt::Remote)
+    }
+
+    /// In a flood, lapin's thread would wake this one for every message that it parses, and this one
+    /// the consumers. A nap lets a run build up. Tokio's timers are too coarse for it.
+    async fn wait_for(&self, consumer: &mut lapin::Consumer) -> Option<lapin::Result<Delivery>> {
+        if self.ledger.len() >= FLOOD {
+            match consumer.next().now_or_never() {
+                Some(next) => return next,
+                None => thread::sleep(NAP),
+            }
+        }
+        consumer.next().await
     }
 
     /// Fails only for a cause that the next message would meet too.

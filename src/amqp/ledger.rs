@@ -34,7 +34,7 @@ pub(super) enum Verdict {
 
 /// Verdicts on their way to the server.
 ///
-/// Waking the bridge and the server for each would cost a fifth of the throughput. So they wait
+/// Waking the bridge and the server for each would cost more than the message did. So they wait
 /// for one another, until they stand for a quarter of the prefetch or a moment has passed.
 struct Tray {
     verdicts: Mutex<Vec<(u64, Verdict)>>,

@@ -1,7 +1,7 @@
 //! The bridge to RabbitMQ. The ignored tests need the real server:
 //!
 //! ```text
-//! .ci/with-rabbitmq cargo test --features amqp-tls,durable --test amqp -- --ignored
+//! .ci/with-rabbitmq cargo test --features amqp-tls,durable -- --ignored
 //! ```
 #![cfg(feature = "amqp")]
 
