@@ -18,4 +18,10 @@ pages! {
     from_rabbitmq = "docs/from-rabbitmq.md",
     #[cfg(feature = "durable")]
     durability = "docs/durability.md",
+    #[cfg(all(feature = "dashboard", feature = "metrics"))]
+    observing = "docs/observing.md",
+    #[cfg(feature = "definitions")]
+    definitions = "docs/definitions.md",
+    #[cfg(all(feature = "amqp", feature = "durable"))]
+    scaling_out = "docs/scaling-out.md",
 }

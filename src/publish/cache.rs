@@ -29,10 +29,21 @@ const FEW_KEYS: usize = 16;
 #[derive(Clone, Copy, PartialEq)]
 pub(super) struct RouteId(u64, usize);
 
-#[derive(Clone)]
 pub(super) struct Known {
     pub envelope: Envelope,
     pub route: usize,
+}
+
+impl Known {
+    const BLANK: Self = Self { envelope: Envelope::BLANK, route: 0 };
+
+    /// Filled in place, since one that is built first and then moved stalls in the copy.
+    #[inline(always)]
+    fn copy_to(&self, plan: &mut Vec<Self>) {
+        let copy = plan.push_mut(Self::BLANK);
+        copy.envelope.clone_from(&self.envelope);
+        copy.route = self.route;
+    }
 }
 
 pub(super) struct RouteCache<T> {
@@ -59,7 +70,7 @@ impl<T> Default for RouteCache<T> {
         Self {
             generation: 0,
             era: 0,
-            known: vec![Known { envelope: Envelope::BLANK, route: 0 }],
+            known: vec![Known::BLANK],
             by_key: HashTable::new(),
             hasher: RandomState::default(),
             routes: Vec::new(),
@@ -91,7 +102,7 @@ impl<T: Send + 'static> RouteCache<T> {
         Ok((&known.envelope, RouteId(self.era, known.route), &self.routes[known.route]))
     }
 
-    /// Appends what [`Self::route`] would find for each key, with no headers, up to the first that
+    /// Fills the empty `plan` with what [`Self::route`] would find for each key, with no headers, up to the first that
     /// fails. However many keys are new, it takes the topology's lock once.
     pub fn route_all(
         &mut self,
@@ -102,19 +113,23 @@ impl<T: Send + 'static> RouteCache<T> {
     ) {
         self.refresh(hub, exchange);
         self.shed_routes();
-        plan.extend(keys.iter().map_while(|key| Some(self.known[self.recall(key.as_bytes())?].clone())));
+        while let Some(index) = keys.get(plan.len()).and_then(|key| self.recall(key.as_bytes())) {
+            self.known[index].copy_to(plan);
+        }
         if plan.len() == keys.len() {
             return;
         }
         hub.read(|topology| {
             for key in &keys[plan.len()..] {
                 if let Some(index) = self.recall(key.as_bytes()) {
-                    plan.push(self.known[index].clone());
+                    self.known[index].copy_to(plan);
                     continue;
                 }
                 let Ok(route) = self.consult(hub, topology, exchange, key, &Headers::new()) else { return };
                 self.remember(exchange, key, route);
-                plan.push_mut(Known { envelope: Envelope::BLANK, route }).envelope.reset(&exchange.name, key);
+                let known = plan.push_mut(Known::BLANK);
+                known.envelope.address_to(&exchange.name, key);
+                known.route = route;
             }
         });
     }
@@ -145,12 +160,15 @@ impl<T: Send + 'static> RouteCache<T> {
     }
 
     #[inline]
-    fn recall(&self, key: &[u8]) -> Option<usize> {
+    fn recall(&mut self, key: &[u8]) -> Option<usize> {
         match &self.known[..] {
             [_, only] => only.envelope.has_key(key).then_some(1),
+            _ if self.doorkeeper.is_resting() => None,
             known => {
                 let is_key = |index: &u32| known[*index as usize].envelope.has_key(key);
-                self.by_key.find(hash(&self.hasher, key), is_key).map(|index| *index as usize)
+                let index = self.by_key.find(hash(&self.hasher, key), is_key)?;
+                self.doorkeeper.hits += 1;
+                Some(*index as usize)
             }
         }
     }
@@ -177,10 +195,13 @@ impl<T: Send + 'static> RouteCache<T> {
     /// Keeps what was last found, if it depends on the key alone and the key is one that repeats.
     #[inline]
     fn remember(&mut self, exchange: &ExchangeSpec, key: &str, route: usize) {
+        if self.found.by_headers || self.doorkeeper.sleeps_through() {
+            return;
+        }
         let key_hash = hash(&self.hasher, key.as_bytes());
         // Salted, so that after each change of topology a key has to prove itself again.
         let salted = key_hash ^ self.generation.wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        if self.found.by_headers || self.by_key.len() >= FEW_KEYS && !self.doorkeeper.has_seen(salted) {
+        if self.by_key.len() >= FEW_KEYS && !self.doorkeeper.has_seen(salted) {
             return;
         }
         if self.by_key.len() == MAX_KEYS {

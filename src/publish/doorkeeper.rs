@@ -11,9 +11,25 @@ pub(super) struct Doorkeeper {
     /// Empty until first used.
     bits: Vec<u64>,
     marked: usize,
+    /// How often the cache has had the key since the filter started over.
+    pub hits: usize,
+    /// How many more keys go by unexamined.
+    resting: usize,
 }
 
 impl Doorkeeper {
+    /// While hardly any key repeats, even looking in the cache costs more than it saves.
+    #[inline]
+    pub fn is_resting(&self) -> bool {
+        self.resting > 0
+    }
+
+    /// Whether it is resting, in which case this counts as one key gone by.
+    #[inline]
+    pub fn sleeps_through(&mut self) -> bool {
+        self.resting.checked_sub(1).inspect(|left| self.resting = *left).is_some()
+    }
+
     /// Marks `hash` as seen, and returns whether it already was.
     #[inline]
     pub fn has_seen(&mut self, hash: u64) -> bool {
@@ -30,6 +46,10 @@ impl Doorkeeper {
 
     #[cold]
     fn start_over(&mut self) {
+        if !self.bits.is_empty() && self.hits < MEMORY / 8 {
+            self.resting = 16 * MEMORY;
+        }
+        self.hits = 0;
         self.bits.clear();
         self.bits.resize(WORDS, 0);
     }

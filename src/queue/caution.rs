@@ -19,6 +19,7 @@ use super::update::Locked;
 use crate::error::Result;
 use crate::timer::Caller;
 
+#[derive(Default)]
 pub(super) struct Caution {
     /// How many more receives wait for the disk.
     waits_left: AtomicUsize,
@@ -26,13 +27,12 @@ pub(super) struct Caution {
     unwritten: Arc<AtomicUsize>,
 }
 
-impl Default for Caution {
-    fn default() -> Self {
-        Self { waits_left: 1000.into(), unwritten: Arc::default() }
-    }
-}
-
 impl Caution {
+    /// For a queue that has been given back messages which outlived a crash.
+    pub fn begin(&self) {
+        self.waits_left.store(1000, Relaxed);
+    }
+
     fn may_wait(&self) -> bool {
         self.waits_left.try_update(Relaxed, Relaxed, |left| left.checked_sub(1)).is_ok()
     }

@@ -196,6 +196,11 @@ impl<T: Send + 'static> Queue<T> {
 
     /// Fills a new queue. It runs no user code, so that it may be called under the topology's lock.
     pub fn restore(self: Arc<Self>, backlog: Vec<Recovered<T>>) -> Cleanup {
+        if let Some(journal) = self.journal()
+            && backlog.iter().any(|recovered| recovered.meta.run == Run::Crashed)
+        {
+            journal.caution.begin();
+        }
         self.deferring(|locked| backlog.into_iter().for_each(|recovered| locked.take_back(recovered))).1
     }
 

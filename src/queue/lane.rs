@@ -76,7 +76,10 @@ impl<T> Lane<T> {
             _ => {
                 make_room(&mut self.runs, 1);
                 claim_ahead(&mut self.runs);
-                self.runs.push_back_mut(Run { envelope: Envelope::BLANK, len }).envelope.clone_from(envelope);
+                // Filled in place, since a run that is built first and then moved stalls in the copy.
+                let run = self.runs.push_back_mut(const { Run { envelope: Envelope::BLANK, len: 0 } });
+                run.envelope.clone_from(envelope);
+                run.len = len;
             }
         }
     }
