@@ -273,7 +273,7 @@ fn tls_carries_messages_only_to_a_server_that_is_trusted() -> Outcome {
     use crate::support::setting;
 
     let (rabbit, broker) = (Rabbit::new(), Broker::new());
-    let url = format!("{}/{}", setting("AMQPS_URL"), rabbit.vhost);
+    let url = rabbit.url.replace(&setting("AMQP_URL"), &setting("AMQPS_URL"));
     let (kind, text) = refusal(exporting(&url).connect());
     assert!(kind == BridgeErrorKind::Unreachable && text.contains("UnknownIssuer"), "{text}");
 

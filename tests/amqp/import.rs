@@ -186,6 +186,27 @@ fn an_undecodable_or_unroutable_message_is_set_aside_once_and_reported() -> Outc
 
 #[test]
 #[ignore = "needs RabbitMQ"]
+fn a_message_that_cannot_be_set_aside_stays_unacknowledged_until_it_can() -> Outcome {
+    let (rabbit, broker) = with_jobs(0);
+    let jobs = broker.queue::<u32>("jobs").declare()?;
+    let room_for_one =
+        [("x-max-length", leveret::HeaderValue::from(1)), ("x-overflow", "reject-publish".into())];
+    let builder = broker.bridge(&rabbit.url).declare_queue_with("jobs.parked", room_for_one);
+    let bridge = builder.import(Import::to_queue("jobs", &jobs)).connect()?;
+    rabbit.publish("", "jobs", ["first", "second", "3"]);
+    assert_eq!(jobs.listen()?.recv_timeout(PATIENCE)?.into_body(), 3);
+    let is_told = || bridge.links()[0].last_error.as_ref().is_some_and(|error| error.contains("cannot set"));
+    eventually("only the second is left", || is_told() && stats(&bridge).in_flight == 1);
+
+    let mut kept = rabbit.drain("jobs.parked");
+    eventually("it has gone too", || stats(&bridge).in_flight == 0);
+    kept.extend(rabbit.drain("jobs.parked"));
+    assert_eq!(kept.iter().map(|kept| &kept.data[..]).collect::<Vec<_>>(), [&b"first"[..], b"second"]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
 fn a_full_local_queue_leaves_the_rest_on_the_server() -> Outcome {
     let (rabbit, broker) = with_jobs(100);
     let jobs = broker.queue::<u32>("jobs").capacity(5).declare()?;

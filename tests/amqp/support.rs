@@ -71,7 +71,6 @@ impl Drop for Process {
 }
 
 pub struct Rabbit {
-    pub vhost: String,
     pub url: String,
     client: Mutex<Option<(Connection, Channel)>>,
     runtime: Runtime,
@@ -102,7 +101,6 @@ impl Rabbit {
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         Self {
             url: format!("{}/{vhost}", setting("AMQP_URL")),
-            vhost,
             client: Mutex::new(None),
             runtime,
             _shared,
