@@ -8,8 +8,8 @@ use super::Broker;
 use crate::error::{Error, Result};
 use crate::options::{Overflow, QueueOptions};
 use crate::queue::{AnyQueue, Phase};
-use crate::stats::{LinkInfo, ShutdownReport};
-use crate::sync::{Ticket, run_blocking, yield_sometimes};
+use crate::stats::{LinkInfo, QueueStats, ShutdownReport};
+use crate::sync::{Ticket, contain, run_blocking, yield_sometimes};
 use crate::timer::{Caller, Deadline};
 
 impl Broker {
@@ -40,7 +40,7 @@ impl Broker {
     ///
     /// [`Error::Busy`], naming a busy queue, if `timeout` passes first.
     pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
-        run_blocking(self.idle(timeout, Caller::Thread, |_| true))
+        run_blocking(self.idle(timeout, Caller::Thread, |_, _| true))
     }
 
     /// Like [`wait_idle`](Self::wait_idle), on any executor. Dropping the future changes nothing.
@@ -49,12 +49,13 @@ impl Broker {
     ///
     /// Those of [`wait_idle`](Self::wait_idle).
     pub async fn wait_idle_async(&self, timeout: Duration) -> Result<()> {
-        self.idle(timeout, Caller::Task, |_| true).await
+        self.idle(timeout, Caller::Task, |_, _| true).await
     }
 
     /// Waits up to `timeout` until idle, then closes, ends every thread that the broker started,
     /// and reports what is left. Imports from RabbitMQ pause as soon as it starts.
     ///
+    /// It does not wait for a `listen_latest`, nor for a durable queue that has no consumer.
     /// Callbacks that are running finish first, however long they take; called from a callback, it
     /// waits for no thread. Afterwards time stands still in the queues. Consumers get what is ready
     /// and then `Closed`, and [`Queue::take_all`](crate::Queue::take_all) takes out everything.
@@ -92,11 +93,8 @@ impl Broker {
     async fn shut_down(&self, timeout: Duration, caller: Caller) -> ShutdownReport {
         let hub = self.hub();
         let drain = hub.drain();
-        // A `listen_latest` holds up no publisher, and so no shutdown. The report says what is still busy.
-        let counts = |options: &QueueOptions| {
-            !(options.temporary && options.auto_delete && options.overflow == Overflow::DropOldest)
-        };
-        _ = self.idle(timeout, caller, counts).await;
+        // The report says what is still busy.
+        _ = self.idle(timeout, caller, is_worth_draining).await;
         hub.change(|editor| editor.advance_to(Phase::Stopped));
 
         let mut crews: Vec<_> = hub.crews.lock().iter().filter_map(Weak::upgrade).collect();
@@ -116,21 +114,32 @@ impl Broker {
             }
         }
         let mut left = self.queues();
-        left.retain(|queue| queue.stats.held() > 0);
+        left.retain(|queue| queue.stats.held() > 0 && !keeps_only_the_latest(&queue.options));
+        let report = ShutdownReport { left };
+        if report.left.iter().any(|queue| !queue.options.durable) {
+            contain(
+                || tracing::warn!(target: "leveret", "the broker shut down with {report}; see `take_all`"),
+            );
+        }
         hub.services.feeds.end();
-        ShutdownReport { left }
+        report
     }
 
     /// Finds each queue idle in turn, until two rounds in a row see the same traffic. Then no queue
     /// had work between them, so there was one moment at which all were idle.
-    async fn idle(&self, timeout: Duration, caller: Caller, counts: fn(&QueueOptions) -> bool) -> Result<()> {
+    async fn idle(
+        &self,
+        timeout: Duration,
+        caller: Caller,
+        counts: fn(&QueueOptions, &dyn AnyQueue) -> bool,
+    ) -> Result<()> {
         let hub = self.hub();
         let mut deadline = Deadline::new(&hub.services.clocks, timeout);
         let mut earlier = None;
         loop {
             let queues: Vec<_> = hub.read(|topology| topology.typed_queues().collect());
             let mut traffic = Vec::new();
-            for (spec, queue) in queues.into_iter().filter(|(spec, _)| counts(&spec.options)) {
+            for (spec, queue) in queues.into_iter().filter(|(spec, queue)| counts(&spec.options, &**queue)) {
                 let busy = || Error::Busy { queue: spec.name.to_string(), stats: Box::new(queue.stats()) };
                 let mut idler = Idler { queue: &*queue, ticket: None };
                 let count = match queue.poll_idle(&mut idler.ticket, None) {
@@ -159,6 +168,17 @@ impl Broker {
             }
         }
     }
+}
+
+/// Whether it is the queue of a `listen_latest`, or one like it, whose messages are there to be lost.
+fn keeps_only_the_latest(options: &QueueOptions) -> bool {
+    options.temporary && options.auto_delete && options.overflow == Overflow::DropOldest
+}
+
+/// A durable queue that nobody reads loses nothing by a shutdown, and would only make it time out.
+fn is_worth_draining(options: &QueueOptions, queue: &dyn AnyQueue) -> bool {
+    let is_unread = || matches!(queue.stats(), QueueStats { consumers: 0, unsettled: 0, .. });
+    !(keeps_only_the_latest(options) || options.durable && is_unread())
 }
 
 /// Gives up its place among those waiting for a queue to be idle.

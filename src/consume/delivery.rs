@@ -116,6 +116,7 @@ impl<T: Send + 'static> Delivery<T> {
     }
 
     /// Gives up on it. It goes to the queue's dead-letter exchange, or else is parked.
+    #[doc(alias = "nack")]
     pub fn reject(mut self) {
         self.settle(Outcome::Reject);
     }

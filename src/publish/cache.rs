@@ -85,7 +85,7 @@ impl<T> Default for RouteCache<T> {
 
 impl<T: Send + 'static> RouteCache<T> {
     /// The envelope of a message with this key and no properties, and where it goes.
-    #[inline]
+    #[inline(always)]
     pub fn route(
         &mut self,
         hub: &Arc<Hub>,
