@@ -66,7 +66,7 @@ pub use crossbeam_channel;
 pub use error::{BatchError, Error, PublishError, RecvError, Resource, Result, StorageError};
 pub use events::{Event, Events};
 pub use message::{Death, DeathReason, HeaderValue, Headers, Message, Obstacle, Parking};
-pub use observe::{Explanation, Hop, Snapshot};
+pub use observe::Snapshot;
 pub use options::{Backoff, DeleteIf, ExchangeKind, ExchangeOptions, Overflow, QueueOptions};
 pub use routing::{Binding, BindingInfo, HeaderMatch, MatchMode};
 pub use stats::{
@@ -74,3 +74,4 @@ pub use stats::{
     QueueStats, Receipt, ShutdownReport,
 };
 pub use timer::ManualClock;
+pub use topology::{Explanation, Hop};

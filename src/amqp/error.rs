@@ -1,69 +1,10 @@
-//! Why a bridge could not connect, in terms of what to do about it.
+//! Sorting lapin's errors by what the user can do about them.
 
 use std::fmt;
 
 use lapin::protocol::{AMQPErrorKind, AMQPHardError, AMQPSoftError};
 
-/// A bridge could not connect, or could not set up one of its links. It never holds a password.
-///
-/// # Examples
-///
-/// ```
-/// # use leveret::{Broker, Error, amqp::BridgeErrorKind};
-/// let error = Broker::new().bridge("http://rabbit").connect().unwrap_err();
-/// assert!(matches!(error, Error::Bridge(error) if error.kind() == BridgeErrorKind::InvalidUrl));
-/// ```
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{subject}: {cause}; {}", kind.cure())]
-pub struct BridgeError {
-    kind: BridgeErrorKind,
-    subject: String,
-    cause: String,
-}
-
-/// The kinds of [`BridgeError`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum BridgeErrorKind {
-    /// The URL cannot be read.
-    InvalidUrl,
-    /// The server did not answer, its certificate is not trusted, or the connection broke.
-    Unreachable,
-    /// The user or password is wrong, or the user lacks a permission.
-    AccessRefused,
-    /// The virtual host does not exist, or the user may not enter it.
-    VirtualHost,
-    /// An exchange or queue exists on the server with other options, or an option is invalid.
-    Conflict,
-    /// An exchange or queue does not exist on the server.
-    NotFound,
-    /// A name, key or argument cannot be written in AMQP.
-    Unsendable,
-    /// The trouble is in this process: it has no thread for the bridge, or cannot store what comes in.
-    Local,
-}
-
-impl BridgeErrorKind {
-    fn cure(self) -> &'static str {
-        match self {
-            Self::InvalidUrl => "write amqp://USER:PASSWORD@HOST:PORT/VHOST, with each part percent-encoded",
-            Self::Unreachable => "check the host, the port and any certificate, and that RabbitMQ is running",
-            Self::AccessRefused => "check the user, the password and the user's permissions",
-            Self::VirtualHost => "create the virtual host and let the user in, or name another in the URL",
-            Self::Conflict => "declare it as the server has it, or delete it there first",
-            Self::NotFound => "declare it with `declare_exchange` or `declare_queue`, or check the name",
-            Self::Unsendable => "keep names and keys to 255 bytes with no NUL, and numbers to 64 bits",
-            Self::Local => "the server is not at fault, and keeps its messages meanwhile",
-        }
-    }
-}
-
-impl BridgeError {
-    /// What kind of thing went wrong.
-    pub fn kind(&self) -> BridgeErrorKind {
-        self.kind
-    }
-}
+use crate::error::{BridgeError, BridgeErrorKind};
 
 /// A [`BridgeError`] that does not yet know which link it is about.
 #[derive(Clone, Debug)]
@@ -82,7 +23,7 @@ impl Fault {
     }
 
     pub fn about(self, subject: impl fmt::Display) -> BridgeError {
-        BridgeError { kind: self.kind, subject: subject.to_string(), cause: self.cause }
+        BridgeError::new(self.kind, subject.to_string(), self.cause)
     }
 
     /// Whether one published message can cause it: too large a body or header, or a bad `CC`.

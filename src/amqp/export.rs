@@ -16,7 +16,8 @@ use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions};
 use lapin::types::{FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Confirmation};
 
-use super::error::{BridgeErrorKind, Fault};
+use super::BridgeErrorKind;
+use super::error::Fault;
 use super::link::{Carrier, Link};
 use super::server::GRACE;
 use super::wire::{self, short};

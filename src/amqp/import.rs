@@ -13,7 +13,8 @@ use lapin::Channel;
 use lapin::types::FieldTable;
 use tokio::sync::mpsc;
 
-use super::error::{BridgeErrorKind, Fault};
+use super::BridgeErrorKind;
+use super::error::Fault;
 use super::intake::{Halt, Intake};
 use super::keeper::keep;
 use super::ledger::Ledger;

@@ -12,7 +12,8 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
 
-use super::error::{BridgeErrorKind, Fault};
+use super::BridgeErrorKind;
+use super::error::Fault;
 use super::import::Importer;
 use super::ledger::{Ledger, Ticket, Verdict};
 use super::link::Link;

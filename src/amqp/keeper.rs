@@ -11,7 +11,8 @@ use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 use tokio::sync::mpsc::UnboundedReceiver;
 
-use super::error::{BridgeErrorKind, Fault};
+use super::BridgeErrorKind;
+use super::error::Fault;
 use super::ledger::{Ledger, Verdict};
 use super::link::Link;
 use super::server::{Declaration, Session};

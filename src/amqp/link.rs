@@ -14,8 +14,9 @@ use futures_util::{FutureExt, StreamExt};
 use lapin::Channel;
 use parking_lot::Mutex;
 
-use super::error::{BridgeError, BridgeErrorKind, Fault};
+use super::error::Fault;
 use super::server::Server;
+use super::{BridgeError, BridgeErrorKind};
 use crate::error::Resource;
 use crate::events::Event;
 use crate::options::Backoff;

@@ -39,7 +39,7 @@ mod server;
 mod share;
 mod wire;
 
+pub use crate::error::{BridgeError, BridgeErrorKind};
 pub use bridge::Bridge;
 pub use builder::BridgeBuilder;
-pub use error::{BridgeError, BridgeErrorKind};
 pub use plans::{Export, Import, Share};

@@ -16,7 +16,8 @@ use lapin::{Channel, Connection, ConnectionProperties};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::error::{BridgeErrorKind, Fault};
+use super::BridgeErrorKind;
+use super::error::Fault;
 use super::wire::{self, short};
 use crate::message::Headers;
 use crate::options::ExchangeKind;

@@ -13,7 +13,8 @@ use std::time::Duration;
 use foldhash::HashSet;
 use lapin::Channel;
 
-use super::error::{BridgeErrorKind, Fault};
+use super::BridgeErrorKind;
+use super::error::Fault;
 use super::intake::Halt;
 use super::link::Link;
 use super::server::{Declaration, GRACE};

@@ -1,4 +1,4 @@
-use std::convert::Infallible;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -26,19 +26,15 @@ use crate::topology::{Defaults, Hub};
 pub struct BrokerBuilder {
     defaults: Defaults,
     clock: Option<ManualClock>,
-    #[cfg(feature = "durable")]
-    pub(crate) folder: Option<std::path::PathBuf>,
+    pub(crate) storage: Option<(PathBuf, OpenStorage)>,
 }
+
+type OpenStorage = fn(&Path, &Clocks) -> Result<Arc<dyn Storage>>;
 
 impl Default for BrokerBuilder {
     fn default() -> Self {
         let defaults = Defaults { queue: QueueOptions::standard(), publish_timeout: Duration::from_secs(30) };
-        Self {
-            defaults,
-            clock: None,
-            #[cfg(feature = "durable")]
-            folder: None,
-        }
+        Self { defaults, clock: None, storage: None }
     }
 }
 
@@ -87,25 +83,9 @@ impl BrokerBuilder {
     /// and [`Error::Storage`](crate::Error::Storage) if the storage folder cannot be opened.
     pub fn build(self) -> Result<Broker> {
         self.defaults.queue.validate(&"the broker's defaults")?;
-        #[cfg(feature = "durable")]
-        if let Some(folder) = self.folder.clone() {
-            return self.assemble_with(|clocks| crate::durable::open(&folder, clocks).map(Some));
-        }
-        Ok(self.assemble())
-    }
-
-    pub(super) fn assemble(self) -> Broker {
-        let Ok(broker) = self.assemble_with(|_| Ok::<_, Infallible>(None));
-        broker
-    }
-
-    fn assemble_with<E>(
-        self,
-        open: impl FnOnce(&Clocks) -> Result<Option<Arc<dyn Storage>>, E>,
-    ) -> Result<Broker, E> {
         let clocks = Clocks::new(self.clock);
-        let services = Services { storage: open(&clocks)?, clocks, feeds: Default::default() };
-        let hub = Arc::new(Hub::new(self.defaults, services));
+        let storage = self.storage.map(|(folder, open)| open(&folder, &clocks)).transpose()?;
+        let hub = Arc::new(Hub::new(self.defaults, Services { clocks, storage, feeds: Default::default() }));
         Ok(Broker(Arc::new(Owner { hub, directory: Directory::new() })))
     }
 }

@@ -23,12 +23,12 @@ pub use queue_builder::QueueBuilder;
 use crate::error::Result;
 use crate::events::Events;
 use crate::message::Headers;
-use crate::observe::{Explanation, Snapshot};
+use crate::observe::Snapshot;
 use crate::publish::Directory;
 use crate::queue::Phase;
 use crate::routing::BindingInfo;
 use crate::stats::{ExchangeInfo, QueueInfo};
-use crate::topology::Hub;
+use crate::topology::{Explanation, Hub};
 
 /// Owns a set of exchanges and queues. Clones are cheap and share it.
 ///
@@ -71,7 +71,7 @@ impl Broker {
     /// Makes a broker with the standard defaults, holding only the built-in exchanges: `""`,
     /// `amq.direct`, `amq.fanout`, `amq.topic`, `amq.headers` and `amq.match`.
     pub fn new() -> Self {
-        Self::builder().assemble()
+        Self::builder().build().expect("the standard defaults are valid, and there is no storage to open")
     }
 
     /// Starts a broker with other defaults, or another clock.

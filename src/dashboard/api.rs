@@ -17,9 +17,9 @@ use super::sampler::Sampler;
 use super::state::{self, View, binding_json};
 use crate::error::Error;
 use crate::message::Headers;
+use crate::observe::Snapshot;
 use crate::observe::json::header_value;
-use crate::observe::{Hop, Snapshot};
-use crate::topology::Hub;
+use crate::topology::{Hop, Hub};
 
 const MAX_REQUEST: usize = 1 << 20;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::store::Store;
+use super::store::{self, Store};
 use super::{Cbor, recovery};
 use crate::broker::{Broker, BrokerBuilder, Queue, QueueBuilder};
 use crate::codec::Codec;
@@ -59,7 +59,7 @@ impl BrokerBuilder {
     ///
     /// [`build`](Self::build) then checks and reads all that is stored, and starts one thread.
     pub fn storage(mut self, folder: impl Into<PathBuf>) -> Self {
-        self.folder = Some(folder.into());
+        self.storage = Some((folder.into(), store::open));
         self
     }
 }

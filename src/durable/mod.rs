@@ -32,4 +32,3 @@ mod writer;
 
 pub use api::{StoredQueue, Unreadable};
 pub use cbor::Cbor;
-pub(crate) use store::open;

@@ -1,5 +1,7 @@
 //! What can go wrong. Each error names the thing, the cause and the cure, on one line.
 
+#[cfg(feature = "amqp")]
+mod bridge;
 mod publish;
 mod storage;
 
@@ -7,6 +9,8 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
 
+#[cfg(feature = "amqp")]
+pub use bridge::{BridgeError, BridgeErrorKind};
 pub use publish::{BatchError, PublishError};
 pub use storage::StorageError;
 
@@ -286,7 +290,7 @@ pub enum Error {
     /// A bridge to RabbitMQ could not connect, or could not set up a link.
     #[cfg(feature = "amqp")]
     #[error(transparent)]
-    Bridge(#[from] crate::amqp::BridgeError),
+    Bridge(#[from] BridgeError),
 
     /// A receive failed.
     #[error(transparent)]

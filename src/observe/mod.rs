@@ -10,7 +10,6 @@ mod remarks;
 mod snapshot;
 mod table;
 
-pub use explanation::{Explanation, Hop};
 pub use snapshot::Snapshot;
 
 /// Spells out the characters that would act on a terminal or reorder a line, so that a name stays text.

@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::entry::{Loan, Loans};
+use super::entry::{Entry, Loan, Loans};
 use super::update::Locked;
 use super::{Lane, Outbox, Queue};
 use crate::sync::pause;
@@ -151,7 +151,7 @@ impl<T: Send + 'static> Queue<T> {
 
 impl<T: Send + 'static> Locked<'_, T> {
     #[inline(always)]
-    fn lend_scheduled(&mut self) -> Option<super::entry::Entry<T>> {
+    fn lend_scheduled(&mut self) -> Option<Entry<T>> {
         if self.is_sealed() {
             return None;
         }

@@ -5,8 +5,8 @@
 //! the two swap lanes, so the sides meet once per batch. A message that needs more than its turn (a
 //! deadline, a priority, a key, a second delivery) lives in the outbox's [`Schedule`].
 //!
-//! Three operations take one lock and do the least they can: [`Door::push`], [`Queue::lend`] and,
-//! with no lock at all, [`Queue::ack`]. Everything else is a [`Queue::update`], which takes both
+//! Publishing takes only the inbox's lock, through a [`Door`]. Taking from a lane takes only the
+//! outbox's, and an ack none. Everything else is a [`Queue::update`], which takes both
 //! locks and restores every invariant before it lets go.
 //!
 //! # Invariants

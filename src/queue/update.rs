@@ -1,4 +1,4 @@
-//! Every operation but the three quick ones: lock both halves, catch up, act, restore the
+//! Every operation but the quick ones: lock both halves, catch up, act, restore the
 //! invariants, unlock, and only then run whatever may call user code.
 
 use std::mem;

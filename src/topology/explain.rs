@@ -1,9 +1,8 @@
 //! Routing a message that does not exist, and writing down the way.
 
-use super::{Found, Topology};
+use super::{Explanation, Found, Hop, Topology};
 use crate::error::{Error, Resource, Result};
 use crate::message::Headers;
-use crate::observe::{Explanation, Hop};
 use crate::routing::{BindingInfo, Target, matching};
 
 impl Topology {

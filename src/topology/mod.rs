@@ -12,6 +12,7 @@ mod bundle;
 mod declare;
 mod delete;
 mod explain;
+mod explanation;
 mod hub;
 mod list;
 mod route;
@@ -27,6 +28,7 @@ use foldhash::{HashMap, HashSet};
 use parking_lot::Mutex;
 use slab::Slab;
 
+pub use explanation::{Explanation, Hop};
 pub(crate) use hub::{Defaults, Editor, Hub};
 pub(crate) use route::Found;
 

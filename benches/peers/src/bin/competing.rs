@@ -15,7 +15,8 @@ type Body = [u64; 4];
 fn time(send: impl Fn(Body), receivers: Vec<impl FnMut() -> Option<Body> + Send>) -> f64 {
     let start = Instant::now();
     let total: u64 = thread::scope(|scope| {
-        let sum = |receive| scope.spawn(|| std::iter::from_fn(receive).map(|body: Body| body[0]).sum::<u64>());
+        let sum =
+            |receive| scope.spawn(|| std::iter::from_fn(receive).map(|body: Body| body[0]).sum::<u64>());
         let threads: Vec<_> = receivers.into_iter().map(sum).collect();
         (0..MESSAGES).for_each(|n| send([n; 4]));
         drop(send);
@@ -27,7 +28,8 @@ fn time(send: impl Fn(Body), receivers: Vec<impl FnMut() -> Option<Body> + Send>
 
 fn leveret(consumers: usize) -> f64 {
     let queue = leveret::Broker::new().queue::<Body>("jobs").capacity(CAPACITY).declare().unwrap();
-    let receiver = |mut consumer: leveret::Consumer<Body>| move || Some(consumer.recv().ok()?.ack_into_body());
+    let receiver =
+        |mut consumer: leveret::Consumer<Body>| move || Some(consumer.recv().ok()?.ack_into_body());
     let receivers = (0..consumers).map(|_| receiver(queue.subscribe().unwrap())).collect();
     time(move |body| _ = queue.send(body).unwrap(), receivers)
 }
