@@ -55,12 +55,18 @@ impl Player {
             if answer != step["expect"] {
                 return Err(format!("{}, step {index}: {step} gave {answer}", scenario["name"]));
             }
-            // RabbitMQ discards what leveret parks.
-            for queue in self.broker.queues() {
-                drop(self.queue(&queue.name).unwrap().take_parked());
-            }
+            // On the server no two steps happened at one instant.
+            self.pass(Duration::from_micros(1));
         }
         Ok(())
+    }
+
+    /// RabbitMQ discards what leveret parks, so that is taken before leveret could try it again.
+    fn pass(&self, time: Duration) {
+        self.clock.advance(time);
+        for queue in self.broker.queues().iter().filter(|queue| queue.stats.parked > 0) {
+            drop(self.queue(&queue.name).unwrap().take_parked());
+        }
     }
 
     fn queue(&self, name: &str) -> leveret::Result<Queue<i64>> {
@@ -109,7 +115,9 @@ impl Player {
                 return bodies.map(|delivery| Ok(delivery?.ack_into_body())).collect();
             }
             "sleep_ms" => {
-                self.clock.advance(millis(&step["ms"]).unwrap());
+                let (time, slices) =
+                    (millis(&step["ms"]).unwrap(), step["ms"].as_u64().unwrap().div_ceil(50));
+                (0..slices).for_each(|_| self.pass(time / slices as u32));
                 return Ok(Value::Null);
             }
             other => panic!("unknown op {other:?}"),
