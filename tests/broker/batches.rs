@@ -245,3 +245,24 @@ fn a_batch_fits_the_prefetch_limit_and_frees_it_when_settled() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn a_queue_with_nothing_ready_gives_no_empty_batch() -> Outcome {
+    let broker = Broker::new();
+    for queue in [broker.queue::<u8>("plain"), broker.queue("ranked").max_priority(3)] {
+        let outcome = queue.declare()?.subscribe()?.recv_batch_timeout(9, secs(0));
+        assert_eq!(outcome.unwrap_err(), RecvError::Timeout);
+    }
+    Ok(())
+}
+
+#[test]
+fn every_message_of_a_run_keeps_a_long_key() -> Outcome {
+    let (news, key) = (fanout(&Broker::new(), "news"), "k".repeat(200));
+    let mut listener = news.listen("")?;
+    news.publish_batch([(&key, ()); 3])?;
+    for _ in 0..3 {
+        assert_eq!(listener.try_recv()?.routing_key(), key);
+    }
+    Ok(())
+}

@@ -304,3 +304,44 @@ fn dead_letters_still_move_once_every_handle_is_gone() -> Outcome {
     assert_eq!(heard(&mut failed), [1]);
     Ok(())
 }
+
+#[test]
+fn a_full_queue_lets_in_only_its_own_dead_letters_and_only_once_it_is_jammed() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let jobs = feeding(&broker, "jobs", "review").capacity(2).declare()?;
+    let review = feeding::<i32>(&broker, "review", "jobs").capacity(1).declare()?;
+    let stranger = feeding(&broker, "stranger", "jobs").declare()?;
+    for body in [1, 2] {
+        jobs.send(body)?;
+        jobs.try_recv()?.reject();
+    }
+    jobs.send(3)?;
+    assert_eq!(books(&jobs), "1 ready, 1 parked, 1 dead-lettered");
+    review.try_recv()?.reject();
+    assert_eq!(books(&review), "1 parked", "a consumer of jobs can still make room");
+
+    jobs.try_recv()?.reject();
+    stranger.send(4)?;
+    stranger.try_recv()?.reject();
+    assert_eq!(obstacles(&stranger), [Obstacle::TargetFull]);
+    clock.advance(secs(1));
+    assert_eq!(drain(&jobs), [1]);
+    Ok(())
+}
+
+#[test]
+fn only_dead_letters_that_wait_for_room_are_tried_again_or_waited_for() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let jobs = feeding(&broker, "jobs", "failed").declare()?;
+    fill(&jobs, [1, 2, 3, 4]);
+    jobs.try_recv()?.reject();
+    let failed = broker.queue::<i32>("failed").capacity(1).declare()?;
+    take::<_, 3>(&jobs).into_iter().for_each(|job| job.reject());
+    assert_eq!(drain(&failed), [2]);
+    clock.advance(secs(1));
+    assert_eq!(drain(&failed), [3]);
+
+    assert!(broker.wait_idle(secs(0)).is_err());
+    assert_eq!(obstacles(&jobs), [Obstacle::NoRoute, Obstacle::TargetFull]);
+    Ok(broker.wait_idle(secs(0))?)
+}

@@ -1,6 +1,9 @@
 //! Streams of publishes to several queues share locks and memory. It never shows.
 
 use std::collections::VecDeque;
+use std::ops::Range;
+use std::panic::catch_unwind;
+use std::sync::Arc;
 use std::time::Duration;
 
 use leveret::{Broker, Error, Exchange, ExchangeKind, Queue};
@@ -63,6 +66,54 @@ fn deleting_or_closing_in_mid_stream_loses_and_keeps_nothing() -> Outcome {
     broker.close();
     assert!(matches!(publish().unwrap_err().error(), Error::Closed));
     assert_eq!(queues.iter().map(books).collect::<Vec<_>>(), ["40 ready", "20 purged", "40 ready"]);
+    Ok(())
+}
+
+#[test]
+fn binding_or_unbinding_in_mid_stream_holds_from_the_next_message() -> Outcome {
+    let broker = Broker::new();
+    let (news, queues) = bound(&broker, &[99, 99]);
+    let late = broker.queue("late").declare()?;
+    let publish = |mut bodies: Range<u8>| bodies.try_for_each(|body| news.publish("", body).map(drop));
+    publish(0..20)?;
+    late.bind(&news, "")?;
+    publish(20..40)?;
+    queues[0].unbind(&news, "")?;
+    publish(40..60)?;
+    assert_eq!([&queues[0], &queues[1], &late].map(drain), [0..40, 0..60, 20..60].map(Vec::from_iter));
+    Ok(())
+}
+
+#[test]
+fn the_copies_made_before_a_clone_panics_reach_no_queue() -> Outcome {
+    /// It can be cloned only once if it has a tally.
+    struct Fragile(Option<Arc<Tally>>);
+    impl Clone for Fragile {
+        fn clone(&self) -> Self {
+            assert!(self.0.as_ref().is_none_or(|clones| clones.add() < 2));
+            Self(self.0.clone())
+        }
+    }
+    let (news, queues) = bound(&Broker::new(), &[9, 9, 9]);
+    assert!(catch_unwind(|| news.publish("", Fragile(Some(Tally::new()))).is_ok()).is_err());
+    news.publish("", Fragile(None))?;
+    assert!(queues.iter().all(|queue| matches!(drain(queue)[..], [Fragile(None)])));
+    Ok(())
+}
+
+#[test]
+fn a_publish_gathers_room_from_one_full_queue_after_another() -> Outcome {
+    for order in [[0, 1, 2, 3], [3, 2, 1, 0], [1, 3, 0, 2]] {
+        let (news, queues) = bound(&Broker::new(), &[1; 4]);
+        news.publish("", 1)?;
+        let mut publish = Polled::new(news.publish_async("", 2));
+        for index in order {
+            publish.still_pending();
+            assert_eq!(drain(&queues[index]), [1]);
+        }
+        publish.woken_with()?;
+        assert!(queues.iter().all(|queue| drain(queue) == [2]));
+    }
     Ok(())
 }
 

@@ -251,3 +251,25 @@ fn settling_after_the_queue_is_deleted_keeps_nothing() -> Outcome {
     assert_eq!(books(&failed), "");
     Ok(())
 }
+
+#[test]
+fn deliveries_return_to_their_places_however_each_was_received() -> Outcome {
+    for newest_first in [false, true] {
+        let jobs = on_manual_clock().0.queue("jobs").declare()?;
+        fill(&jobs, 0..4);
+        let mut held = vec![jobs.try_recv()?];
+        held.extend(jobs.subscribe()?.recv_batch(2)?);
+        held.push(jobs.try_recv()?);
+        jobs.message(4).ttl(secs(1)).publish()?;
+        held.push(jobs.try_recv()?);
+        fill(&jobs, 5..7);
+        held.extend(take::<_, 2>(&jobs));
+
+        if newest_first {
+            held.reverse();
+        }
+        held.into_iter().for_each(|job| job.requeue());
+        assert_eq!(drain(&jobs), [0, 1, 2, 3, 4, 5, 6]);
+    }
+    Ok(())
+}

@@ -99,3 +99,23 @@ fn it_disconnects_with_its_consumer() -> Outcome {
     assert_eq!(ready.try_recv(), Err(crossbeam_channel::TryRecvError::Disconnected));
     Ok(())
 }
+
+#[test]
+fn a_listeners_signal_is_withdrawn_too() -> Outcome {
+    let jobs = queue_of([1]);
+    let mut listener = jobs.listen()?;
+    let ready = listener.ready();
+    jobs.purge()?;
+    assert_eq!((listener.try_recv().unwrap_err(), ready.len()), (RecvError::Empty, 0));
+    Ok(())
+}
+
+#[test]
+fn setting_a_prefetch_limit_is_no_signal() -> Outcome {
+    let jobs = queue_of::<u8>([]);
+    let mut consumer = jobs.subscribe()?;
+    let ready = consumer.ready();
+    let _consumer = consumer.prefetch(1);
+    assert!(ready.is_empty());
+    Ok(())
+}

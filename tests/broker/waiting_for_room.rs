@@ -334,3 +334,13 @@ fn threads_that_share_a_tiny_queue_lose_nothing_and_keep_their_order() -> Outcom
     assert_eq!(books(&jobs), "900 acked");
     Ok(())
 }
+
+#[test]
+fn a_small_capacity_stays_exact_under_a_private_listener() -> Outcome {
+    let jobs = Broker::new().temporary_queue().capacity(63).declare()?;
+    let mut listener = jobs.listen()?;
+    fill(&jobs, 0..63);
+    listener.try_recv()?;
+    assert_eq!((0..63).take_while(|body| jobs.try_send(*body).is_ok()).count(), 1);
+    Ok(())
+}
