@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use allocation_counter::measure;
 use futures_lite::future::{block_on, poll_once};
-use leveret::{Broker, ExchangeKind, HeaderMatch, ManualClock, Overflow, Queue};
+use leveret::{Broker, Exchange, ExchangeKind, HeaderMatch, ManualClock, Overflow, Queue};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -19,6 +19,14 @@ fn growth(work: impl FnOnce()) -> i64 {
 fn unbounded() -> (Broker, ManualClock) {
     let clock = ManualClock::new();
     (Broker::builder().capacity(usize::MAX).clock(clock.clone()).build().unwrap(), clock)
+}
+
+fn fan_out<T: Clone + Send + 'static>(width: usize) -> (Exchange<T>, Vec<Queue<T>>) {
+    let (broker, _) = unbounded();
+    let news = broker.exchange("news").declare(ExchangeKind::Fanout).unwrap();
+    let declare = |index: usize| broker.queue(index.to_string()).bind(&news, "").declare().unwrap();
+    let queues = (0..width).map(declare).collect();
+    (news, queues)
 }
 
 fn drain<T: Send + 'static>(queue: &Queue<T>) -> usize {
@@ -212,4 +220,115 @@ fn the_route_cache_is_bounded_however_many_keys_there_are() {
     };
     let (unique, repeated) = (peak(1), peak(3));
     assert!(unique < 256 << 10 && repeated < 2 << 20, "{unique} and {repeated} bytes");
+}
+
+#[test]
+fn the_route_cache_is_bounded_however_wide_its_routes_are() {
+    let broker = Broker::builder().capacity(1).build().unwrap();
+    let news = broker.exchange("news").declare(ExchangeKind::Topic).unwrap();
+    let declare = |name: &str, pattern: &str| broker.queue(name).bind(&news, pattern).declare().unwrap();
+    // These are full, so that routes are all that a publish leaves behind.
+    (0..300).for_each(|index| _ = declare(&format!("all {index}"), "#").send(()));
+    let keys = Vec::from_iter((0..600).map(|key| key.to_string()));
+    keys.iter().for_each(|key| _ = declare(key, key));
+    let peak = measure(|| keys.iter().for_each(|key| assert!(news.try_publish(key, ()).is_err()))).bytes_max;
+    assert!(peak < 1_500_000, "{peak} bytes");
+}
+
+#[test]
+fn long_keys_that_repeat_are_routed_without_allocating() {
+    // A few keys are kept at first sight, and more once they have come again.
+    for (count, sightings) in [(8, 1), (1000, 2)] {
+        let news = Broker::new().exchange("news").declare(ExchangeKind::Topic).unwrap();
+        let mut listener = news.listen("even.*").unwrap();
+        let key = |index: usize| format!("{}.{index:0100}", ["even", "odd"][index % 2]);
+        let keys = Vec::from_iter((0..count).map(key));
+        let mut round = || {
+            for key in &keys {
+                assert_eq!(news.publish(key, 0_u64).unwrap().queued, listener.try_recv().iter().len());
+            }
+        };
+        (0..sightings).for_each(|_| round());
+        assert_eq!(measure(round).count_total, 0, "with {count} keys");
+    }
+}
+
+#[test]
+fn a_burst_allocates_a_few_times_and_not_for_each_message() {
+    let jobs = unbounded().0.queue("jobs").declare().unwrap();
+    let count = measure(|| (0..20_000).for_each(|body: u64| _ = jobs.send(body))).count_total;
+    assert!(count < 40, "{count} allocations");
+}
+
+#[test]
+fn steady_fan_out_allocates_nothing() {
+    let (news, queues) = fan_out(3);
+    let round = |_| {
+        (0..500).for_each(|body: u64| _ = news.publish("", body));
+        assert!(queues.iter().all(|queue| drain(queue) == 500));
+    };
+    (0..4).for_each(round);
+    assert_eq!(measure(|| (0..4).for_each(round)).count_total, 0);
+}
+
+#[test]
+fn steady_traffic_with_priorities_allocates_nothing_and_with_ordering_keys_once_a_message() {
+    let broker = Broker::new();
+    let (ranked, keyed) = (broker.queue("ranked").max_priority(3), broker.queue("keyed"));
+    for (queue, allowed) in [(ranked, 0), (keyed.ordered_by(|key: &u64| *key), 100)] {
+        let queue = queue.declare().unwrap();
+        let round = |body| assert_eq!((queue.send(body).unwrap().queued, drain(&queue)), (1, 1));
+        round(0);
+        let count = measure(|| (0..100).for_each(round)).count_total;
+        assert!(count <= allowed, "{count} allocations in {queue:?}");
+    }
+}
+
+#[test]
+fn a_batch_allocates_a_few_times_and_not_for_each_message() {
+    let keys = ["a", "b"].map(|letter| letter.repeat(100));
+    for (width, run) in [(1, 1), (1, 250), (3, 1), (3, 250)] {
+        let (news, queues) = fan_out(width);
+        let round = || {
+            let batch = (0..250).map(|body| (&keys[body / run % 2], body));
+            let count = measure(|| _ = news.publish_batch(batch)).count_total;
+            assert!(queues.iter().all(|queue| drain(queue) == 250));
+            count
+        };
+        let [.., count] = [(); 4].map(|()| round());
+        assert!(count < 20, "{count} allocations for {width} queues and runs of {run}");
+    }
+}
+
+#[test]
+fn a_batch_holds_a_key_that_repeats_once() {
+    let (news, queues) = fan_out(1);
+    let keys = vec!["a.key".to_owned(); 250];
+    let round = || {
+        let bytes = measure(|| _ = news.publish_batch(keys.iter().zip(0_u64..))).bytes_total;
+        assert_eq!(drain(&queues[0]), 250);
+        bytes
+    };
+    let [.., bytes] = [(); 4].map(|()| round());
+    assert!(bytes < 250 * 10, "{bytes} bytes for 250 bodies of 8");
+}
+
+#[test]
+fn a_wide_batch_of_large_bodies_is_copied_a_little_at_a_time() {
+    for run in [1, 250] {
+        let (news, _queues) = fan_out(10);
+        let batch = (0..250).map(|index| (["a", "b"][index / run % 2], [0_u8; 4000]));
+        let usage = measure(|| assert_eq!(news.publish_batch(batch).unwrap().queued, 2500));
+        // Each queue takes 1 MB, and so does the batch itself.
+        assert!(usage.bytes_max as i64 - usage.bytes_current < 3_000_000, "{usage:?}");
+    }
+}
+
+#[test]
+fn a_binding_with_a_key_of_its_own_costs_under_250_bytes() {
+    let broker = Broker::new();
+    let news = broker.exchange::<u64>("news").declare(ExchangeKind::Direct).unwrap();
+    let jobs = broker.queue("jobs").declare().unwrap();
+    let usage = measure(|| (0..1000).for_each(|key| jobs.bind(&news, key.to_string()).unwrap()));
+    assert!(usage.bytes_current < 250_000, "{usage:?}");
 }
