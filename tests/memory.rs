@@ -55,7 +55,7 @@ fn an_idle_queue_costs_under_two_kib_whatever_its_capacity() {
 }
 
 #[test]
-fn a_queued_u64_costs_under_sixteen_bytes_when_its_key_repeats() {
+fn a_queued_u64_costs_under_thirteen_bytes_when_its_key_repeats() {
     let (broker, _) = unbounded();
     let news = broker.exchange("news").declare(ExchangeKind::Topic).unwrap();
     let _queue = broker.queue("queue").bind(&news, "#").declare().unwrap();
@@ -63,7 +63,7 @@ fn a_queued_u64_costs_under_sixteen_bytes_when_its_key_repeats() {
     // At every depth, so that no lucky moment between two growths is measured.
     for depth in (11_000..=200_000).step_by(1000) {
         used += growth(|| (0..1000).for_each(|body| _ = news.publish("a.key", body)));
-        assert!(used < 16 * depth, "{used} bytes for {depth}");
+        assert!(used < 13 * depth, "{used} bytes for {depth}");
     }
     println!("a queued u64: {:.1} bytes", used as f64 / 200_000.0);
 }
@@ -125,6 +125,16 @@ fn a_burst_of_any_kind_gives_its_memory_back() {
             assert!(left < 32 << 10, "{left} bytes are left in {queue:?}");
         }
     }
+}
+
+#[test]
+fn a_short_burst_of_large_bodies_gives_its_memory_back() {
+    let jobs = Broker::new().queue("jobs").declare().unwrap();
+    let left = growth(|| {
+        (0..500).for_each(|_| _ = jobs.send([0_u8; 4000]));
+        assert_eq!(drain(&jobs), 500);
+    });
+    assert!(left < 64 << 10, "{left} bytes are left");
 }
 
 #[test]
@@ -331,4 +341,32 @@ fn a_binding_with_a_key_of_its_own_costs_under_250_bytes() {
     let jobs = broker.queue("jobs").declare().unwrap();
     let usage = measure(|| (0..1000).for_each(|key| jobs.bind(&news, key.to_string()).unwrap()));
     assert!(usage.bytes_current < 250_000, "{usage:?}");
+}
+
+#[test]
+fn a_wider_batch_allocates_no_more_often() {
+    let [narrow, wide] = [2, 12].map(|width| {
+        let (news, queues) = fan_out(width);
+        let [.., count] = [(); 4].map(|()| {
+            let count = measure(|| _ = news.publish_batch([("", 0_u64); 250])).count_total;
+            assert!(queues.iter().all(|queue| drain(queue) == 250));
+            count
+        });
+        count
+    });
+    assert_eq!(narrow, wide);
+}
+
+#[test]
+fn publishing_by_name_with_a_long_key_allocates_nothing() {
+    let (broker, key) = (Broker::new(), "k".repeat(100));
+    let jobs = broker.queue::<u64>("jobs").max_priority(3).declare().unwrap();
+    let exchanges = ["amq.direct", "amq.topic"];
+    exchanges.iter().for_each(|exchange| broker.bind("jobs", exchange, &key).unwrap());
+    let round = |body: u64| {
+        exchanges.iter().for_each(|exchange| _ = broker.publish(exchange, &key, body));
+        assert_eq!(drain(&jobs), 2);
+    };
+    (0..4).for_each(round);
+    assert_eq!(measure(|| (0..20).for_each(round)).count_total, 0);
 }

@@ -1,5 +1,7 @@
 //! Dead letters reach their queues, or else are parked. None is lost.
 
+use std::sync::mpsc;
+
 use leveret::{Broker, DeathReason, ExchangeKind, Message, Obstacle, Overflow, Queue, QueueBuilder};
 
 use crate::support::*;
@@ -344,4 +346,46 @@ fn only_dead_letters_that_wait_for_room_are_tried_again_or_waited_for() -> Outco
     assert!(broker.wait_idle(secs(0)).is_err());
     assert_eq!(obstacles(&jobs), [Obstacle::NoRoute, Obstacle::TargetFull]);
     Ok(broker.wait_idle(secs(0))?)
+}
+
+#[test]
+fn the_broker_is_not_idle_while_a_parked_dead_letter_is_tried_again() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let (sender, idle) = mpsc::channel();
+    let observer = broker.clone();
+    let look = move |_: &u8| _ = sender.send(observer.wait_idle(secs(0)).is_ok());
+    let failed = broker.queue("failed").capacity(1).ordered_by(look).declare()?;
+    let jobs = feeding(&broker, "jobs", "failed").declare()?;
+    fill(&jobs, [1_u8, 2]);
+    take::<_, 2>(&jobs).into_iter().for_each(|job| job.reject());
+    assert_eq!(drain(&failed), [1]);
+    clock.advance(secs(1));
+    assert_eq!(Vec::from_iter(idle.try_iter()), [false; 3]);
+    Ok(())
+}
+
+#[test]
+fn hundreds_of_dead_letters_get_through_a_small_queue_in_order() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let failed = broker.queue::<i32>("failed").capacity(100).declare()?;
+    let jobs = feeding(&broker, "jobs", "failed").declare()?;
+    fill(&jobs, 0..400);
+    jobs.subscribe()?.recv_batch(400)?.reject();
+    for first in [0, 100, 200, 300] {
+        assert_eq!(drain(&failed), Vec::from_iter(first..first + 100));
+        clock.advance(ms(110));
+    }
+    Ok(())
+}
+
+#[test]
+fn thousands_of_dead_letters_that_wait_for_room_are_tried_again_more_rarely() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let failed = broker.queue::<i32>("failed").capacity(1).declare()?;
+    let jobs = feeding(&broker, "jobs", "failed").capacity(3000).declare()?;
+    fill(&jobs, 0..3000);
+    jobs.subscribe()?.recv_batch(3000)?.reject();
+    let moved = [ms(101), ms(10), ms(100), ms(0)].map(|step| (drain(&failed), clock.advance(step)).0);
+    assert_eq!(moved, [vec![0], vec![1], vec![], vec![2]]);
+    Ok(())
 }

@@ -314,3 +314,20 @@ fn a_dead_letter_on_its_way_is_still_on_the_books_of_its_queue() -> Outcome {
         Ok(())
     })
 }
+
+#[test]
+fn deleting_a_queue_drops_every_body_even_if_one_drop_panics() -> Outcome {
+    struct Bomb(bool, #[expect(dead_code, reason = "it counts drops")] Counted);
+    impl Drop for Bomb {
+        fn drop(&mut self) {
+            assert!(!self.0, "boom");
+        }
+    }
+    let (broker, drops) = (Broker::new(), Tally::new());
+    fill(
+        &broker.queue("jobs").declare()?,
+        [false, true, false].map(|armed| Bomb(armed, Counted(drops.clone()))),
+    );
+    assert_eq!((broker.delete_queue("jobs")?, drops.get()), (3, 3));
+    Ok(())
+}

@@ -122,6 +122,12 @@ fn after_a_clean_run_a_task_receives_without_waiting_for_the_disk() {
     assert_eq!(block_on(poll_once(consumer.recv_async())).unwrap().unwrap().ack_into_body(), 1);
 }
 
+fn attempts_after_a_crash(site: &Site) -> Vec<u32> {
+    let crashed = site.copy();
+    let batch = crashed.jobs::<u8>().subscribe().unwrap().recv_batch(usize::MAX).unwrap();
+    batch.into_iter().map(|job| job.attempt()).collect()
+}
+
 #[test]
 fn after_a_crash_a_task_has_the_attempts_of_its_whole_batch_stored_first() {
     let asks: [fn(&Queue<u8>) -> bool; 2] = [
@@ -136,10 +142,7 @@ fn after_a_crash_a_task_has_the_attempts_of_its_whole_batch_stored_first() {
         let broker = crashed.start();
         assert!(has_to_wait(&durable(&broker, "jobs")));
         broker.flush().unwrap();
-
-        let crashed_again = crashed.copy();
-        let batch = crashed_again.jobs::<u8>().subscribe().unwrap().recv_batch(3).unwrap();
-        assert_eq!(Vec::from_iter(batch.into_iter().map(|job| job.attempt())), [2, 2, 1]);
+        assert_eq!(attempts_after_a_crash(&crashed), [2, 2, 1]);
     }
 }
 
@@ -148,4 +151,30 @@ fn a_stored_queue_with_no_messages_counts_as_empty_before_it_is_declared() {
     let site = Site::new();
     site.jobs::<u8>();
     assert_eq!(site.start().delete_queue_if("jobs", DeleteIf::Empty).unwrap(), 0);
+}
+
+#[test]
+fn a_message_published_since_the_crash_spends_no_attempt_before_it_is_received() {
+    let site = Site::new();
+    let running = site.jobs::<u8>();
+    running.send(1).unwrap();
+    let crashed = site.copy();
+    let broker = crashed.start();
+    let jobs = durable::<u8>(&broker, "jobs");
+    jobs.send(2).unwrap();
+    assert!(block_on(poll_once(jobs.subscribe().unwrap().recv_batch_async(2))).is_none());
+    broker.flush().unwrap();
+    assert_eq!(attempts_after_a_crash(&crashed), [2, 1]);
+}
+
+#[test]
+fn only_the_first_thousand_receives_after_a_crash_wait_for_the_disk() {
+    let site = Site::new();
+    let broker = site.start();
+    bound(&broker, broker.queue::<u32>("jobs").durable());
+    direct(&broker).publish_batch((0..=1000_u32).map(|body| ("jobs", body))).unwrap();
+    let crashed = site.copy();
+    let mut consumer = crashed.jobs::<u32>().subscribe().unwrap();
+    (0..1000).for_each(|_| consumer.recv().unwrap().ack());
+    assert_eq!(block_on(poll_once(consumer.recv_async())).unwrap().unwrap().ack_into_body(), 1000);
 }
