@@ -129,12 +129,13 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
         let (Importer { terms, destination, mirror, .. }, link) = (self.importer, self.link);
         let (hub, key) = (&link.common.hub, delivery.routing_key.as_str());
         loop {
-            let mut properties = wire::incoming(&delivery.properties);
-            properties.claim = (!terms.ack_on_arrival).then(|| Claim::new(Arc::clone(ticket) as _));
+            let mut draft = wire::incoming(&delivery.properties);
+            draft.properties_mut().claim =
+                (!terms.ack_on_arrival).then(|| Claim::new(Arc::clone(ticket) as _));
             // Room may come only from consumers that get the flight's messages, so it goes first.
             let may_wait = self.flight.is_empty();
             let terms = Terms {
-                draft: Some(properties.into()),
+                draft: Some(draft),
                 // A shared message that nobody wants was only overtaken by an unbind.
                 mandatory: mirror.is_none(),
                 untapped: mirror.is_some(),

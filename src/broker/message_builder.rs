@@ -103,8 +103,9 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// Higher goes first, in queues that have a [`max_priority`](crate::QueueBuilder::max_priority).
     /// The default is 0.
     #[inline]
-    pub fn priority(self, priority: u8) -> Self {
-        self.with(|properties| properties.priority = priority)
+    pub fn priority(mut self, priority: u8) -> Self {
+        self.terms.draft.get_or_insert(Envelope::BLANK).set_priority(priority);
+        self
     }
 
     /// Expires it this long after it is published, or sooner if the queue's own

@@ -158,14 +158,13 @@ pub(super) fn pack(
     calendar: &Calendar,
 ) -> Result<Vec<u8>, CodecError> {
     // No `..`, so that a new property cannot be left out of the store.
-    let Properties { headers, priority, ttl, delay, id, correlation_id, reply_to, claim: _ } =
-        envelope.properties();
+    let Properties { headers, ttl, delay, id, correlation_id, reply_to, claim: _ } = envelope.properties();
     let history = envelope.history();
     let death = |death: &Death| (death.queue.to_string(), Reason(death.reason), death.count);
     let details = Details {
         content_type: (content_type != cbor::CONTENT_TYPE).then(|| content_type.into()),
         headers: pack_headers(headers, 0)?,
-        priority: Some(*priority).filter(|priority| *priority > 0),
+        priority: Some(envelope.priority()).filter(|priority| *priority > 0),
         ttl: *ttl,
         delay: *delay,
         id: id.clone(),
@@ -210,9 +209,10 @@ pub(super) fn unpack(mut bytes: &[u8]) -> Result<Unpacked<'_>, CodecError> {
         due,
         crashed,
     } = details;
-    let (headers, priority) = (unpack_headers(headers), priority.unwrap_or(0));
-    let properties = Properties { headers, priority, ttl, delay, id, correlation_id, reply_to, claim: None };
+    let headers = unpack_headers(headers);
+    let properties = Properties { headers, ttl, delay, id, correlation_id, reply_to, claim: None };
     let mut envelope = Envelope::new(&exchange, &key);
+    envelope.set_priority(priority.unwrap_or(0));
     if properties != Properties::default() {
         *envelope.properties_mut() = properties;
     }

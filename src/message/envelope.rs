@@ -10,13 +10,17 @@ use super::claim::Claim;
 use super::history::History;
 use super::{Headers, MAX_NAME};
 
-const INLINE: usize = 54;
+/// The layout of an [`Address`]: this many bytes of text, and then three single bytes.
+const INLINE: usize = 53;
+const PRIORITY: usize = INLINE;
+const KEY_LEN: usize = INLINE + 1;
+const EXCHANGE_LEN: usize = INLINE + 2;
+const SIZE: usize = INLINE + 3;
 
-/// What a publisher may say about a message.
+/// What a publisher may say about a message, but for its priority.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Properties {
     pub headers: Headers,
-    pub priority: u8,
     pub ttl: Option<Duration>,
     pub delay: Option<Duration>,
     pub id: Option<Box<str>>,
@@ -35,7 +39,6 @@ struct Extra {
 
 static NO_PROPERTIES: Properties = Properties {
     headers: Headers::new(),
-    priority: 0,
     ttl: None,
     delay: None,
     id: None,
@@ -46,10 +49,10 @@ static NO_PROPERTIES: Properties = Properties {
 
 static NO_HISTORY: History = History { deaths: Vec::new(), last_error: None, parking: None };
 
-/// The key, the exchange, zeros, and last the two lengths. One array, so that it moves in whole words.
+/// The key, the exchange, zeros, the priority and the two lengths. One array, so that it moves in whole words.
 #[derive(Clone, Copy)]
 #[repr(align(8))]
-struct Address([u8; INLINE + 2]);
+struct Address([u8; SIZE]);
 
 pub(crate) struct Envelope {
     address: Address,
@@ -61,7 +64,7 @@ impl Address {
     /// would pass through the stack at every move of a message.
     #[inline(always)]
     fn by_words(&self) -> Self {
-        let mut copy = Self([0; INLINE + 2]);
+        let mut copy = Self([0; SIZE]);
         let (to, from) = (copy.0.as_chunks_mut::<8>().0, self.0.as_chunks::<8>().0);
         let mut word = |at: usize| to[at] = u64::from_ne_bytes(from[at]).to_ne_bytes();
         _ = (word(0), word(1), word(2), word(3), word(4), word(5), word(6));
@@ -92,15 +95,9 @@ impl Clone for Envelope {
     }
 }
 
-impl From<Properties> for Envelope {
-    fn from(properties: Properties) -> Self {
-        Self { extra: Some(Arc::new(Extra { properties, ..Extra::default() })), ..Self::BLANK }
-    }
-}
-
 impl Envelope {
     /// With no exchange, key or properties.
-    pub const BLANK: Self = Self { address: Address([0; INLINE + 2]), extra: None };
+    pub const BLANK: Self = Self { address: Address([0; SIZE]), extra: None };
 
     /// The caller has checked both lengths against [`MAX_NAME`].
     pub fn new(exchange: &str, key: &str) -> Self {
@@ -113,6 +110,7 @@ impl Envelope {
     #[inline]
     pub fn reset(&mut self, exchange: &str, key: &str) {
         self.extra = None;
+        self.set_priority(0);
         self.address_to(exchange, key);
     }
 
@@ -121,9 +119,9 @@ impl Envelope {
     pub fn address_to(&mut self, exchange: &str, key: &str) {
         debug_assert!(exchange.len() <= MAX_NAME && key.len() <= MAX_NAME);
         let bytes = &mut self.address.0;
-        *bytes = [0; INLINE + 2];
-        bytes[INLINE] = key.len() as u8;
-        bytes[INLINE + 1] = exchange.len() as u8;
+        bytes[..INLINE].fill(0);
+        bytes[KEY_LEN] = key.len() as u8;
+        bytes[EXCHANGE_LEN] = exchange.len() as u8;
         if key.len() + exchange.len() > INLINE {
             self.extra_mut().long_address = Some([key, exchange].concat().into());
             return;
@@ -170,7 +168,7 @@ impl Envelope {
 
     #[inline]
     pub fn key_bytes(&self) -> &[u8] {
-        &self.address_bytes()[..self.address.0[INLINE].into()]
+        &self.address_bytes()[..self.address.0[KEY_LEN].into()]
     }
 
     #[inline(always)]
@@ -186,6 +184,16 @@ impl Envelope {
         let [.., key, exchange] = self.address.0;
         str::from_utf8(&self.address_bytes()[key.into()..][..exchange.into()])
             .expect("copied whole from a str")
+    }
+
+    #[inline]
+    pub fn priority(&self) -> u8 {
+        self.address.0[PRIORITY]
+    }
+
+    #[inline]
+    pub fn set_priority(&mut self, priority: u8) {
+        self.address.0[PRIORITY] = priority;
     }
 
     #[inline]

@@ -77,7 +77,7 @@ impl<T> Message<T> {
 
     /// The priority that the publisher gave, or 0. A queue's lower maximum does not change it.
     pub fn priority(&self) -> u8 {
-        self.envelope.properties().priority
+        self.envelope.priority()
     }
 
     /// The time to live that the publisher gave. Dead-lettering removes it.
