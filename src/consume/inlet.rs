@@ -45,7 +45,7 @@ impl<T: Send + 'static> Inlet<T> {
     pub fn set_prefetch(&mut self, limit: Option<usize>) {
         self.stop_waiting();
         self.lease = Lease::new(&self.lease.hub, &self.lease.queue, limit);
-        self.rearm_bell(true, !self.lane.is_empty());
+        self.rearm_bell(true, false);
     }
 
     /// Whether it has a bell with no token, which the next take must see to.

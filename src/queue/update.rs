@@ -284,7 +284,10 @@ impl<T: Send + 'static> Locked<'_, T> {
             weight += need;
         }
         self.inbox.weight = weight;
-        self.inbox.jammed = self.has_stuck() && self.stored() == self.scheduled(Schedule::parked_len);
+        // A push to a lane leaves this flag alone, so it is not set while there can be one.
+        let takes_pushes = self.queue.plain && room > 0;
+        self.inbox.jammed =
+            !takes_pushes && self.has_stuck() && self.stored() == self.scheduled(Schedule::parked_len);
         self.inbox.publishers_wait = !self.outbox.publishers.is_empty();
         self.inbox.limit = self.inbox.pushed + room;
         self.queue.progress.ceiling.store(self.inbox.limit, Release);

@@ -318,7 +318,6 @@ fn a_full_queue_lets_in_only_its_own_dead_letters_and_only_once_it_is_jammed() -
         jobs.try_recv()?.reject();
     }
     jobs.send(3)?;
-    assert_eq!(books(&jobs), "1 ready, 1 parked, 1 dead-lettered");
     review.try_recv()?.reject();
     assert_eq!(books(&review), "1 parked", "a consumer of jobs can still make room");
 

@@ -10,6 +10,7 @@ mod crash;
 mod declaring;
 mod folder;
 mod format;
+mod in_flight;
 mod kills;
 mod publishing;
 mod restart;

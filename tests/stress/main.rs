@@ -15,10 +15,16 @@ mod publishers;
 mod rig;
 mod station;
 
+use std::alloc::System;
+use std::env;
 use std::time::{Duration, Instant};
-use std::{env, fs};
 
 use rig::Rig;
+use stats_alloc::{INSTRUMENTED_SYSTEM, StatsAlloc};
+
+/// Resident memory would also count what the allocator's arenas keep free, which drifts by megabytes.
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 /// Only a fault makes anything wait this long.
 const STUCK: Duration = Duration::from_secs(60);
@@ -36,25 +42,21 @@ fn order_and_books_hold_under_load_and_churn() {
 fn soak() {
     let seconds = env::var("LEVERET_SOAK_SECONDS").map_or(600, |text| text.parse().expect("whole seconds"));
     let (start, length) = (Instant::now(), Duration::from_secs(seconds));
-    let (mut rig, mut resident) = (Rig::new(true), Vec::new());
-    while start.elapsed() < length || resident.len() < 8 {
+    let (mut rig, mut in_use) = (Rig::new(true), Vec::new());
+    while start.elapsed() < length || in_use.len() < 8 {
         rig.round();
-        resident.push(resident_kib());
+        in_use.push(allocated_kib());
     }
-    let (rounds, published) = (resident.len(), rig.finish());
+    let (rounds, published) = (in_use.len(), rig.finish());
 
-    // The first quarter warms up the allocator. A leak raises even the lowest reading.
-    let lowest = |quarter: usize| *resident[rounds * quarter / 4..][..rounds / 4].iter().min().unwrap();
+    // The first quarter lets buffers and caches reach their working size. A leak raises even the lowest reading.
+    let lowest = |quarter: usize| *in_use[rounds * quarter / 4..][..rounds / 4].iter().min().unwrap();
     let (early, late) = (lowest(1), lowest(3));
-    println!(
-        "{rounds} rounds, {published} messages; {early} KiB resident early on and {late} KiB at the end"
-    );
-    assert!(late <= early + early / 4, "memory grew from {early} KiB to {late} KiB");
+    println!("{rounds} rounds, {published} messages; {early} KiB in use early on and {late} KiB at the end");
+    assert!(late <= early + 1024, "memory grew from {early} KiB to {late} KiB");
 }
 
-fn resident_kib() -> u64 {
-    let status =
-        fs::read_to_string("/proc/self/status").expect("the soak reads its memory from Linux's /proc");
-    let line = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    line.trim_end_matches("kB").trim().parse().unwrap()
+fn allocated_kib() -> usize {
+    let stats = ALLOCATOR.stats();
+    stats.bytes_allocated.saturating_sub(stats.bytes_deallocated) / 1024
 }
