@@ -13,7 +13,7 @@ use super::bell::Bell;
 use super::take::Take;
 use crate::error::{RecvError, Result};
 use crate::queue::{Lane, Loan, Place, Queue, Watcher};
-use crate::sync::{Budget, Patience, run_blocking};
+use crate::sync::{Budget, Gamble, Patience, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
 
@@ -26,6 +26,7 @@ pub(super) struct Inlet<T: Send + 'static> {
     place: Place,
     bell: Option<Box<Bell>>,
     budget: Budget,
+    spinning: Gamble,
 }
 
 impl<T: Send + 'static> Inlet<T> {
@@ -38,6 +39,7 @@ impl<T: Send + 'static> Inlet<T> {
             place: Place::default(),
             bell: None,
             budget: Budget::default(),
+            spinning: Gamble::default(),
         })
     }
 
@@ -100,10 +102,10 @@ impl<T: Send + 'static> Inlet<T> {
 
     #[cold]
     fn hold(&mut self, wait: &mut ThreadWait, interrupted: &dyn Fn() -> bool) -> Result<(), RecvError> {
-        let Self { lease, place, .. } = self;
+        let Self { lease, place, spinning, .. } = self;
         let is_stirred =
             || lease.window.as_ref().is_none_or(|window| window.free() > 0) && lease.queue.is_stirred();
-        if !wait.timeout.is_zero() && wait.patience.hold(1, is_stirred) {
+        if !wait.timeout.is_zero() && wait.patience.hold_if_it_pays(spinning, is_stirred) {
             return Ok(());
         }
         let mut deadline = Deadline::new(&lease.hub.services.clocks, wait.timeout);

@@ -280,7 +280,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
     /// Tries again for a few microseconds, since a running consumer makes room sooner than a thread
     /// can park. It looks seldom, so that the two do not fight over every single place.
     fn linger(&mut self, turn: &mut Turn<T>) -> Result<Option<Receipt>, Box<Error>> {
-        let mut patience = Patience::default();
+        let mut patience = Patience::brief();
         loop {
             let (seen, stride) =
                 (turn.queue.room_hint(), (turn.queue.spec.options.capacity / 4).clamp(1, 48));

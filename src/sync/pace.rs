@@ -5,6 +5,8 @@ use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
+use super::Gamble;
+
 /// Spins for `count` of the processor's pause instructions, about 20 ns each.
 pub(crate) fn pause(count: u32) {
     for _ in 0..count {
@@ -20,25 +22,53 @@ pub(crate) struct Patience {
 }
 
 impl Patience {
-    const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 48 };
+    const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 128 };
     const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 12 };
+
+    /// For a thread that does not remember whether spinning pays, and so does less of it.
+    pub fn brief() -> Self {
+        Self { spins: Self::SPINS / 8 * 5, yields: 0 }
+    }
 
     /// Looks at `worth_trying` every `stride` pauses. Returns `false` once it is time to park.
     pub fn hold(&mut self, stride: u32, worth_trying: impl Fn() -> bool) -> bool {
-        loop {
-            if Self::SPINS.saturating_sub(self.spins) > 0 {
-                self.spins += stride;
-                pause(stride);
-            } else if Self::YIELDS.saturating_sub(self.yields) > 0 {
-                self.yields += 1;
-                std::thread::yield_now();
-            } else {
-                return false;
-            }
+        if self.spin(stride, &worth_trying) {
+            return true;
+        }
+        while Self::YIELDS.saturating_sub(self.yields) > 0 {
+            self.yields += 1;
+            std::thread::yield_now();
             if worth_trying() {
                 return true;
             }
         }
+        false
+    }
+
+    /// Like [`Self::hold`], for a thread that waits again and again.
+    ///
+    /// Spinning cannot pay while the thread that it waits for shares its core, so it is a gamble.
+    pub fn hold_if_it_pays(&mut self, spinning: &mut Gamble, worth_trying: impl Fn() -> bool) -> bool {
+        if self.spins == 0 && spinning.is_on() {
+            let paid = self.spin(1, &worth_trying);
+            spinning.settle(paid);
+            if paid {
+                return true;
+            }
+        }
+        self.spins = Self::SPINS;
+        self.hold(1, worth_trying)
+    }
+
+    fn spin(&mut self, stride: u32, worth_trying: impl Fn() -> bool) -> bool {
+        while Self::SPINS.saturating_sub(self.spins) > 0 {
+            self.spins += stride;
+            pause(stride);
+            if worth_trying() {
+                return true;
+            }
+        }
+        false
     }
 }
 
