@@ -17,6 +17,12 @@ pub struct Receipt {
 }
 
 impl Receipt {
+    /// Of a message that every one of its `queues` took.
+    #[inline]
+    pub(crate) fn taken_by(queues: usize) -> Self {
+        Self { queued: queues, dropped: 0 }
+    }
+
     /// Whether no queue matched.
     pub fn is_unroutable(&self) -> bool {
         self.queued == 0 && self.dropped == 0

@@ -280,7 +280,7 @@ impl<T: Send + 'static> Queue<T> {
 
     #[inline]
     fn quickly(&self, body: T) -> Result<Receipt, T> {
-        push_one(self.core(), &self.0.envelope, body).map(|()| Receipt { queued: 1, dropped: 0 })
+        push_one(self.core(), &self.0.envelope, body).map(|()| Receipt::taken_by(1))
     }
 
     #[inline]

@@ -14,7 +14,7 @@ use smallvec::SmallVec;
 use super::doorkeeper::Doorkeeper;
 use super::{Route, typed_route};
 use crate::error::{Error, Result};
-use crate::message::{Envelope, Headers};
+use crate::message::{Envelope, Headers, MAX_NAME};
 use crate::routing::Target;
 use crate::topology::{ExchangeSpec, Found, Hub, Topology};
 
@@ -102,8 +102,8 @@ impl<T: Send + 'static> RouteCache<T> {
         Ok((&known.envelope, RouteId(self.era, known.route), &self.routes[known.route]))
     }
 
-    /// Fills the empty `plan` with what [`Self::route`] would find for each key, with no headers, up to the first that
-    /// fails. However many keys are new, it takes the topology's lock once.
+    /// Fills the empty `plan` with what [`Self::route`] would find for each key, with no headers, up
+    /// to the first that fails. However many keys are new, it takes the topology's lock once.
     pub fn route_all(
         &mut self,
         hub: &Arc<Hub>,
@@ -124,6 +124,9 @@ impl<T: Send + 'static> RouteCache<T> {
                 if let Some(index) = self.recall(key.as_bytes()) {
                     self.known[index].copy_to(plan);
                     continue;
+                }
+                if key.len() > MAX_NAME {
+                    return;
                 }
                 let Ok(route) = self.consult(hub, topology, exchange, key, &Headers::new()) else { return };
                 self.remember(exchange, key, route);
@@ -222,7 +225,6 @@ impl<T: Send + 'static> RouteCache<T> {
         key: &str,
         headers: &Headers,
     ) -> Result<usize, Box<Error>> {
-        Error::check_length("routing key", key)?;
         topology.check_open()?;
         topology.check_exchange(exchange)?;
         topology.route(exchange, key, headers, &mut self.found)?;

@@ -56,7 +56,7 @@ impl<T: Send + 'static> Address<'_, T> {
         match self {
             Self::Exchange(router, _) => through(router, body),
             Self::Named(directory, name, _) => directory.with_router(name, body, through),
-            Self::Queue(queue) => put_one(queue, draft, body).map(|()| Receipt { queued: 1, dropped: 0 }),
+            Self::Queue(queue) => put_one(queue, draft, body).map(|()| Receipt::taken_by(1)),
         }
     }
 }

@@ -161,7 +161,7 @@ impl<T: Send + 'static> Desk<'_, T> {
         let route = self.workspace.cache.route(self.hub, self.exchange, key, &envelope.properties().headers);
         let Ok((.., [queue])) = route else { return Err(body) };
         quick::put_one(queue, envelope, body)?;
-        let receipt = Receipt { queued: 1, dropped: 0 };
+        let receipt = Receipt::taken_by(1);
         self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
         Ok(receipt)
     }
@@ -179,7 +179,7 @@ impl<T: Clone + Send + 'static> Desk<'_, T> {
             [queue] => quick::push_one(queue, envelope, body)?,
             _ => fan_out.push(id, route, envelope, body)?,
         }
-        let receipt = Receipt { queued: route.len(), dropped: 0 };
+        let receipt = Receipt::taken_by(route.len());
         self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
         Ok(receipt)
     }
@@ -207,8 +207,7 @@ impl<T: Clone + Send + 'static> Desk<'_, T> {
         let mut finished = 0;
         for ((known, key), len) in bulk.plan.iter().zip(keys).zip(lens) {
             let count = left.min(*len);
-            let these =
-                BatchReceipt::of(count, Receipt { queued: cache.queues(known.route).len(), dropped: 0 });
+            let these = BatchReceipt::of(count, Receipt::taken_by(cache.queues(known.route).len()));
             self.counts.record(self.hub, self.exchange, key, these);
             *receipt += these;
             (left, *len) = (left - count, *len - count);

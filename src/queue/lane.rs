@@ -84,8 +84,9 @@ impl<T> Lane<T> {
         }
     }
 
-    /// Once it has begun on the message, this calls nothing that could unwind. If it did, the message would be built on the stack in
-    /// pieces and then copied whole, which stalls the processor for longer than all the rest takes.
+    /// Once it has begun on the message, this calls nothing that could unwind. If it did, the message
+    /// would be built on the stack in pieces and then copied whole, which stalls the processor for
+    /// longer than all the rest takes.
     #[inline(always)]
     pub fn pop(&mut self) -> Option<Message<T>> {
         if self.bodies.len() == 1 && is_oversized::<T>(self.bodies.capacity()) {

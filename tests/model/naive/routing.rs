@@ -81,7 +81,7 @@ fn matches(kind: ExchangeKind, binding: &Binding, key: &str, headers: &Headers) 
         ExchangeKind::Direct => binding.key() == key,
         ExchangeKind::Topic => topic_matches(binding.key(), key),
         ExchangeKind::Headers => headers_match(binding, headers),
-        other => unimplemented!("{other} exchanges"),
+        other => panic!("the model must learn of {other} exchanges"),
     }
 }
 
