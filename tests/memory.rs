@@ -370,3 +370,17 @@ fn publishing_by_name_with_a_long_key_allocates_nothing() {
     (0..4).for_each(round);
     assert_eq!(measure(|| (0..20).for_each(round)).count_total, 0);
 }
+
+#[test]
+fn a_binding_costs_a_few_hundred_bytes() {
+    const BINDINGS: i64 = 10_000;
+    for kind in [ExchangeKind::Direct, ExchangeKind::Topic] {
+        let broker = Broker::new();
+        let exchange = broker.exchange::<u64>("sensors").declare(kind).unwrap();
+        let queue = broker.queue("readings").declare().unwrap();
+        let bind = |n| queue.bind(&exchange, format!("site.sensor{n}.wind")).unwrap();
+        let each = growth(|| (0..BINDINGS).for_each(bind)) / BINDINGS;
+        println!("a {kind} binding: {each} bytes");
+        assert!(each < 512, "a {kind} binding costs {each} bytes");
+    }
+}
