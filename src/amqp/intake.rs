@@ -135,7 +135,7 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
             // Room may come only from consumers that get the flight's messages, so it goes first.
             let may_wait = self.flight.is_empty();
             let terms = Terms {
-                draft: Some(draft),
+                draft,
                 // A shared message that nobody wants was only overtaken by an unbind.
                 mandatory: mirror.is_none(),
                 untapped: mirror.is_some(),

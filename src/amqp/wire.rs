@@ -6,7 +6,7 @@ use lapin::BasicProperties;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use super::error::Fault;
-use crate::message::{Envelope, HeaderValue, Headers, Message, Properties};
+use crate::message::{Draft, HeaderValue, Headers, Message, Properties};
 use crate::routing::Binding;
 
 /// The header by which a process knows its own messages when a shared exchange sends them back.
@@ -58,20 +58,20 @@ pub(super) fn outgoing<T>(
     Ok(properties)
 }
 
-pub(super) fn incoming(properties: &BasicProperties) -> Envelope {
+pub(super) fn incoming(properties: &BasicProperties) -> Draft {
     let text = |field: &Option<ShortString>| field.as_ref().map(|text| text.as_str().into());
     let mut headers = properties.headers().as_ref().map(headers).unwrap_or_default();
     headers.remove(ORIGIN);
     let millis = properties.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
-    let mut draft = Envelope::BLANK;
-    draft.set_priority(properties.priority().unwrap_or(0));
+    let mut draft = Draft::BLANK;
+    draft.priority = properties.priority().unwrap_or(0);
+    draft.spans.ttl = millis.map(Duration::from_millis);
     *draft.properties_mut() = Properties {
         headers,
-        ttl: millis.map(Duration::from_millis),
         id: text(properties.message_id()),
         correlation_id: text(properties.correlation_id()),
         reply_to: text(properties.reply_to()),
-        ..Properties::default()
+        claim: None,
     };
     draft
 }

@@ -7,7 +7,7 @@ use std::task::{Poll, ready};
 use std::time::Duration;
 
 use crate::error::{PublishError, Result};
-use crate::message::{Envelope, HeaderValue, Properties};
+use crate::message::{HeaderValue, Properties};
 use crate::publish::{Address, Publication, Terms};
 use crate::stats::Receipt;
 use crate::sync::{poll_yield, run_blocking, yield_sometimes};
@@ -82,7 +82,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
 
     #[inline]
     fn with(mut self, set: impl FnOnce(&mut Properties)) -> Self {
-        set(self.terms.draft.get_or_insert(Envelope::BLANK).properties_mut());
+        set(self.terms.draft.properties_mut());
         self
     }
 
@@ -104,22 +104,24 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// The default is 0.
     #[inline]
     pub fn priority(mut self, priority: u8) -> Self {
-        self.terms.draft.get_or_insert(Envelope::BLANK).set_priority(priority);
+        self.terms.draft.priority = priority;
         self
     }
 
     /// Expires it this long after it is published, or sooner if the queue's own
     /// [`ttl`](crate::QueueBuilder::ttl) is shorter. A delay counts towards it.
     #[inline]
-    pub fn ttl(self, ttl: Duration) -> Self {
-        self.with(|properties| properties.ttl = Some(ttl))
+    pub fn ttl(mut self, ttl: Duration) -> Self {
+        self.terms.draft.spans.ttl = Some(ttl);
+        self
     }
 
     /// Holds it back for this long, after which it joins the back of its queues. It is routed now,
     /// and takes up room meanwhile.
     #[inline]
-    pub fn delay(self, delay: Duration) -> Self {
-        self.with(|properties| properties.delay = Some(delay))
+    pub fn delay(mut self, delay: Duration) -> Self {
+        self.terms.draft.spans.delay = Some(delay);
+        self
     }
 
     /// Gives it an id. The broker only carries it.
@@ -158,8 +160,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// Those of [`Exchange::publish`](crate::Exchange::publish).
     #[inline]
     pub fn publish(mut self) -> Result<Receipt, PublishError<T>> {
-        let draft = self.terms.draft.get_or_insert(Envelope::BLANK);
-        let quick = self.address.put_quickly(self.hub, self.key, draft, self.body);
+        let quick = self.address.put_quickly(self.hub, self.key, &mut self.terms.draft, self.body);
         quick.or_else(|body| publish(self.hub, self.address, self.key, body, self.terms))
     }
 
@@ -183,8 +184,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// As for [`Exchange::publish_async`](crate::Exchange::publish_async).
     pub async fn publish_async(mut self) -> Result<Receipt, PublishError<T>> {
         yield_sometimes(1).await;
-        let draft = self.terms.draft.get_or_insert(Envelope::BLANK);
-        match self.address.put_quickly(self.hub, self.key, draft, self.body) {
+        match self.address.put_quickly(self.hub, self.key, &mut self.terms.draft, self.body) {
             Ok(receipt) => Ok(receipt),
             Err(body) => {
                 Box::pin(Publication::run(self.hub, self.address, self.key, body, self.terms, Caller::Task))

@@ -285,7 +285,7 @@ impl<T: Send + 'static> Queue<T> {
 
     #[inline]
     fn address(&self) -> Address<'_, T> {
-        Address::Queue(self.core())
+        Address::Queue(self.core(), &self.0.envelope)
     }
 }
 

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::cbor;
 use crate::codec::CodecError;
 use crate::error::Error;
-use crate::message::{Death, DeathReason, Envelope, HeaderValue, Headers, Obstacle, Properties};
+use crate::message::{Draft, Spans, Death, DeathReason, Envelope, HeaderValue, Headers, Obstacle, Properties};
 use crate::queue::{Run, Stamp, Standing};
 use crate::timer::{Time, Timer};
 
@@ -158,15 +158,16 @@ pub(super) fn pack(
     calendar: &Calendar,
 ) -> Result<Vec<u8>, CodecError> {
     // No `..`, so that a new property cannot be left out of the store.
-    let Properties { headers, ttl, delay, id, correlation_id, reply_to, claim: _ } = envelope.properties();
+    let Properties { headers, id, correlation_id, reply_to, claim: _ } = envelope.properties();
+    let Spans { ttl, delay } = envelope.spans();
     let history = envelope.history();
     let death = |death: &Death| (death.queue.to_string(), Reason(death.reason), death.count);
     let details = Details {
         content_type: (content_type != cbor::CONTENT_TYPE).then(|| content_type.into()),
         headers: pack_headers(headers, 0)?,
         priority: Some(envelope.priority()).filter(|priority| *priority > 0),
-        ttl: *ttl,
-        delay: *delay,
+        ttl,
+        delay,
         id: id.clone(),
         correlation_id: correlation_id.clone(),
         reply_to: reply_to.clone(),
@@ -210,12 +211,13 @@ pub(super) fn unpack(mut bytes: &[u8]) -> Result<Unpacked<'_>, CodecError> {
         crashed,
     } = details;
     let headers = unpack_headers(headers);
-    let properties = Properties { headers, ttl, delay, id, correlation_id, reply_to, claim: None };
-    let mut envelope = Envelope::new(&exchange, &key);
-    envelope.set_priority(priority.unwrap_or(0));
+    let properties = Properties { headers, id, correlation_id, reply_to, claim: None };
+    let mut draft = Draft::BLANK;
+    (draft.priority, draft.spans) = (priority.unwrap_or(0), Spans { ttl, delay });
     if properties != Properties::default() {
-        *envelope.properties_mut() = properties;
+        *draft.properties_mut() = properties;
     }
+    let mut envelope = draft.seal(&exchange, &key);
     if !deaths.is_empty() || last_error.is_some() {
         let death =
             |(queue, Reason(reason), count): (String, _, _)| Death { queue: queue.into(), reason, count };

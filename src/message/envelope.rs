@@ -1,28 +1,17 @@
-//! Everything about a message but its body, in one cache line.
-//!
-//! The exchange's name and the key are copied inline, because sharing them would cost two atomic
-//! instructions per message received. All that is rarer sits behind one pointer.
+//! Everything about a message but its body, in one cache line: an [`Address`], and one pointer to
+//! all that is rarer.
 
 use std::sync::Arc;
-use std::time::Duration;
 
+use super::Headers;
+use super::address::{Address, Spans};
 use super::claim::Claim;
 use super::history::History;
-use super::{Headers, MAX_NAME};
 
-/// The layout of an [`Address`]: this many bytes of text, and then three single bytes.
-const INLINE: usize = 53;
-const PRIORITY: usize = INLINE;
-const KEY_LEN: usize = INLINE + 1;
-const EXCHANGE_LEN: usize = INLINE + 2;
-const SIZE: usize = INLINE + 3;
-
-/// What a publisher may say about a message, but for its priority.
+/// What a publisher may say about a message, but for its priority and its spans.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Properties {
     pub headers: Headers,
-    pub ttl: Option<Duration>,
-    pub delay: Option<Duration>,
     pub id: Option<Box<str>>,
     pub correlation_id: Option<Box<str>>,
     pub reply_to: Option<Box<str>>,
@@ -31,54 +20,66 @@ pub(crate) struct Properties {
 
 #[derive(Clone, Default)]
 struct Extra {
-    /// The key and then the exchange, when they do not fit inline.
+    /// The key and then the exchange, when they do not fit in the address.
     long_address: Option<Box<str>>,
+    /// When they do not fit in the address.
+    spans: Spans,
     properties: Properties,
     history: Option<Box<History>>,
 }
 
-static NO_PROPERTIES: Properties = Properties {
-    headers: Headers::new(),
-    ttl: None,
-    delay: None,
-    id: None,
-    correlation_id: None,
-    reply_to: None,
-    claim: None,
-};
+static NO_PROPERTIES: Properties =
+    Properties { headers: Headers::new(), id: None, correlation_id: None, reply_to: None, claim: None };
 
 static NO_HISTORY: History = History { deaths: Vec::new(), last_error: None, parking: None };
-
-/// The key, the exchange, zeros, the priority and the two lengths. One array, so that it moves in whole words.
-#[derive(Clone, Copy)]
-#[repr(align(8))]
-struct Address([u8; SIZE]);
 
 pub(crate) struct Envelope {
     address: Address,
     extra: Option<Arc<Extra>>,
 }
 
-impl Address {
-    /// Copied as seven numbers, it lives in registers or, if unused, nowhere. Copied as an array it
-    /// would pass through the stack at every move of a message.
-    #[inline(always)]
-    fn by_words(&self) -> Self {
-        let mut copy = Self([0; SIZE]);
-        let (to, from) = (copy.0.as_chunks_mut::<8>().0, self.0.as_chunks::<8>().0);
-        let mut word = |at: usize| to[at] = u64::from_ne_bytes(from[at]).to_ne_bytes();
-        _ = (word(0), word(1), word(2), word(3), word(4), word(5), word(6));
-        copy
-    }
+/// What a publisher has said about a message that has no address yet.
+#[derive(Default)]
+pub(crate) struct Draft {
+    pub priority: u8,
+    pub spans: Spans,
+    extra: Option<Arc<Extra>>,
 }
 
-impl PartialEq for Address {
-    /// Inline, where the derived form calls `memcmp`.
+impl Draft {
+    pub const BLANK: Self = Self { priority: 0, spans: Spans::NONE, extra: None };
+
+    #[inline]
+    pub fn properties(&self) -> &Properties {
+        self.extra.as_ref().map_or(&NO_PROPERTIES, |extra| &extra.properties)
+    }
+
+    #[inline]
+    pub fn properties_mut(&mut self) -> &mut Properties {
+        &mut Arc::make_mut(self.extra.get_or_insert_default()).properties
+    }
+
+    /// The caller has checked both lengths against [`MAX_NAME`](super::MAX_NAME).
+    #[inline]
+    pub fn seal(self, exchange: &str, key: &str) -> Envelope {
+        let mut envelope = Envelope { address: Address::BLANK, extra: self.extra };
+        envelope.address.set_priority(self.priority);
+        envelope.readdress(exchange, key, self.spans);
+        envelope
+    }
+
+    /// Lends `put` what [`Self::seal`] would make for the exchange and key of the `bare` envelope.
     #[inline(always)]
-    fn eq(&self, other: &Self) -> bool {
-        let words = self.0.as_chunks().0.iter().zip(other.0.as_chunks().0);
-        words.fold(0, |differences, (a, b)| differences | (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)))
-            == 0
+    pub fn lend_sealed<R>(&mut self, bare: &Envelope, put: impl FnOnce(&Envelope) -> R) -> R {
+        let mut envelope = Envelope { address: bare.address.by_words(), extra: self.extra.take() };
+        envelope.address.set_priority(self.priority);
+        if bare.extra.is_some() {
+            envelope.take_long_address(bare);
+        }
+        envelope.set_spans(self.spans);
+        let outcome = put(&envelope);
+        self.extra = envelope.extra;
+        outcome
     }
 }
 
@@ -97,41 +98,37 @@ impl Clone for Envelope {
 
 impl Envelope {
     /// With no exchange, key or properties.
-    pub const BLANK: Self = Self { address: Address([0; SIZE]), extra: None };
+    pub const BLANK: Self = Self { address: Address::BLANK, extra: None };
 
-    /// The caller has checked both lengths against [`MAX_NAME`].
+    /// The caller has checked both lengths against [`MAX_NAME`](super::MAX_NAME).
     pub fn new(exchange: &str, key: &str) -> Self {
-        let mut envelope = Self::BLANK;
-        envelope.reset(exchange, key);
-        envelope
+        Draft::BLANK.seal(exchange, key)
     }
 
     /// Like `*self = Self::new(..)`, without the copy.
     #[inline]
     pub fn reset(&mut self, exchange: &str, key: &str) {
-        self.extra = None;
-        self.set_priority(0);
-        self.address_to(exchange, key);
+        *self = Self::BLANK;
+        if !self.address.write(exchange, key) {
+            self.extra_mut().long_address = Some([key, exchange].concat().into());
+        }
     }
 
-    /// Changes the exchange and key, and nothing else.
+    /// Changes the exchange, the key and the spans, and nothing else.
     #[inline]
-    pub fn address_to(&mut self, exchange: &str, key: &str) {
-        debug_assert!(exchange.len() <= MAX_NAME && key.len() <= MAX_NAME);
-        let bytes = &mut self.address.0;
-        bytes[..INLINE].fill(0);
-        bytes[KEY_LEN] = key.len() as u8;
-        bytes[EXCHANGE_LEN] = exchange.len() as u8;
-        if key.len() + exchange.len() > INLINE {
-            self.extra_mut().long_address = Some([key, exchange].concat().into());
-            return;
+    pub fn readdress(&mut self, exchange: &str, key: &str, spans: Spans) {
+        let long_address = (!self.address.write(exchange, key)).then(|| [key, exchange].concat().into());
+        if long_address.is_some() || self.extra.as_ref().is_some_and(|extra| extra.long_address.is_some()) {
+            self.extra_mut().long_address = long_address;
         }
-        // Some C libraries take a hundred nanoseconds to copy nothing from an empty string's address.
-        for (at, text) in [(0, key), (key.len(), exchange)].into_iter().filter(|(_, text)| !text.is_empty()) {
-            bytes[at..][..text.len()].copy_from_slice(text.as_bytes());
-        }
-        if self.extra.as_ref().is_some_and(|extra| extra.long_address.is_some()) {
-            self.extra_mut().long_address = None;
+        self.set_spans(spans);
+    }
+
+    #[cold]
+    fn take_long_address(&mut self, bare: &Self) {
+        match self.extra {
+            None => self.extra.clone_from(&bare.extra),
+            Some(_) => self.readdress(bare.exchange(), bare.key(), Spans::NONE),
         }
     }
 
@@ -162,13 +159,13 @@ impl Envelope {
     fn address_bytes(&self) -> &[u8] {
         match self.extra.as_ref().and_then(|extra| extra.long_address.as_ref()) {
             Some(long) => long.as_bytes(),
-            None => &self.address.0,
+            None => self.address.text(),
         }
     }
 
     #[inline]
     pub fn key_bytes(&self) -> &[u8] {
-        &self.address_bytes()[..self.address.0[KEY_LEN].into()]
+        &self.address_bytes()[..self.address.key_len()]
     }
 
     #[inline(always)]
@@ -181,19 +178,26 @@ impl Envelope {
     }
 
     pub fn exchange(&self) -> &str {
-        let [.., key, exchange] = self.address.0;
-        str::from_utf8(&self.address_bytes()[key.into()..][..exchange.into()])
+        str::from_utf8(&self.address_bytes()[self.address.key_len()..][..self.address.exchange_len()])
             .expect("copied whole from a str")
     }
 
     #[inline]
     pub fn priority(&self) -> u8 {
-        self.address.0[PRIORITY]
+        self.address.priority()
     }
 
-    #[inline]
-    pub fn set_priority(&mut self, priority: u8) {
-        self.address.0[PRIORITY] = priority;
+    #[inline(always)]
+    pub fn spans(&self) -> Spans {
+        self.address.spans().unwrap_or_else(|| self.extra.as_ref().map_or(Spans::NONE, |extra| extra.spans))
+    }
+
+    #[inline(always)]
+    fn set_spans(&mut self, spans: Spans) {
+        let left_over = if self.address.set_spans(spans) { Spans::NONE } else { spans };
+        if left_over != self.extra.as_ref().map_or(Spans::NONE, |extra| extra.spans) {
+            self.extra_mut().spans = left_over;
+        }
     }
 
     #[inline]

@@ -1,5 +1,6 @@
 //! A message: its body, and all that travels with the body.
 
+mod address;
 mod claim;
 mod envelope;
 mod headers;
@@ -8,10 +9,11 @@ mod history;
 use std::fmt;
 use std::time::Duration;
 
+pub(crate) use address::Spans;
 pub(crate) use claim::Fate;
 #[cfg(feature = "amqp")]
 pub(crate) use claim::{Claim, Claimant};
-pub(crate) use envelope::{Envelope, Properties, same_bytes};
+pub(crate) use envelope::{Draft, Envelope, Properties, same_bytes};
 pub use headers::{HeaderValue, Headers};
 pub use history::{Death, DeathReason, Obstacle, Parking};
 
@@ -82,12 +84,12 @@ impl<T> Message<T> {
 
     /// The time to live that the publisher gave. Dead-lettering removes it.
     pub fn ttl(&self) -> Option<Duration> {
-        self.envelope.properties().ttl
+        self.envelope.spans().ttl
     }
 
     /// The delay that the publisher gave. Dead-lettering removes it.
     pub fn delay(&self) -> Option<Duration> {
-        self.envelope.properties().delay
+        self.envelope.spans().delay
     }
 
     /// The id that the publisher gave.

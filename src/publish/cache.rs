@@ -131,7 +131,7 @@ impl<T: Send + 'static> RouteCache<T> {
                 let Ok(route) = self.consult(hub, topology, exchange, key, &Headers::new()) else { return };
                 self.remember(exchange, key, route);
                 let known = plan.push_mut(Known::BLANK);
-                known.envelope.address_to(&exchange.name, key);
+                known.envelope.reset(&exchange.name, key);
                 known.route = route;
             }
         });

@@ -7,7 +7,7 @@ use std::task::Wake;
 use super::Router;
 use super::offer::{Errand, Offer, Refusal};
 use crate::error::Error;
-use crate::message::{Envelope, Obstacle};
+use crate::message::{Envelope, Obstacle, Spans};
 use crate::queue::{Letter, Queue};
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::catch_panic;
@@ -46,9 +46,7 @@ fn readdress<T>(letter: &Letter<T>) -> Envelope {
     let (source, old) = (&letter.source.spec, &letter.entry.message.envelope);
     let exchange = source.options.dead_letter.as_deref().unwrap_or_default();
     let mut envelope = old.clone();
-    envelope.address_to(exchange, source.options.dead_letter_key.as_deref().unwrap_or(old.key()));
-    let properties = envelope.properties_mut();
-    (properties.ttl, properties.delay) = (None, None);
+    envelope.readdress(exchange, source.options.dead_letter_key.as_deref().unwrap_or(old.key()), Spans::NONE);
     envelope.history_mut().record_death(&source.name, letter.reason);
     envelope
 }

@@ -8,7 +8,7 @@ use super::offer::{Errand, Offer, Refusal};
 use super::quick::put_one;
 use super::{Directory, Flight, Router, dead_letter};
 use crate::error::{Error, PublishError, Resource};
-use crate::message::{Envelope, MAX_NAME};
+use crate::message::{Draft, Envelope};
 use crate::queue::{Concern, Queue};
 use crate::stats::Receipt;
 use crate::sync::{Patience, Ticket};
@@ -22,7 +22,8 @@ const LONG: Duration = Duration::from_secs(5);
 pub(crate) enum Address<'a, T> {
     Exchange(&'a Router<T>, fn(&T) -> T),
     Named(&'a Directory, &'a str, fn(&T) -> T),
-    Queue(&'a Arc<Queue<T>>),
+    /// With the envelope of a message that has no properties.
+    Queue(&'a Arc<Queue<T>>, &'a Envelope),
 }
 
 impl<T> Address<'_, T> {
@@ -30,7 +31,7 @@ impl<T> Address<'_, T> {
         match self {
             Self::Exchange(router, _) => &router.exchange.name,
             Self::Named(_, name, _) => name,
-            Self::Queue(_) => "",
+            Self::Queue(..) => "",
         }
     }
 }
@@ -42,21 +43,19 @@ impl<T: Send + 'static> Address<'_, T> {
         &self,
         hub: &Arc<Hub>,
         key: &str,
-        draft: &mut Envelope,
+        draft: &mut Draft,
         body: T,
     ) -> Result<Receipt, T> {
-        if key.len().max(self.exchange().len()) > MAX_NAME {
-            return Err(body);
-        }
-        draft.address_to(self.exchange(), key);
-        let through = |router: &Router<T>, body| match router.desk(hub) {
+        let mut through = |router: &Router<T>, body| match router.desk(hub) {
             Some(mut desk) => desk.put(key, draft, body),
             None => Err(body),
         };
         match self {
             Self::Exchange(router, _) => through(router, body),
             Self::Named(directory, name, _) => directory.with_router(name, body, through),
-            Self::Queue(queue) => put_one(queue, draft, body).map(|()| Receipt::taken_by(1)),
+            Self::Queue(queue, bare) => {
+                draft.lend_sealed(bare, |envelope| put_one(queue, envelope, body)).map(|()| Receipt::taken_by(1))
+            }
         }
     }
 }
@@ -64,8 +63,7 @@ impl<T: Send + 'static> Address<'_, T> {
 /// What a publisher may ask for beyond a key and a body.
 #[derive(Default)]
 pub(crate) struct Terms {
-    /// Its properties, in an envelope that gets its address later.
-    pub draft: Option<Envelope>,
+    pub draft: Draft,
     pub mandatory: bool,
     /// It has come from another process through a shared exchange, and must not go back out.
     pub untapped: bool,
@@ -74,7 +72,7 @@ pub(crate) struct Terms {
 
 impl Terms {
     pub const NO_WAIT: Self =
-        Self { draft: None, mandatory: false, untapped: false, timeout: Some(Duration::ZERO) };
+        Self { draft: Draft::BLANK, mandatory: false, untapped: false, timeout: Some(Duration::ZERO) };
 }
 
 pub(crate) struct Publication<'a, T: Send + 'static> {
@@ -157,8 +155,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
         if let Err(error) = lengths.and_then(|()| Error::check_length("routing key", key)) {
             return Err(PublishError::new(error, body));
         }
-        let mut envelope = terms.draft.unwrap_or(Envelope::BLANK);
-        envelope.address_to(address.exchange(), key);
+        let envelope = terms.draft.seal(address.exchange(), key);
         let mut this = Self {
             hub,
             address,
@@ -223,7 +220,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
                 Address::Named(directory, name, clone) => {
                     through(&*directory.router(hub, name, clone)?, clone)
                 }
-                Address::Queue(queue) => offer.to(std::slice::from_ref(queue)),
+                Address::Queue(queue, _) => offer.to(std::slice::from_ref(queue)),
             };
             dead_letter::carry(hub, letters);
             return match (outcome, &self.address) {
@@ -232,7 +229,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
                 }
                 (Ok(receipt), _) => Ok(Ok(receipt)),
                 (Err(Refusal::Full(queue, weight)), _) => Ok(Err(Turn { queue, weight, ticket: None })),
-                (Err(Refusal::Stale), Address::Queue(queue)) => {
+                (Err(Refusal::Stale), Address::Queue(queue, _)) => {
                     Err(Error::Deleted(Resource::queue(&queue.spec.name)).into())
                 }
                 (Err(Refusal::Stale), _) => continue,

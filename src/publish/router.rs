@@ -10,7 +10,7 @@ use super::quick::FanOut;
 use super::{Route, quick, typed_route};
 use crate::error::Result;
 use crate::events::Event;
-use crate::message::{Envelope, Headers};
+use crate::message::{Draft, Envelope, Headers};
 use crate::stats::{BatchReceipt, ExchangeStats, Receipt};
 use crate::sync::Shards;
 use crate::topology::{AnyRouter, ExchangeSpec, Found, Hub, Topology, TypeTag};
@@ -155,12 +155,12 @@ pub(super) struct Desk<'a, T> {
 static NO_HEADERS: Headers = Headers::new();
 
 impl<T: Send + 'static> Desk<'_, T> {
-    /// For a message with its own envelope. Hands it back unless it goes to just one queue.
+    /// For a message with properties. Hands it back unless it goes to just one queue.
     #[inline]
-    pub fn put(&mut self, key: &str, envelope: &Envelope, body: T) -> Result<Receipt, T> {
-        let route = self.workspace.cache.route(self.hub, self.exchange, key, &envelope.properties().headers);
-        let Ok((.., [queue])) = route else { return Err(body) };
-        quick::put_one(queue, envelope, body)?;
+    pub fn put(&mut self, key: &str, draft: &mut Draft, body: T) -> Result<Receipt, T> {
+        let route = self.workspace.cache.route(self.hub, self.exchange, key, &draft.properties().headers);
+        let Ok((bare, _, [queue])) = route else { return Err(body) };
+        draft.lend_sealed(bare, |envelope| quick::put_one(queue, envelope, body))?;
         let receipt = Receipt::taken_by(1);
         self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
         Ok(receipt)

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::entry::{Meta, Stamp};
 use super::{AnyQueue, Inbox, Phase, Queue};
 use crate::error::{Error, Result};
-use crate::message::{Envelope, Message, Properties};
+use crate::message::{Envelope, Message, Spans};
 use crate::options::Overflow;
 use crate::sync::{Guard, Ticket, Wakeups};
 use crate::timer::Time;
@@ -36,20 +36,20 @@ impl<T: Send + 'static> Queue<T> {
 
     /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
     #[inline(always)]
-    pub fn stamp(&self, body: &T, properties: &Properties, now: &mut Option<Time>) -> Result<Stamp> {
+    pub fn stamp(&self, body: &T, spans: Spans, now: &mut Option<Time>) -> Result<Stamp> {
         let meta @ Meta { weight, .. } = self.measures.of(body);
         if let Some(max_weight) = self.spec.options.max_weight.filter(|max| weight > *max) {
             return Err(Error::TooHeavy { queue: self.spec.name.to_string(), weight, max_weight });
         }
         let mut after = |span| now.get_or_insert_with(|| self.services.clocks.timer().now()).after(span);
-        let expires = self.time_to_live(properties).map_or(Time::NEVER, &mut after);
-        let due = properties.delay.filter(|delay| !delay.is_zero()).map(after);
+        let expires = self.time_to_live(spans).map_or(Time::NEVER, &mut after);
+        let due = spans.delay.filter(|delay| !delay.is_zero()).map(after);
         Ok(Stamp { meta: Meta { expires, ..meta }, due })
     }
 
     #[inline]
-    pub(super) fn time_to_live(&self, properties: &Properties) -> Option<Duration> {
-        match (self.spec.options.ttl, properties.ttl) {
+    pub(super) fn time_to_live(&self, spans: Spans) -> Option<Duration> {
+        match (self.spec.options.ttl, spans.ttl) {
             (Some(ours), Some(theirs)) => Some(ours.min(theirs)),
             (ours, theirs) => ours.or(theirs),
         }
