@@ -192,6 +192,12 @@ impl ExchangeOptions {
 }
 
 impl QueueOptions {
+    /// The highest priority that counts. RabbitMQ takes a maximum of 0 as 1.
+    #[inline]
+    pub(crate) fn max_level(&self) -> u8 {
+        self.max_priority.map_or(0, |max| max.max(1))
+    }
+
     /// The options of a queue that sets none, on a broker that sets no defaults.
     pub(crate) fn standard() -> Self {
         Self {

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use allocation_counter::measure;
 use futures_lite::future::{block_on, poll_once};
-use leveret::{Broker, Exchange, ExchangeKind, HeaderMatch, ManualClock, Overflow, Queue};
+use leveret::{Broker, Exchange, ExchangeKind, HeaderMatch, ManualClock, MessageBuilder, Overflow, Queue};
 
 const HOUR: Duration = Duration::from_secs(3600);
 
@@ -282,15 +282,28 @@ fn steady_fan_out_allocates_nothing() {
 }
 
 #[test]
-fn steady_traffic_with_priorities_allocates_nothing_and_with_ordering_keys_once_a_message() {
-    let broker = Broker::new();
-    let (ranked, keyed) = (broker.queue("ranked").max_priority(3), broker.queue("keyed"));
-    for (queue, allowed) in [(ranked, 0), (keyed.ordered_by(|key: &u64| *key), 100)] {
+fn steady_traffic_with_a_deadline_delay_priority_key_or_weight_allocates_nothing() {
+    type Dress = fn(MessageBuilder<'_, u64>) -> MessageBuilder<'_, u64>;
+    let (broker, clock) = unbounded();
+    let cases: [(_, Dress); 6] = [
+        (broker.queue("stale").ttl(HOUR), |message| message),
+        (broker.queue("hurried"), |message| message.ttl(HOUR)),
+        (broker.queue("delayed"), |message| message.delay(Duration::from_nanos(1))),
+        (broker.queue("ranked").max_priority(3), |message| message.priority(2)),
+        (broker.queue("keyed").ordered_by(|key: &u64| *key), |message| message),
+        (broker.queue("weighed").max_weight(10_000, |_| 8), |message| message),
+    ];
+    for (queue, dress) in cases {
         let queue = queue.declare().unwrap();
-        let round = |body| assert_eq!((queue.send(body).unwrap().queued, drain(&queue)), (1, 1));
-        round(0);
-        let count = measure(|| (0..100).for_each(round)).count_total;
-        assert!(count <= allowed, "{count} allocations in {queue:?}");
+        let round = |_| {
+            (0..100).for_each(|body| _ = dress(queue.message(body)).publish().unwrap());
+            clock.advance(Duration::from_nanos(1));
+            assert_eq!(drain(&queue), 100);
+        };
+        // The index of delays has a list for each bit of the time that changes.
+        (0..40).for_each(round);
+        let count = measure(|| (0..20).for_each(round)).count_total;
+        assert!(count < 20, "{count} allocations for 2,000 messages in {queue:?}");
     }
 }
 

@@ -158,10 +158,12 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// # Errors
     ///
     /// Those of [`Exchange::publish`](crate::Exchange::publish).
-    #[inline]
+    #[inline(always)]
     pub fn publish(mut self) -> Result<Receipt, PublishError<T>> {
-        let quick = self.address.put_quickly(self.hub, self.key, &mut self.terms.draft, self.body);
-        quick.or_else(|body| publish(self.hub, self.address, self.key, body, self.terms))
+        match self.address.put_quickly(self.hub, self.key, &mut self.terms.draft, self.body) {
+            Ok(receipt) => Ok(receipt),
+            Err(body) => publish(self.hub, self.address, self.key, body, self.terms),
+        }
     }
 
     /// Publishes it if there is room now.

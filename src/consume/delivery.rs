@@ -86,7 +86,7 @@ impl<T: Send + 'static> Delivery<T> {
     #[doc(alias = "into_body")]
     #[inline(always)]
     pub fn ack_into_body(self) -> T {
-        let Some((Loan { message: Message { body, envelope }, meta, .. }, origin)) =
+        let Some((Loan { message: Message { body, envelope }, slip, .. }, origin)) =
             ManuallyDrop::new(self).0.take()
         else {
             unreachable!("settling consumes the delivery")
@@ -94,7 +94,7 @@ impl<T: Send + 'static> Delivery<T> {
         envelope.release();
         match origin {
             Origin::Tally(tally) => tally.ack(),
-            Origin::Lease(lease) => lease.ack(1, meta.as_deref()),
+            Origin::Lease(lease) => lease.ack(1, [&slip]),
         }
         body
     }

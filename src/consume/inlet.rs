@@ -23,6 +23,8 @@ pub(super) struct Inlet<T: Send + 'static> {
     pub lane: Lane<T>,
     /// A loan on its way out of a slow take. It is `None` between calls.
     pub staged: Option<Loan<T>>,
+    /// Whether the last take suggests that the next message is in a lane.
+    pub expects_lane: bool,
     place: Place,
     bell: Option<Box<Bell>>,
     budget: Budget,
@@ -36,6 +38,7 @@ impl<T: Send + 'static> Inlet<T> {
             lease: Lease::new(hub, queue, None),
             lane: Lane::default(),
             staged: None,
+            expects_lane: false,
             place: Place::default(),
             bell: None,
             budget: Budget::default(),

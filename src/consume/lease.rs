@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::delivery::{Delivery, Origin};
 use crate::error::RecvError;
-use crate::queue::{Loan, Meta, Outcome, Place, Queue, Window};
+use crate::queue::{Loan, Outcome, Place, Queue, Slip, Source, Window};
 use crate::topology::Hub;
 
 pub(crate) struct Lease<T> {
@@ -21,11 +21,13 @@ impl<T: Send + 'static> Lease<T> {
 
     /// Puts the next message in `slot`, if one is ready and the window has a place for it.
     #[inline]
-    pub fn lend(&self, slot: &mut Option<Loan<T>>) {
-        if self.window.as_ref().is_none_or(|window| window.free() > 0) {
-            self.queue.lend(slot);
-            self.occupy(slot.iter().len());
+    pub fn lend(&self, slot: &mut Option<Loan<T>>) -> Source {
+        if self.window.as_ref().is_some_and(|window| window.free() == 0) {
+            return Source::Other;
         }
+        let source = self.queue.lend(slot);
+        self.occupy(slot.iter().len());
+        source
     }
 
     #[inline]
@@ -60,8 +62,8 @@ impl<T: Send + 'static> Lease<T> {
     }
 
     #[inline]
-    pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Meta>) {
-        self.queue.ack(count, keyed);
+    pub fn ack<'a>(&self, count: usize, slips: impl IntoIterator<Item = &'a Slip>) {
+        self.queue.ack(count, slips);
         self.reopen(count);
     }
 

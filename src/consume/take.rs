@@ -8,6 +8,7 @@ use super::delivery::Origin;
 use super::inlet::Inlet;
 use super::{Batch, Delivery, Lease};
 use crate::message::Message;
+use crate::queue::{Loan, Source};
 
 pub(super) trait Take<T: Send + 'static>: Copy {
     type Taken;
@@ -40,20 +41,21 @@ impl<T: Send + 'static> Take<T> for OneDelivery {
     #[inline(always)]
     fn from(self, inlet: &mut Inlet<T>) -> Option<Delivery<T>> {
         let Lease { queue, window, .. } = &*inlet.lease;
-        if window.is_none() && !inlet.must_arm() && queue.is_plain() {
+        if window.is_none() && !inlet.must_arm() && inlet.expects_lane {
             let tally = queue.tally.share();
             if let Some(loan) = queue.lend_quickly() {
                 return Some(Delivery::new(loan, Origin::Tally(tally)));
             }
         }
         stage_delivery(inlet);
-        Some(Delivery::new(inlet.staged.take()?, inlet.lease.origin()))
+        let origin = inlet.staged.is_some().then(|| inlet.lease.origin())?;
+        Some(Delivery::new(Loan::take(&mut inlet.staged)?, origin))
     }
 }
 
 #[inline(never)]
 fn stage_delivery<T: Send + 'static>(inlet: &mut Inlet<T>) {
-    inlet.lease.lend(&mut inlet.staged);
+    inlet.expects_lane = inlet.lease.lend(&mut inlet.staged) == Source::Lane;
     inlet.rearm_bell(inlet.staged.is_some(), false);
 }
 
@@ -96,7 +98,7 @@ fn stage_message<T: Send + 'static>(inlet: &mut Inlet<T>) {
         queue.lend(staged);
     }
     if let Some(loan) = staged.take() {
-        queue.ack(1, loan.meta.as_deref());
+        queue.ack(1, [&loan.slip]);
         let message = loan.message.disclaimed();
         lane.push(message.body, &message.envelope);
     }

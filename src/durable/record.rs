@@ -13,7 +13,9 @@ use serde::{Deserialize, Serialize};
 use super::cbor;
 use crate::codec::CodecError;
 use crate::error::Error;
-use crate::message::{Draft, Spans, Death, DeathReason, Envelope, HeaderValue, Headers, Obstacle, Properties};
+use crate::message::{
+    Death, DeathReason, Draft, Envelope, HeaderValue, Headers, Obstacle, Properties, Spans,
+};
 use crate::queue::{Run, Stamp, Standing};
 use crate::timer::{Time, Timer};
 

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use super::MAX_NAME;
 
-const PRIORITY: usize = 0;
 const KEY_LEN: usize = 1;
 const EXCHANGE_LEN: usize = 2;
 const TEXT: usize = 3;
@@ -91,7 +90,7 @@ impl Address {
 
     #[inline]
     pub fn priority(&self) -> u8 {
-        self.0[PRIORITY]
+        self.word(0) as u8
     }
 
     /// It writes the whole word, since reading a word stalls soon after a write to part of it.

@@ -55,10 +55,15 @@ impl<T> Message<T> {
     /// For a copy that is as good as settled, and may be kept for any length of time.
     #[inline]
     pub(crate) fn disclaimed(mut self) -> Self {
+        self.disclaim();
+        self
+    }
+
+    #[inline]
+    pub(crate) fn disclaim(&mut self) {
         if self.envelope.is_claimed() {
             self.envelope.properties_mut().claim = None;
         }
-        self
     }
 
     /// Gives up the claim, if there is one, and says why.

@@ -39,13 +39,7 @@ impl<T> Address<'_, T> {
 impl<T: Send + 'static> Address<'_, T> {
     /// Publishes a message that goes to just one queue, which takes it now. Otherwise hands it back.
     #[inline(always)]
-    pub fn put_quickly(
-        &self,
-        hub: &Arc<Hub>,
-        key: &str,
-        draft: &mut Draft,
-        body: T,
-    ) -> Result<Receipt, T> {
+    pub fn put_quickly(&self, hub: &Arc<Hub>, key: &str, draft: &mut Draft, body: T) -> Result<Receipt, T> {
         let mut through = |router: &Router<T>, body| match router.desk(hub) {
             Some(mut desk) => desk.put(key, draft, body),
             None => Err(body),
@@ -53,9 +47,9 @@ impl<T: Send + 'static> Address<'_, T> {
         match self {
             Self::Exchange(router, _) => through(router, body),
             Self::Named(directory, name, _) => directory.with_router(name, body, through),
-            Self::Queue(queue, bare) => {
-                draft.lend_sealed(bare, |envelope| put_one(queue, envelope, body)).map(|()| Receipt::taken_by(1))
-            }
+            Self::Queue(queue, bare) => draft
+                .lend_sealed(bare, |envelope| put_one(queue, envelope, body))
+                .map(|()| Receipt::taken_by(1)),
         }
     }
 }

@@ -156,7 +156,7 @@ static NO_HEADERS: Headers = Headers::new();
 
 impl<T: Send + 'static> Desk<'_, T> {
     /// For a message with properties. Hands it back unless it goes to just one queue.
-    #[inline]
+    #[inline(never)]
     pub fn put(&mut self, key: &str, draft: &mut Draft, body: T) -> Result<Receipt, T> {
         let route = self.workspace.cache.route(self.hub, self.exchange, key, &draft.properties().headers);
         let Ok((bare, _, [queue])) = route else { return Err(body) };

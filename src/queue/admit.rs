@@ -1,16 +1,20 @@
 //! The publishers' side: whether a message fits, putting it in, and waiting for room.
 
+use std::iter;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::entry::{Meta, Stamp};
+use super::entry::{Arrival, Entry, Meta, Stamp};
 use super::{AnyQueue, Inbox, Phase, Queue};
 use crate::error::{Error, Result};
 use crate::message::{Envelope, Message, Spans};
 use crate::options::Overflow;
 use crate::sync::{Guard, Ticket, Wakeups};
 use crate::timer::Time;
+
+/// A publisher moves this many to the schedule itself, so that no backlog is ever moved all at once.
+const MAX_ARRIVALS: usize = 512;
 
 /// A locked inbox. A publish holds one per queue at once, which makes it all or nothing.
 pub(crate) struct Door<'a, T> {
@@ -150,7 +154,7 @@ impl<T: Send + 'static> Door<'_, T> {
     fn count_in(&mut self, count: usize) {
         self.inbox.pushed += count as i64;
         if self.inbox.lane.is_empty() {
-            self.queue.stirred.store(true, Relaxed);
+            self.queue.signals.stirred.store(true, Relaxed);
         }
     }
 
@@ -207,14 +211,33 @@ impl<T: Send + 'static> Door<'_, T> {
             self.push(body, envelope);
             return must_evict;
         }
-        self.count_in(1);
-        self.inbox.quick = false;
-        self.inbox.weight += stamp.meta.weight as u128;
-        let message = Message { body, envelope: envelope.clone() };
+        let (queue, inbox) = (self.queue, &mut *self.inbox);
+        if inbox.arrivals.is_empty() {
+            queue.signals.stirred.store(true, Relaxed);
+        }
+        let level = envelope.priority().min(queue.spec.options.max_level());
+        if level > inbox.top_level {
+            inbox.top_level = level;
+            queue.signals.top_level.store(level.into(), Relaxed);
+        }
+        inbox.pushed += 1;
+        inbox.quick = false;
+        inbox.weight += stamp.meta.weight as u128;
+        // Made once there is room for it, it is written in place. Otherwise the copy would stall.
+        inbox.arrivals.extend(iter::once_with(|| {
+            let message = Message { body, envelope: envelope.clone() };
+            Arrival { entry: Some(Entry { message, seq: 0, meta: stamp.meta }), due: stamp.due }
+        }));
         // A copy that is on disk is as safe as one that is settled.
-        let is_stored = self.queue.spec.options.durable;
-        self.inbox.arrivals.push((if is_stored { message.disclaimed() } else { message }, stamp));
-        must_evict || stamp.meta.expires.min(stamp.due.unwrap_or(Time::NEVER)) < self.inbox.next_look
+        if queue.spec.options.durable
+            && let Some(Arrival { entry: Some(entry), .. }) = inbox.arrivals.last_mut()
+        {
+            entry.message.disclaim();
+        }
+        must_evict
+            || inbox.arrivals.len() >= MAX_ARRIVALS
+            || stamp.meta.expires < inbox.next_look
+            || stamp.due.is_some_and(|due| due < inbox.next_waking)
     }
 
     /// Sets room aside for a message that must reach the disk before it comes in.

@@ -13,10 +13,11 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::task::{Poll, Waker};
 
 use super::Queue;
-use super::entry::{Entry, Meta};
+use super::entry::{Entry, Loan, Meta};
 use super::journal::{Change, Landing, RecordIds, Run, Standing};
 use super::update::Locked;
 use crate::error::Result;
+use crate::message::Message;
 use crate::timer::Caller;
 
 #[derive(Default)]
@@ -45,19 +46,19 @@ impl Meta {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// If the process ends before the next delivery of `entry` is settled, that was an attempt.
+    /// If the process ends before the next delivery of `message` is settled, that was an attempt.
     #[inline]
-    pub(super) fn note_attempt(&self, entry: &Entry<T>) {
-        let attempts = entry.meta.failures.saturating_add(1);
-        self.note(&entry.meta, || Change::Stands(Standing { attempts, ..entry.standing() }));
+    pub(super) fn note_attempt(&self, message: &Message<T>, meta: &Meta) {
+        let attempts = meta.failures.saturating_add(1);
+        self.note(meta, || Change::Stands(Standing { attempts, ..Standing::of(message, meta) }));
     }
 
     /// Call this, unlocked, before a consumer gets messages that have just been lent.
     #[inline]
-    pub(super) fn store_attempts<'a>(&self, lent: impl IntoIterator<Item = &'a Meta>) {
+    pub(super) fn store_attempts<'a>(&self, lent: impl IntoIterator<Item = &'a Loan<T>>) {
         let Some(journal) = self.journal() else { return };
         let caution = &journal.caution;
-        if lent.into_iter().any(Meta::needs_caution) && caution.may_wait()
+        if lent.into_iter().any(|loan| loan.slip.meta().needs_caution()) && caution.may_wait()
             || caution.unwritten.load(Acquire) > 0
         {
             journal.storage.flush();
@@ -86,13 +87,13 @@ impl<T: Send + 'static> Locked<'_, T> {
     /// Returns whether any of the next `max` messages needed it.
     fn note_attempts_ahead(&mut self, max: usize, caution: &Caution) -> bool {
         let (queue, schedule) = (self.queue, self.schedule());
-        let next: Vec<_> = std::iter::from_fn(|| schedule.lend()).take(max).collect();
+        let next: Vec<_> = std::iter::from_fn(|| schedule.lend()).take(max).map(Entry::from).collect();
         let is_needed = next.iter().any(|entry| entry.meta.needs_caution()) && caution.may_wait();
         caution.unwritten.fetch_add(is_needed.into(), AcqRel);
         for mut entry in next.into_iter().rev() {
             if is_needed && entry.meta.needs_caution() {
                 entry.meta.attempt_stored = true;
-                queue.note_attempt(&entry);
+                queue.note_attempt(&entry.message, &entry.meta);
             }
             schedule.put_back(entry, None);
         }

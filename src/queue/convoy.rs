@@ -80,7 +80,10 @@ impl<T: Send + 'static> Convoy<T> {
 impl<T> Inbox<T> {
     /// How many messages it has, without stopping its convoy.
     pub(super) fn waiting(&self) -> usize {
-        self.hitch.as_ref().map_or(self.lane.len(), |hitch| hitch.convoy.0.lock().wagons[hitch.wagon].len())
+        match &self.hitch {
+            Some(Hitch { convoy, wagon }) => convoy.0.lock().wagons[*wagon].len(),
+            None => self.lane.len() + self.arrivals.len(),
+        }
     }
 
     /// Must follow each locking of an inbox.

@@ -1,6 +1,7 @@
 //! The forms that a message takes outside the lanes.
 
 use std::collections::VecDeque;
+use std::mem;
 use std::num::NonZero;
 use std::sync::Arc;
 
@@ -58,36 +59,92 @@ pub(crate) struct Entry<T> {
     pub meta: Meta,
 }
 
-/// An entry while a consumer has it. The rare part is boxed, so that the common one moves quickly.
+/// An entry on its way to the schedule, where it gets its `seq`.
+pub(super) struct Arrival<T> {
+    /// It is taken in the form in which it will be kept, which makes that one plain copy.
+    pub entry: Option<Entry<T>>,
+    pub due: Option<Time>,
+}
+
+/// An entry while a consumer has it. It is kept small, so that it moves quickly.
 pub(crate) struct Loan<T> {
     pub message: Message<T>,
     pub seq: u64,
-    pub meta: Option<Box<Meta>>,
+    pub slip: Slip,
+}
+
+/// A [`Meta`] in two words. Most differ from a plain one in a single field, and need no allocation.
+pub(crate) enum Slip {
+    Plain,
+    Expires(Time),
+    Key(NonZero<u64>),
+    Weight(usize),
+    Whole(Box<Meta>),
+}
+
+impl Slip {
+    #[inline(always)]
+    pub(super) fn new(meta: &Meta) -> Self {
+        let Meta { expires, key, weight, .. } = *meta;
+        let is_usual = *meta == Meta { expires, key, weight, ..Meta::PLAIN };
+        match (expires, key, weight) {
+            (Time::NEVER, None, 0) if is_usual => Self::Plain,
+            (_, None, 0) if is_usual => Self::Expires(expires),
+            (Time::NEVER, Some(key), 0) if is_usual => Self::Key(key),
+            (Time::NEVER, None, _) if is_usual => Self::Weight(weight),
+            _ => Self::Whole(Box::new(*meta)),
+        }
+    }
+
+    #[inline(always)]
+    pub fn meta(&self) -> Meta {
+        match *self {
+            Self::Plain => Meta::PLAIN,
+            Self::Expires(expires) => Meta { expires, ..Meta::PLAIN },
+            Self::Key(key) => Meta { key: Some(key), ..Meta::PLAIN },
+            Self::Weight(weight) => Meta { weight, ..Meta::PLAIN },
+            Self::Whole(ref meta) => **meta,
+        }
+    }
 }
 
 impl<T> Loan<T> {
+    /// Like `slot.take()`, for a loan that has just been written there in pieces.
+    #[inline(always)]
+    pub fn take(slot: &mut Option<Self>) -> Option<Self> {
+        let Self { message: Message { body, envelope }, seq, slip } = slot.take()?;
+        Some(Self { message: Message { body, envelope: envelope.by_words() }, seq, slip })
+    }
+
     pub fn failures(&self) -> u32 {
-        self.meta.as_ref().map_or(0, |meta| meta.failures)
+        self.slip.meta().failures
     }
 
     /// Whether a run that crashed may have delivered it.
     pub fn outlived_a_crash(&self) -> bool {
-        self.meta.as_ref().is_some_and(|meta| meta.run == Run::Crashed)
+        self.slip.meta().run == Run::Crashed
     }
 }
 
 impl<T> From<Entry<T>> for Loan<T> {
     #[inline(always)]
     fn from(Entry { message, seq, meta }: Entry<T>) -> Self {
-        Self { message, seq, meta: (meta != Meta::PLAIN).then(|| Box::new(meta)) }
+        Self { slip: Slip::new(&meta), message, seq }
     }
 }
 
 impl<T> From<Loan<T>> for Entry<T> {
     #[inline(always)]
-    fn from(Loan { message, seq, meta }: Loan<T>) -> Self {
-        Self { message, seq, meta: meta.map_or(Meta::PLAIN, |meta| *meta) }
+    fn from(Loan { message, seq, slip }: Loan<T>) -> Self {
+        Self { message, seq, meta: slip.meta() }
     }
+}
+
+/// Like `*empty = value`. That would check for something to drop, and keep `value` on the stack meanwhile.
+#[inline(always)]
+pub(super) fn fill<V>(empty: &mut Option<V>, value: Option<V>) {
+    debug_assert!(empty.is_none());
+    mem::forget(mem::replace(empty, value));
 }
 
 /// Several loans: those from the schedule, then a stretch of a lane in its compact form.
@@ -121,7 +178,7 @@ impl<T> Iterator for Loans<T> {
         self.scheduled.pop_front().or_else(|| {
             let message = self.lane.pop()?;
             self.next_seq += 1;
-            Some(Loan { message, seq: self.next_seq - 1, meta: None })
+            Some(Loan { message, seq: self.next_seq - 1, slip: Slip::Plain })
         })
     }
 

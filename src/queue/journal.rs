@@ -216,16 +216,22 @@ impl<T: Send + 'static> Queue<T> {
     }
 }
 
-impl<T> Entry<T> {
-    pub(super) fn standing(&self) -> Standing {
-        Standing {
-            attempts: self.meta.failures,
-            abandoned: self.meta.abandoned,
-            expires: self.meta.expires,
+impl Standing {
+    pub(super) fn of<T>(message: &Message<T>, meta: &Meta) -> Self {
+        Self {
+            attempts: meta.failures,
+            abandoned: meta.abandoned,
+            expires: meta.expires,
             retry_at: None,
             parked: None,
-            last_error: self.message.last_error().map(Into::into),
+            last_error: message.last_error().map(Into::into),
         }
+    }
+}
+
+impl<T> Entry<T> {
+    pub(super) fn standing(&self) -> Standing {
+        Standing::of(&self.message, &self.meta)
     }
 }
 
@@ -238,7 +244,7 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     fn take_back(&mut self, Recovered { message, meta, position }: Recovered<T>) {
         self.inbox.pushed += 1;
-        let entry = Entry { message, seq: self.take_seq(), meta };
+        let entry = Entry { message, seq: self.outbox.take_seq(), meta };
         match position {
             Position::Parked(reason, mut obstacle) => {
                 // Otherwise it would be tried again, though this run has no exchange to try.

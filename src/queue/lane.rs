@@ -148,7 +148,7 @@ pub(super) fn push_back<T>(bodies: &mut VecDeque<T>, body: T) {
 
 /// Grows by half where `VecDeque` would double, which bounds the waste at a third.
 #[inline(always)]
-fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
+pub(super) fn make_room<T>(bodies: &mut VecDeque<T>, more: usize) {
     #[cold]
     fn grow<T>(bodies: &mut VecDeque<T>, more: usize) {
         bodies.reserve_exact(more.max(bodies.len() / 2).max(4));

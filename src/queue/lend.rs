@@ -1,27 +1,43 @@
 //! The consumers' side: taking messages out.
 
+use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::entry::{Entry, Loan, Loans};
+use super::entry::{Loan, Loans, Slip};
+use super::schedule::Schedule;
 use super::update::Locked;
 use super::{Lane, Outbox, Queue};
 use crate::sync::pause;
+use crate::timer::Time;
+
+/// Where a message was looked for.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Source {
+    /// So the next is likely to be found by [`Queue::lend_quickly`].
+    Lane,
+    Other,
+}
 
 impl<T: Send + 'static> Queue<T> {
     /// Puts the next message, if one is ready, in the empty `slot`. Returning it would copy it twice more.
     #[inline]
-    pub fn lend(&self, slot: &mut Option<Loan<T>>) {
-        if self.plain {
-            let mut outbox = self.outbox.lock();
-            if self.is_quick(&mut outbox) {
-                return *slot = self.lend_from_lane(&mut outbox);
-            }
+    pub fn lend(&self, slot: &mut Option<Loan<T>>) -> Source {
+        let mut outbox = self.outbox.lock();
+        if self.is_quick(&mut outbox) {
+            *slot = self.lend_from_lane(&mut outbox);
+            return Source::Lane;
         }
-        self.lend_slowly(slot);
+        if outbox.brisk {
+            self.lend_from_schedule(&mut outbox, slot);
+        }
+        drop(outbox);
+        if slot.is_none() {
+            self.lend_slowly(slot);
+        }
+        Source::Other
     }
 
-    /// Whether [`Self::lend_quickly`] can ever find anything.
     #[inline(always)]
     pub fn is_plain(&self) -> bool {
         self.plain
@@ -37,21 +53,50 @@ impl<T: Send + 'static> Queue<T> {
     #[inline(always)]
     fn lend_from_lane(&self, outbox: &mut Outbox<T>) -> Option<Loan<T>> {
         let message = outbox.lane.pop()?;
-        let seq = outbox.next_seq;
+        let seq = outbox.take_seq();
         self.count_out(outbox, 1);
-        Some(Loan { message, seq, meta: None })
+        Some(Loan { message, seq, slip: Slip::Plain })
+    }
+
+    /// Leaves a message that has expired for an update to deal with. Whatever else is due can wait
+    /// for the timer, so the clock is read only for a message that has a deadline.
+    #[inline(always)]
+    fn lend_from_schedule(&self, outbox: &mut Outbox<T>, slot: &mut Option<Loan<T>>) {
+        let mut outranked_below = self.signals.top_level.load(Relaxed);
+        let mut may_refill = !self.plain;
+        loop {
+            let schedule = outbox.schedule.get_or_insert_with(|| Schedule::new(&self.spec.options));
+            schedule.lend_if(
+                slot,
+                #[inline(always)]
+                |level, expires| {
+                    usize::from(level) >= outranked_below
+                        && (expires == Time::NEVER
+                            || self.services.clocks.timer().is_before(expires, &mut outbox.glance))
+                },
+            );
+            if slot.is_some() {
+                outbox.quick = self.plain && schedule.ready_len() == 0;
+                return self.count_out(outbox, 1);
+            }
+            if !mem::take(&mut may_refill) {
+                return;
+            }
+            self.refill(outbox);
+            outranked_below = 0;
+        }
     }
 
     #[inline(never)]
     fn lend_slowly(&self, slot: &mut Option<Loan<T>>) {
         self.update(|locked| {
-            match locked.lend_scheduled() {
-                Some(entry) => *slot = Some(entry.into()),
-                None => *slot = locked.pop_lanes().map(Loan::from),
+            locked.lend_scheduled(slot);
+            if slot.is_none() {
+                *slot = locked.pop_lanes().map(Loan::from);
             }
             locked.outbox.lent += u64::from(slot.is_some());
         });
-        self.store_attempts(slot.iter().filter_map(|loan| loan.meta.as_deref()));
+        self.store_attempts(&*slot);
     }
 
     /// Up to `max` messages, if any is ready.
@@ -61,13 +106,18 @@ impl<T: Send + 'static> Queue<T> {
         if (outbox.lane.is_empty() || outbox.lane.len() >= max) && self.is_quick(&mut outbox) {
             let mut loans = Loans { next_seq: outbox.next_seq, ..Loans::default() };
             outbox.lane.move_to(&mut loans.lane, max);
+            outbox.next_seq += loans.len() as u64;
             self.count_out(&mut outbox, loans.len());
             return (loans.len() > 0).then_some(loans);
         }
         drop(outbox);
         let loans = self.update(|locked| {
-            let scheduled =
-                std::iter::from_fn(|| locked.lend_scheduled()).take(max).map(Loan::from).collect();
+            let mut scheduled = VecDeque::with_capacity(locked.scheduled(Schedule::ready_len).min(max));
+            let (mut slot, count) = (None, scheduled.capacity().min(max));
+            scheduled.extend((0..count).map_while(|_| {
+                locked.lend_scheduled(&mut slot);
+                Loan::take(&mut slot)
+            }));
             let mut loans = Loans { scheduled, lane: Lane::default(), next_seq: locked.outbox.next_seq };
             let (older, newer) = (&mut locked.outbox.lane, &mut locked.inbox.lane);
             for _ in 0..2 {
@@ -81,7 +131,7 @@ impl<T: Send + 'static> Queue<T> {
             locked.outbox.lent += loans.len() as u64;
             loans
         });
-        self.store_attempts(loans.scheduled.iter().filter_map(|loan| loan.meta.as_deref()));
+        self.store_attempts(&loans.scheduled);
         (loans.len() > 0).then_some(loans)
     }
 
@@ -120,17 +170,21 @@ impl<T: Send + 'static> Queue<T> {
         }
         inbox.unhitch();
         if !inbox.arrivals.is_empty() {
+            self.collect_arrivals(outbox, &mut inbox);
+            inbox.quick = self.plain;
+            drop(inbox);
+            self.schedule_arrivals(outbox);
+            outbox.quick &= outbox.schedule(&self.spec.options).ready_len() == 0;
             return false;
         }
         outbox.lane.clear();
         mem::swap(&mut outbox.lane, &mut inbox.lane);
-        self.stirred.store(false, Relaxed);
+        self.signals.stirred.store(false, Relaxed);
         true
     }
 
     #[inline(always)]
     fn count_out(&self, outbox: &mut Outbox<T>, count: usize) {
-        outbox.next_seq += count as u64;
         outbox.lent += count as u64;
         self.make_room(count);
     }
@@ -145,16 +199,18 @@ impl<T: Send + 'static> Queue<T> {
     /// Whether a consumer that has found nothing might find something now.
     #[inline]
     pub fn is_stirred(&self) -> bool {
-        self.stirred.load(Relaxed)
+        self.signals.stirred.load(Relaxed)
     }
 }
 
 impl<T: Send + 'static> Locked<'_, T> {
     #[inline(always)]
-    fn lend_scheduled(&mut self) -> Option<Entry<T>> {
-        if self.is_sealed() {
-            return None;
+    fn lend_scheduled(&mut self, slot: &mut Option<Loan<T>>) {
+        if !self.is_sealed()
+            && let Some(schedule) = &mut self.outbox.schedule
+        {
+            schedule.lend_if(slot, |_, _| true);
+            slot.iter().for_each(|loan| self.queue.note_attempt(&loan.message, &loan.slip.meta()));
         }
-        self.outbox.schedule.as_mut()?.lend().inspect(|entry| self.queue.note_attempt(entry))
     }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 
 use super::lane::is_oversized;
 
-/// Where an entry sits in the schedule's slab.
+/// Where the thing that a key stands for sits.
 pub(super) type Slot = usize;
 
 const GONE: Slot = Slot::MAX;
@@ -25,11 +25,6 @@ impl<K> Default for Line<K> {
 }
 
 impl<K: Ord + Copy> Line<K> {
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.run.len() - self.gone + self.strays.len()
-    }
-
     #[inline]
     pub fn first(&self) -> Option<(K, Slot)> {
         let in_run = self.run.front().copied();
@@ -81,50 +76,5 @@ impl<K: Ord + Copy> Line<K> {
             self.run.retain(|(_, slot)| *slot != GONE);
             self.gone = 0;
         }
-    }
-}
-
-/// A line by age for each priority that has been used, lowest first.
-#[derive(Default)]
-pub(super) struct Levels {
-    lines: Vec<(u8, Line<u64>)>,
-    len: usize,
-}
-
-impl Levels {
-    #[inline]
-    pub fn len(&self) -> usize {
-        self.len
-    }
-
-    #[inline]
-    pub fn insert(&mut self, level: u8, seq: u64, slot: Slot) {
-        self.len += 1;
-        self.line(level).insert(seq, slot);
-    }
-
-    #[inline]
-    pub fn remove(&mut self, level: u8, seq: u64) {
-        self.len -= 1;
-        self.line(level).remove(seq);
-    }
-
-    #[inline]
-    pub fn oldest_of_highest(&self) -> Option<Slot> {
-        self.lines.iter().rev().find_map(|(_, line)| Some(line.first()?.1))
-    }
-
-    pub fn oldest_of_lowest(&self) -> Option<Slot> {
-        self.lines.iter().find_map(|(_, line)| Some(line.first()?.1))
-    }
-
-    #[inline]
-    fn line(&mut self, level: u8) -> &mut Line<u64> {
-        // Counting has no branch to mispredict, and few levels are ever in use.
-        let index = self.lines.iter().filter(|(other, _)| *other < level).count();
-        if self.lines.get(index).is_none_or(|(found, _)| *found != level) {
-            self.lines.insert(index, (level, Line::default()));
-        }
-        &mut self.lines[index].1
     }
 }

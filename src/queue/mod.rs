@@ -22,14 +22,18 @@ mod admit;
 mod caution;
 mod convoy;
 mod entry;
+mod fresh;
+mod intake;
 mod journal;
 mod lane;
 mod lend;
+mod levels;
 mod line;
 mod manage;
 mod report;
 mod schedule;
 mod settle;
+mod sleepers;
 mod tally;
 mod update;
 mod watch;
@@ -40,11 +44,12 @@ use std::sync::{Arc, Weak};
 
 pub(crate) use admit::{Door, Verdict};
 pub(crate) use convoy::Convoy;
-pub(crate) use entry::{Letter, Loan, Loans, Meta, Stamp};
+pub(crate) use entry::{Letter, Loan, Loans, Meta, Slip, Stamp};
 #[cfg(feature = "durable")]
 pub(crate) use journal::{Backlog, Change, Position, Recovered, Standing};
 pub(crate) use journal::{Journal, Landing, Record, RecordIds, RecordKey, Recovery, Run, Storage};
 pub(crate) use lane::Lane;
+pub(crate) use lend::Source;
 pub(crate) use manage::{AnyQueue, Cleanup};
 pub(crate) use report::Concern;
 pub(crate) use settle::Outcome;
@@ -52,12 +57,12 @@ pub(crate) use tally::Tally;
 pub(crate) use watch::{Place, Watcher, Window};
 
 use crate::events::Feeds;
-use crate::message::Message;
 use crate::options::{Overflow, QueueOptions};
 use crate::stats::QueueStats;
-use crate::sync::{AtomicBool, AtomicI64, AtomicU64, Gamble, Lock, Padded, WaitList};
-use crate::timer::{AlarmId, Clocks, Time};
+use crate::sync::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Gamble, Lock, Padded, WaitList};
+use crate::timer::{AlarmId, Clocks, Glance, Time};
 use convoy::Hitch;
+use entry::Arrival;
 use report::Throttle;
 use schedule::Schedule;
 
@@ -122,8 +127,7 @@ pub(crate) struct Queue<T> {
     inbox: Padded<Lock<Inbox<T>>>,
     outbox: Padded<Lock<Outbox<T>>>,
     progress: Padded<Progress>,
-    /// Set when the inbox gains its first message or the queue ends. A hint for spinning consumers.
-    stirred: Padded<AtomicBool>,
+    signals: Padded<Signals>,
     pub tally: Arc<Tally>,
     pub spec: Arc<Spec>,
     /// No option makes every message go through the schedule.
@@ -147,6 +151,14 @@ struct Progress {
     served: AtomicU64,
 }
 
+/// What publishers write, seldom, and consumers read without the inbox's lock.
+struct Signals {
+    /// Set when the inbox gains its first message or the queue ends. A hint for spinning consumers.
+    stirred: AtomicBool,
+    /// A copy of `Inbox::top_level`.
+    top_level: AtomicUsize,
+}
+
 struct Inbox<T> {
     lane: Lane<T>,
     /// How many messages have ever come in, counting those in `reserved`.
@@ -160,7 +172,9 @@ struct Inbox<T> {
     hitch: Option<Hitch<T>>,
     consumers: WaitList<Watcher>,
     /// Messages on their way to the schedule. While there is one, later messages follow it here.
-    arrivals: Vec<(Message<T>, Stamp)>,
+    arrivals: Vec<Arrival<T>>,
+    /// The highest priority among them.
+    top_level: u8,
     phase: Phase,
     /// Of all that counts against the capacity.
     weight: u128,
@@ -172,6 +186,8 @@ struct Inbox<T> {
     refused: u64,
     /// When the queue will next look at its schedule by itself.
     next_look: Time,
+    /// A delay that ends before this needs an earlier look.
+    next_waking: Time,
 }
 
 struct Outbox<T> {
@@ -182,9 +198,16 @@ struct Outbox<T> {
     lent: u64,
     /// Whether a consumer may take from `lane` and do nothing more.
     quick: bool,
+    /// Whether a consumer may take from `schedule` and do nothing more.
+    brisk: bool,
+    glance: Glance,
     /// Whether to let a short lane fill before swapping it out.
     gathering: Gamble,
     schedule: Option<Box<Schedule<T>>>,
+    /// Empty, and kept to swap for the inbox's.
+    arrivals: Vec<Arrival<T>>,
+    /// Whether to give back the memory of both, once the queue is empty.
+    had_burst: bool,
     /// Each with the weight of its message.
     publishers: WaitList<usize>,
     /// The count and weight set aside for publishers that have been woken.
@@ -231,12 +254,14 @@ impl<T: Send + 'static> Queue<T> {
             hitch: None,
             consumers: WaitList::default(),
             arrivals: Vec::new(),
+            top_level: 0,
             phase,
             weight: 0,
             publishers_wait: false,
             jammed: false,
             refused: 0,
             next_look: Time::NEVER,
+            next_waking: Time::NEVER,
         };
         let outbox = Outbox {
             lane: Lane::default(),
@@ -244,7 +269,11 @@ impl<T: Send + 'static> Queue<T> {
             lent: 0,
             quick: plain && phase == Phase::Open,
             gathering: Gamble::default(),
+            brisk: false,
+            glance: Glance::default(),
             schedule: None,
+            arrivals: Vec::new(),
+            had_burst: false,
             publishers: WaitList::default(),
             granted: (0, 0),
             stalled: WaitList::default(),
@@ -262,7 +291,7 @@ impl<T: Send + 'static> Queue<T> {
             inbox: Padded(Lock::new(inbox)),
             outbox: Padded(Lock::new(outbox)),
             progress: Padded(progress),
-            stirred: Padded(AtomicBool::new(false)),
+            signals: Padded(Signals { stirred: AtomicBool::new(false), top_level: AtomicUsize::new(0) }),
             tally: Tally::new(Weak::<Self>::clone(this), &spec.name),
             spec,
             plain,
@@ -303,6 +332,7 @@ impl<T> Drop for Queue<T> {
             self.services.clocks.timer().cancel(alarm);
         }
         let lost = inbox.lane.len()
+            + inbox.arrivals.len()
             + outbox.lane.len()
             + outbox.schedule.as_ref().map_or(0, |schedule| schedule.len());
         // A shutdown has reported what was left, and a durable queue's messages are on disk.

@@ -5,12 +5,13 @@ use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::time::Duration;
 
-use super::entry::{Entry, Letter, Loan, Meta};
+use super::entry::{Entry, Letter, Loan, Meta, Slip};
 use super::journal::{Change, Standing};
 use super::report::Notice;
 use super::update::Locked;
 use super::{Phase, Queue};
 use crate::message::{DeathReason, Fate, Obstacle, Parking};
+use crate::sync::Wakeups;
 use crate::timer::Time;
 
 /// Every end of a delivery but an ack.
@@ -29,11 +30,11 @@ pub(crate) enum Outcome {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// Acknowledges `count` deliveries. `keyed` lists what the queue knows of those that are not plain.
+    /// Acknowledges `count` deliveries. `slips` may leave out those that are plain.
     #[inline]
-    pub fn ack<'a>(&self, count: usize, keyed: impl IntoIterator<Item = &'a Meta>) {
+    pub fn ack<'a>(&self, count: usize, slips: impl IntoIterator<Item = &'a Slip>) {
         if self.tracks_acks {
-            self.track_acks(&mut keyed.into_iter());
+            self.track_acks(slips.into_iter());
         }
         self.tally.add(count);
     }
@@ -43,12 +44,21 @@ impl<T: Send + 'static> Queue<T> {
         self.tracks_acks
     }
 
-    fn track_acks(&self, metas: &mut dyn Iterator<Item = &Meta>) {
-        let metas = metas.inspect(|meta| self.note(meta, || Change::Gone));
-        if self.measures.key.is_some() {
-            self.update(|locked| metas.for_each(|meta| locked.schedule().release_key(meta.key)));
-        } else {
-            metas.for_each(drop);
+    #[inline(never)]
+    fn track_acks<'a>(&self, slips: impl Iterator<Item = &'a Slip>) {
+        let metas = slips.map(Slip::meta).inspect(|meta| self.note(meta, || Change::Gone));
+        if self.measures.key.is_none() {
+            return metas.for_each(drop);
+        }
+        let mut outbox = self.outbox.lock();
+        let schedule = outbox.schedule(&self.spec.options);
+        let freed = metas.filter(|meta| schedule.release_key(meta.key)).count();
+        if freed > 0 {
+            let mut wakeups = Wakeups::default();
+            self.signals.stirred.store(true, Relaxed);
+            self.door().wake(freed, &mut wakeups);
+            drop(outbox);
+            wakeups.run();
         }
     }
 

@@ -1,12 +1,11 @@
 //! Every operation but the quick ones: lock both halves, catch up, act, restore the
 //! invariants, unlock, and only then run whatever may call user code.
 
-use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::time::Duration;
 
-use super::entry::{Entry, Letter, Stamp};
+use super::entry::{Entry, Letter};
 use super::journal::Change;
-use super::lane::is_oversized;
 use super::report::Notice;
 use super::schedule::{Due, Schedule};
 use super::{Inbox, Outbox, Phase, Queue, room};
@@ -130,7 +129,7 @@ impl<T: Send + 'static> Locked<'_, T> {
     }
 
     pub fn schedule(&mut self) -> &mut Schedule<T> {
-        self.outbox.schedule.get_or_insert_with(|| Box::new(Schedule::new(&self.queue.spec.options)))
+        self.outbox.schedule(&self.queue.spec.options)
     }
 
     /// Reads from the schedule without making one.
@@ -142,7 +141,7 @@ impl<T: Send + 'static> Locked<'_, T> {
         self.outbox.lane.len() + self.inbox.lane.len()
     }
 
-    /// How many messages a consumer could take now.
+    /// At least as many messages as consumers could take now, and 0 if there is none.
     pub fn available(&self) -> usize {
         if self.is_sealed() { 0 } else { self.in_lanes() + self.scheduled(Schedule::ready_len) }
     }
@@ -154,39 +153,15 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     /// Takes the oldest message that is not in the schedule.
     pub fn pop_lanes(&mut self) -> Option<Entry<T>> {
-        if self.outbox.lane.is_empty() {
-            mem::swap(&mut self.outbox.lane, &mut self.inbox.lane);
-        }
-        let message = self.outbox.lane.pop()?;
-        Some(Entry { message, seq: self.take_seq(), meta: Stamp::PLAIN.meta })
-    }
-
-    pub fn take_seq(&mut self) -> u64 {
-        self.outbox.next_seq += 1;
-        self.outbox.next_seq - 1
-    }
-
-    /// Puts a message at the back of the queue, by way of the schedule.
-    #[inline(always)]
-    pub fn join(&mut self, message: Message<T>, stamp: Stamp) {
-        if self.in_lanes() > 0 {
-            self.schedule_lanes();
-        }
-        let seq = self.take_seq();
-        self.schedule().join(Entry { message, seq, meta: stamp.meta }, stamp.due);
-    }
-
-    /// The schedule is older than the lanes, so what they hold has to go in before anything newer.
-    fn schedule_lanes(&mut self) {
-        while let Some(entry) = self.pop_lanes() {
-            self.schedule().join(entry, None);
-        }
+        self.outbox.pop_lanes(self.inbox)
     }
 
     /// Sends an entry that has left its place to the back of the queue.
     pub fn rejoin(&mut self, Entry { message, meta, .. }: Entry<T>) {
         self.queue.note(&meta, || Change::JoinsBack);
-        self.join(message, Stamp { meta, due: None });
+        self.queue.schedule_lanes(self.outbox, self.inbox);
+        let seq = self.outbox.take_seq();
+        self.schedule().join(Entry { message, seq, meta }, None);
     }
 
     /// Expiry comes first so that it frees room. Of a new arrival that is both overdue and too
@@ -199,25 +174,21 @@ impl<T: Send + 'static> Locked<'_, T> {
         }
         self.trim();
         self.run_due();
+        self.outbox.schedule.iter_mut().for_each(|schedule| schedule.sift());
     }
 
-    fn take_arrivals(&mut self) {
-        let mut arrivals = mem::take(&mut self.inbox.arrivals);
-        arrivals.drain(..).for_each(|(message, stamp)| self.join(message, stamp));
-        if !is_oversized::<(Message<T>, Stamp)>(arrivals.capacity()) {
-            self.inbox.arrivals = arrivals;
-        }
-    }
-
+    /// When the schedule has its next deadline, and its next waking.
     #[inline]
-    fn next_due(&self) -> Time {
+    fn next_due(&self) -> (Time, Time) {
         let schedule = self.outbox.schedule.as_deref().filter(|_| self.inbox.phase < Phase::Stopped);
-        schedule.map_or(Time::NEVER, Schedule::next_due)
+        schedule
+            .map_or((Time::NEVER, Time::NEVER), |schedule| (schedule.next_deadline(), schedule.next_waking()))
     }
 
     #[inline]
     fn run_due(&mut self) {
-        while let next = self.next_due()
+        while let (deadline, waking) = self.next_due()
+            && let next = deadline.min(waking)
             && next != Time::NEVER
             && next <= self.now()
         {
@@ -225,14 +196,21 @@ impl<T: Send + 'static> Locked<'_, T> {
         }
     }
 
+    #[inline(never)]
     fn run_next(&mut self) {
-        match self.schedule().take_due() {
+        let (queue, now) = (self.queue, self.now());
+        match self.schedule().take_due(now) {
             Due::Expired(entry) => self.give_up(entry, DeathReason::Expired),
-            Due::DelayOver(entry) => {
+            Due::DelayOver => {
                 self.take_arrivals();
-                self.rejoin(entry);
+                queue.schedule_lanes(self.outbox, self.inbox);
+                if let Some(schedule) = &mut self.outbox.schedule {
+                    schedule.end_delays(now, &mut self.outbox.next_seq, |meta| {
+                        queue.note(meta, || Change::JoinsBack)
+                    });
+                }
             }
-            Due::BackoffOver => {}
+            Due::Done => {}
             Due::Parked => self.retry_parked(|_, parking| parking.obstacle == Obstacle::TargetFull),
         }
     }
@@ -255,17 +233,17 @@ impl<T: Send + 'static> Locked<'_, T> {
     fn restore(&mut self) {
         self.trim();
         self.run_due();
+        self.outbox.schedule.iter_mut().for_each(|schedule| schedule.sift());
         self.share_room();
+        self.plan_next_look();
         self.wake_consumers();
         self.wake_idlers();
-        // An alarm that is too early rings once for nothing. Moving it for each message would cost more.
-        let next = self.next_due();
-        if next < self.inbox.next_look || self.inbox.phase >= Phase::Stopped {
-            self.set_alarm(next);
-        }
-        let quick = self.queue.plain && self.inbox.phase == Phase::Open && self.outbox.publishers.is_empty();
-        self.inbox.quick = quick;
-        self.outbox.quick = quick && self.scheduled(Schedule::ready_len) == 0;
+        self.release_burst();
+        let is_calm = self.inbox.phase == Phase::Open && self.outbox.publishers.is_empty();
+        self.inbox.quick = is_calm && self.queue.plain;
+        self.outbox.quick = self.inbox.quick && self.scheduled(Schedule::ready_len) == 0;
+        let options = &self.queue.spec.options;
+        self.outbox.brisk = is_calm && options.max_weight.is_none() && !options.durable && !self.has_stuck();
     }
 
     /// Sets room aside for waiting publishers, first come first served, and publishes what is left.
@@ -295,7 +273,7 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     fn wake_consumers(&mut self) {
         let (available, ended) = (self.available(), self.has_ended());
-        self.queue.stirred.store(available > 0 || ended, Relaxed);
+        self.queue.signals.stirred.store(available > 0 || ended, Relaxed);
         if !self.inbox.consumers.is_empty() {
             self.inbox.wake_consumers(if ended { usize::MAX } else { available }, &mut self.after.wakeups);
         }
@@ -315,6 +293,20 @@ impl<T: Send + 'static> Locked<'_, T> {
             self.outbox.acks_watched = false;
             self.queue.tally.set_watched(false);
         }
+    }
+
+    /// An alarm that is too early rings once for nothing. Moving it for each message would cost more.
+    ///
+    /// To start waiting, a consumer makes an update, which takes away the slack.
+    fn plan_next_look(&mut self) {
+        let (deadline, waking) = self.next_due();
+        let is_awaited = !self.inbox.consumers.is_empty();
+        let slack = if is_awaited { Duration::ZERO } else { self.queue.services.clocks.timer().slack() };
+        let next = deadline.min(waking.after(slack));
+        if next < self.inbox.next_look || self.inbox.phase >= Phase::Stopped {
+            self.set_alarm(next);
+        }
+        self.inbox.next_waking = self.inbox.next_look.before(slack);
     }
 
     fn set_alarm(&mut self, at: Time) {

@@ -3,6 +3,7 @@
 //! The schedule's lock is a leaf: a queue may set an alarm while locked, and alarms ring unlocked.
 
 mod deadline;
+mod glance;
 mod manual;
 
 use std::collections::BTreeMap;
@@ -16,6 +17,7 @@ use parking_lot::Mutex;
 use crate::sync::{Crew, contain};
 
 pub(crate) use deadline::{Caller, Deadline};
+pub(crate) use glance::Glance;
 pub use manual::ManualClock;
 
 /// Nanoseconds since the clock started.
@@ -29,6 +31,10 @@ impl Time {
     #[inline]
     pub fn after(self, span: Duration) -> Self {
         Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    }
+
+    pub fn before(self, span: Duration) -> Self {
+        Self(self.0.saturating_sub(Self(0).after(span).0))
     }
 
     pub fn since(self, earlier: Self) -> Duration {
@@ -92,6 +98,15 @@ impl Timer {
         match &self.source {
             Source::System { epoch, .. } => SystemTime::now() - epoch.elapsed(),
             Source::Manual { started, .. } => *started,
+        }
+    }
+
+    /// How late a delay or a backoff may end while no consumer is waiting. One wake-up of the timer's
+    /// thread then serves many.
+    pub fn slack(&self) -> Duration {
+        match &self.source {
+            Source::System { .. } => Duration::from_millis(1),
+            Source::Manual { .. } => Duration::ZERO,
         }
     }
 

@@ -1,0 +1,261 @@
+//! Messages that have only their turn to wait for, side by side in the order in which they will go.
+//!
+//! Most deadlines never come, so none is indexed by itself. Each block of messages has its earliest
+//! one noted, and is searched only when that time comes. By then the message may have left.
+
+use std::collections::VecDeque;
+use std::convert::identity;
+use std::{iter, mem};
+
+use super::entry::Entry;
+use super::lane::{is_oversized, make_room};
+use super::levels::Levels;
+use super::line::Line;
+use crate::timer::Time;
+
+const BLOCK: usize = 32;
+
+/// When an entry expires, and its place in the queue's order to break ties.
+pub(super) type Expiry = (Time, u64);
+
+pub(super) const NO_EXPIRY: Expiry = (Time::NEVER, 0);
+
+pub(super) struct Fresh<T> {
+    files: Levels<File<T>>,
+    /// No later than any entry's.
+    first_expiry: Expiry,
+}
+
+/// The entries of one priority, oldest first.
+struct File<T> {
+    /// One that has expired leaves a hole. The first is never a hole.
+    entries: VecDeque<Option<Entry<T>>>,
+    holes: usize,
+    /// The position of the first. A block starts at each multiple of `BLOCK`, and positions wrap.
+    front: usize,
+    /// For each full block, an expiry no later than any of its entries'.
+    full: VecDeque<Expiry>,
+    /// The same for the entries after those blocks.
+    open: Expiry,
+    /// Where each full block starts, unless it has no deadline.
+    by_expiry: Line<Expiry>,
+}
+
+impl<T> Fresh<T> {
+    pub fn new() -> Self {
+        Self { files: Levels::default(), first_expiry: NO_EXPIRY }
+    }
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.files.len()
+    }
+
+    /// Makes a place at the back, which the caller must fill with an entry newer than every other.
+    ///
+    /// An entry that was built first would be copied in, and the copy would stall.
+    #[inline(always)]
+    pub fn place(&mut self, level: u8, expiry: Expiry) -> &mut Option<Entry<T>> {
+        lower(&mut self.first_expiry, expiry);
+        self.files.adding(level).place(expiry)
+    }
+
+    /// The oldest of the highest priority.
+    #[inline(always)]
+    pub fn highest(&self) -> Option<(u8, &Entry<T>)> {
+        self.files.highest().and_then(|(level, file)| Some((level, file.first()?)))
+    }
+
+    /// The oldest of the lowest priority.
+    pub fn lowest(&self) -> Option<(u8, &Entry<T>)> {
+        self.files.lowest().and_then(|(level, file)| Some((level, file.first()?)))
+    }
+
+    /// Takes the oldest of a priority that has any.
+    pub fn pop(&mut self, level: u8) -> Option<Entry<T>> {
+        self.pop_with(level, identity)
+    }
+
+    /// Like [`Self::pop`], handing the entry straight to `keep` so that it is not copied on the way.
+    #[inline(always)]
+    pub fn pop_with<R>(&mut self, level: u8, keep: impl FnOnce(Option<Entry<T>>) -> R) -> R {
+        if self.files.len() == 1 {
+            self.first_expiry = NO_EXPIRY;
+        }
+        let files = self.files.width();
+        let file = self.files.removing(level);
+        let kept = keep(file.pop_front());
+        file.tidy(files);
+        kept
+    }
+
+    /// No entry expires before this.
+    #[inline]
+    pub fn first_expiry(&self) -> Expiry {
+        self.first_expiry
+    }
+
+    /// Takes the entry that [`Self::first_expiry`] names, if it is still here, and finds the next.
+    pub fn expire(&mut self) -> Option<Entry<T>> {
+        let first = self.first_expiry;
+        let found = self.files.iter_mut().find_map(|(level, file)| Some((level, file.pass(first)?)));
+        let entry = found.and_then(|(level, index)| {
+            let files = self.files.width();
+            let file = self.files.removing(level);
+            let entry = file.make_hole(index);
+            file.tidy(files);
+            entry
+        });
+        self.first_expiry =
+            self.files.iter_mut().map(|(_, file)| file.first_expiry().0).fold(NO_EXPIRY, Ord::min);
+        entry
+    }
+}
+
+impl<T> Entry<T> {
+    #[inline(always)]
+    pub(super) fn expiry(&self) -> Expiry {
+        (self.meta.expires, self.seq)
+    }
+}
+
+/// Makes `noted` no later than the expiry of a newer entry.
+#[inline(always)]
+fn lower(noted: &mut Expiry, newer: Expiry) {
+    if newer.0 < noted.0 {
+        *noted = newer;
+    }
+}
+
+impl<T> Default for File<T> {
+    fn default() -> Self {
+        let (entries, full, by_expiry) = Default::default();
+        Self { entries, holes: 0, front: 0, full, open: NO_EXPIRY, by_expiry }
+    }
+}
+
+impl<T> File<T> {
+    #[inline(always)]
+    fn first(&self) -> Option<&Entry<T>> {
+        self.entries.front()?.as_ref()
+    }
+
+    #[inline(always)]
+    fn end(&self) -> usize {
+        self.front.wrapping_add(self.entries.len())
+    }
+
+    #[inline(always)]
+    fn place(&mut self, expiry: Expiry) -> &mut Option<Entry<T>> {
+        lower(&mut self.open, expiry);
+        if self.end() % BLOCK == BLOCK - 1 {
+            self.close_block();
+        }
+        make_room(&mut self.entries, 1);
+        self.entries.push_back_mut(None)
+    }
+
+    #[inline(never)]
+    fn close_block(&mut self) {
+        let expiry = mem::replace(&mut self.open, NO_EXPIRY);
+        self.full.push_back(expiry);
+        self.list(expiry, self.end() / BLOCK * BLOCK);
+    }
+
+    fn list(&mut self, expiry: Expiry, start: usize) {
+        if expiry != NO_EXPIRY {
+            self.by_expiry.insert(expiry, start);
+        }
+    }
+
+    fn unlist(&mut self, expiry: Expiry) {
+        if expiry != NO_EXPIRY {
+            self.by_expiry.remove(expiry);
+        }
+    }
+
+    /// Follows each removal. Once empty it rewinds, and keeps only its share of what `files` may keep.
+    #[inline(always)]
+    fn tidy(&mut self, files: usize) {
+        if self.holes > 0 {
+            self.sweep();
+        }
+        if self.entries.is_empty() {
+            (self.front, self.open) = (0, NO_EXPIRY);
+            self.entries.clear();
+            if is_oversized::<Entry<T>>(self.entries.capacity() * files) {
+                self.release_burst();
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn pop_front(&mut self) -> Option<Entry<T>> {
+        self.front = self.front.wrapping_add(1);
+        if self.front.is_multiple_of(BLOCK) {
+            self.drop_block();
+        }
+        self.entries.pop_front().flatten()
+    }
+
+    #[inline(never)]
+    fn drop_block(&mut self) {
+        self.full.pop_front().into_iter().for_each(|expiry| self.unlist(expiry));
+    }
+
+    fn make_hole(&mut self, index: usize) -> Option<Entry<T>> {
+        self.holes += 1;
+        self.entries[index].take()
+    }
+
+    #[inline(never)]
+    fn sweep(&mut self) {
+        while self.entries.front().is_some_and(Option::is_none) {
+            self.pop_front();
+            self.holes -= 1;
+        }
+        if self.holes > BLOCK.max(self.entries.len() / 2) {
+            for entry in mem::take(self).entries.into_iter().flatten() {
+                let expiry = entry.expiry();
+                *self.place(expiry) = Some(entry);
+            }
+        }
+    }
+
+    #[cold]
+    fn release_burst(&mut self) {
+        *self = Self::default();
+    }
+
+    /// The earliest that is noted, and where its block starts.
+    fn first_expiry(&self) -> (Expiry, usize) {
+        let open = (self.open, self.end() / BLOCK * BLOCK);
+        self.by_expiry.first().map_or(open, |full| full.min(open))
+    }
+
+    /// If `expiry` is the earliest noted, notes the next of its block in its place. Returns the index
+    /// of its entry, if that is still here, for the caller to take.
+    fn pass(&mut self, expiry: Expiry) -> Option<usize> {
+        let (_, start) = Some(self.first_expiry()).filter(|(first, _)| *first == expiry)?;
+        let passed = self.front % BLOCK;
+        let block = start.wrapping_sub(self.front - passed) / BLOCK;
+        let range =
+            (block * BLOCK).saturating_sub(passed)..self.entries.len().min((block + 1) * BLOCK - passed);
+        let (mut found, mut next) = (None, NO_EXPIRY);
+        for (index, entry) in iter::zip(range.clone(), self.entries.range(range)) {
+            match entry {
+                Some(entry) if entry.seq == expiry.1 => found = Some(index),
+                Some(entry) => lower(&mut next, entry.expiry()),
+                None => {}
+            }
+        }
+        if let Some(noted) = self.full.get_mut(block) {
+            *noted = next;
+            self.unlist(expiry);
+            self.list(next, start);
+        } else {
+            self.open = next;
+        }
+        found
+    }
+}
