@@ -11,7 +11,7 @@ const KEY_LEN: usize = 1;
 const EXCHANGE_LEN: usize = 2;
 const TEXT: usize = 3;
 const SIZE: usize = 56;
-/// The last word holds [`Spans`], unless the text reaches into it.
+/// The last word holds a [`Span`], unless the text reaches into it.
 const SPANS: usize = SIZE / 8 - 1;
 
 /// The priority, the two lengths, then the key and the exchange if they fit, and zeros.
@@ -28,27 +28,34 @@ pub(crate) struct Spans {
 
 impl Spans {
     pub const NONE: Self = Self { ttl: None, delay: None };
+}
 
+/// One of the [`Spans`], in nanoseconds. As a word, it has two bits to say which.
+#[derive(Clone, Copy)]
+pub(super) enum Span {
+    Ttl(u64),
+    Delay(u64),
+}
+
+impl Span {
     const TTL: u64 = 1;
     const DELAY: u64 = 2;
 
-    /// Seconds, nanoseconds and which of the two it is, in 32, 30 and 2 bits. Only one fits.
+    /// `None` if they are two, or over 146 years.
     #[inline(always)]
-    fn pack(self) -> Option<u64> {
-        let (span, tag) = match (self.ttl, self.delay) {
+    fn pack(spans: Spans) -> Option<u64> {
+        let (span, tag) = match (spans.ttl, spans.delay) {
             (None, None) => return Some(0),
             (Some(ttl), None) => (ttl, Self::TTL),
             (None, Some(delay)) => (delay, Self::DELAY),
             (Some(_), Some(_)) => return None,
         };
-        let seconds = u32::try_from(span.as_secs()).ok()?;
-        Some(u64::from(seconds) << 32 | u64::from(span.subsec_nanos()) << 2 | tag)
+        u64::try_from(span.as_nanos() << 2).ok().map(|word| word | tag)
     }
 
     #[inline(always)]
     fn unpack(word: u64) -> Self {
-        let span = |tag| (word & tag != 0).then(|| Duration::new(word >> 32, word as u32 >> 2));
-        Self { ttl: span(Self::TTL), delay: span(Self::DELAY) }
+        if word & Self::TTL != 0 { Self::Ttl(word >> 2) } else { Self::Delay(word >> 2) }
     }
 }
 
@@ -105,10 +112,9 @@ impl Address {
         !(SPANS * 8 + 1..=SIZE).contains(&(TEXT + self.key_len() + self.exchange_len()))
     }
 
-    /// `None` if it has none.
     #[inline(always)]
-    pub fn spans(&self) -> Option<Spans> {
-        (self.word(SPANS) != 0 && self.has_room_for_spans()).then(|| Spans::unpack(self.word(SPANS)))
+    pub fn span(&self) -> Option<Span> {
+        (self.word(SPANS) != 0 && self.has_room_for_spans()).then(|| Span::unpack(self.word(SPANS)))
     }
 
     /// Returns whether they fit. If not, it has none.
@@ -117,7 +123,7 @@ impl Address {
         if !self.has_room_for_spans() {
             return spans == Spans::NONE;
         }
-        let word = spans.pack();
+        let word = Span::pack(spans);
         self.set_word(SPANS, word.unwrap_or(0));
         word.is_some()
     }

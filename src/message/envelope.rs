@@ -2,11 +2,13 @@
 //! all that is rarer.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::Headers;
-use super::address::{Address, Spans};
+use super::address::{Address, Span, Spans};
 use super::claim::Claim;
 use super::history::History;
+use crate::timer::Nanos;
 
 /// What a publisher may say about a message, but for its priority and its spans.
 #[derive(Clone, Default, PartialEq)]
@@ -76,7 +78,7 @@ impl Draft {
         if bare.extra.is_some() {
             envelope.take_long_address(bare);
         }
-        envelope.set_spans(self.spans);
+        envelope.set_spans(Spans { ttl: self.spans.ttl, delay: self.spans.delay });
         let outcome = put(&envelope);
         self.extra = envelope.extra;
         outcome
@@ -193,16 +195,47 @@ impl Envelope {
         self.address.priority()
     }
 
-    #[inline(always)]
     pub fn spans(&self) -> Spans {
-        self.address.spans().unwrap_or_else(|| self.extra.as_ref().map_or(Spans::NONE, |extra| extra.spans))
+        match self.address.span() {
+            Some(Span::Ttl(nanos)) => Spans { ttl: Some(Duration::from_nanos(nanos)), delay: None },
+            Some(Span::Delay(nanos)) => Spans { ttl: None, delay: Some(Duration::from_nanos(nanos)) },
+            None => self.extra_spans(),
+        }
+    }
+
+    /// Its time to live and its delay, as a queue reckons them.
+    #[inline(always)]
+    pub fn timing(&self) -> (Nanos, Nanos) {
+        match self.address.span() {
+            Some(Span::Ttl(nanos)) => (Nanos(nanos), Nanos::ZERO),
+            Some(Span::Delay(nanos)) => (Nanos::FOREVER, Nanos(nanos)),
+            None => {
+                let Spans { ttl, delay } = self.extra_spans();
+                (ttl.map_or(Nanos::FOREVER, Nanos::from), delay.map_or(Nanos::ZERO, Nanos::from))
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn extra_spans(&self) -> Spans {
+        self.extra.as_ref().map_or(Spans::NONE, |extra| extra.spans)
     }
 
     #[inline(always)]
     fn set_spans(&mut self, spans: Spans) {
-        let left_over = if self.address.set_spans(spans) { Spans::NONE } else { spans };
-        if left_over != self.extra.as_ref().map_or(Spans::NONE, |extra| extra.spans) {
-            self.extra_mut().spans = left_over;
+        let fit = self.address.set_spans(spans);
+        if !fit {
+            self.set_extra_spans(spans.ttl, spans.delay);
+        } else if self.extra.is_some() {
+            self.set_extra_spans(None, None);
+        }
+    }
+
+    #[inline(never)]
+    fn set_extra_spans(&mut self, ttl: Option<Duration>, delay: Option<Duration>) {
+        let spans = Spans { ttl, delay };
+        if spans != self.extra_spans() {
+            self.extra_mut().spans = spans;
         }
     }
 

@@ -70,7 +70,8 @@ impl<T: Send + 'static> Offer<'_, T> {
         let mut records = SmallVec::<[Record; 1]>::new();
         let is_dead_letter = matches!(self.errand, Errand::DeadLetter { .. });
         for queue in route {
-            let mut stamp = queue.stamp(body, self.envelope.spans(), &mut now)?;
+            let mut stamp =
+                queue.stamp(body, self.envelope, &mut now).map_err(|weight| queue.too_heavy_error(weight))?;
             // A crash may have undone an earlier move, after this queue had delivered the letter.
             if let Errand::DeadLetter { run, .. } = self.errand {
                 stamp.meta.run = run;

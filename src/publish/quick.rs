@@ -51,7 +51,7 @@ pub(super) fn put_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope, 
     if queue.spec.options.durable {
         return Err(body);
     }
-    let Ok(stamp) = queue.stamp(&body, envelope.spans(), &mut None) else { return Err(body) };
+    let Ok(stamp) = queue.stamp(&body, envelope, &mut None) else { return Err(body) };
     let mut door = queue.door();
     if door.phase() != Phase::Open || door.verdict(&stamp) != Verdict::Take {
         return Err(body);

@@ -8,10 +8,10 @@ use std::time::Duration;
 use super::entry::{Arrival, Entry, Meta, Stamp};
 use super::{AnyQueue, Inbox, Phase, Queue};
 use crate::error::{Error, Result};
-use crate::message::{Envelope, Message, Spans};
+use crate::message::{Envelope, Message};
 use crate::options::Overflow;
 use crate::sync::{Guard, Ticket, Wakeups};
-use crate::timer::Time;
+use crate::timer::{Nanos, Time};
 
 /// A publisher moves this many to the schedule itself, so that no backlog is ever moved all at once.
 const MAX_ARRIVALS: usize = 512;
@@ -39,24 +39,27 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
+    /// The error is the weight of a message that could never fit.
     #[inline(always)]
-    pub fn stamp(&self, body: &T, spans: Spans, now: &mut Option<Time>) -> Result<Stamp> {
-        let meta @ Meta { weight, .. } = self.measures.of(body);
-        if let Some(max_weight) = self.spec.options.max_weight.filter(|max| weight > *max) {
-            return Err(Error::TooHeavy { queue: self.spec.name.to_string(), weight, max_weight });
+    pub fn stamp(&self, body: &T, envelope: &Envelope, now: &mut Option<Time>) -> Result<Stamp, usize> {
+        let meta = self.measures.of(body);
+        if !self.bears(meta.weight as u128) {
+            return Err(meta.weight);
         }
-        let mut after = |span| now.get_or_insert_with(|| self.services.clocks.timer().now()).after(span);
-        let expires = self.time_to_live(spans).map_or(Time::NEVER, &mut after);
-        let due = spans.delay.filter(|delay| !delay.is_zero()).map(after);
-        Ok(Stamp { meta: Meta { expires, ..meta }, due })
+        let (ttl, delay) = envelope.timing();
+        let ttl = ttl.min(self.ttl);
+        if (ttl, delay) == (Nanos::FOREVER, Nanos::ZERO) {
+            return Ok(Stamp { meta, due: None });
+        }
+        let now = *now.get_or_insert_with(|| self.services.clocks.timer().now());
+        let due = (delay != Nanos::ZERO).then(|| now.after(delay));
+        Ok(Stamp { meta: Meta { expires: now.after(ttl), ..meta }, due })
     }
 
-    #[inline]
-    pub(super) fn time_to_live(&self, spans: Spans) -> Option<Duration> {
-        match (self.spec.options.ttl, spans.ttl) {
-            (Some(ours), Some(theirs)) => Some(ours.min(theirs)),
-            (ours, theirs) => ours.or(theirs),
-        }
+    #[cold]
+    pub fn too_heavy_error(&self, weight: usize) -> Error {
+        let max_weight = self.spec.options.max_weight.unwrap_or(usize::MAX);
+        Error::TooHeavy { queue: self.spec.name.to_string(), weight, max_weight }
     }
 
     #[inline]

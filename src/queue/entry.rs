@@ -147,6 +147,13 @@ pub(super) fn fill<V>(empty: &mut Option<V>, value: Option<V>) {
     mem::forget(mem::replace(empty, value));
 }
 
+/// Moves an entry to an `empty` place and then numbers it. A copy just after a write would stall.
+#[inline(always)]
+pub(super) fn move_entry<T>(source: &mut Option<Entry<T>>, empty: &mut Option<Entry<T>>, seq: u64) {
+    fill(empty, source.take());
+    empty.iter_mut().for_each(|entry| entry.seq = seq);
+}
+
 /// Several loans: those from the schedule, then a stretch of a lane in its compact form.
 pub(crate) struct Loans<T> {
     pub scheduled: VecDeque<Loan<T>>,

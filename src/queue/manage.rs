@@ -138,8 +138,8 @@ impl<T: Send + 'static> Queue<T> {
             let parked = locked.take_parked();
             let count = parked.len();
             for (mut entry, _) in parked {
-                let ttl = self.time_to_live(entry.message.envelope.spans());
-                let expires = ttl.map_or(Time::NEVER, |ttl| locked.now().after(ttl));
+                let (ttl, _) = entry.message.envelope.timing();
+                let expires = locked.now().after(ttl.min(self.ttl));
                 entry.meta = Meta { expires, failures: 0, abandoned: false, ..entry.meta };
                 self.note(&entry.meta, || Change::Stands(entry.standing()));
                 locked.rejoin(entry);

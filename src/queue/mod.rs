@@ -22,18 +22,14 @@ mod admit;
 mod caution;
 mod convoy;
 mod entry;
-mod fresh;
 mod intake;
 mod journal;
 mod lane;
 mod lend;
-mod levels;
-mod line;
 mod manage;
 mod report;
 mod schedule;
 mod settle;
-mod sleepers;
 mod tally;
 mod update;
 mod watch;
@@ -60,7 +56,7 @@ use crate::events::Feeds;
 use crate::options::{Overflow, QueueOptions};
 use crate::stats::QueueStats;
 use crate::sync::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize, Gamble, Lock, Padded, WaitList};
-use crate::timer::{AlarmId, Clocks, Glance, Time};
+use crate::timer::{AlarmId, Clocks, Glance, Nanos, Time};
 use convoy::Hitch;
 use entry::Arrival;
 use report::Throttle;
@@ -132,6 +128,7 @@ pub(crate) struct Queue<T> {
     pub spec: Arc<Spec>,
     /// No option makes every message go through the schedule.
     plain: bool,
+    ttl: Nanos,
     /// An ack has more to do than be counted: a key to release, or a record to remove.
     tracks_acks: bool,
     measures: Measures<T>,
@@ -244,6 +241,7 @@ impl<T: Send + 'static> Queue<T> {
             && options.max_weight.is_none()
             && !options.ordered_by
             && !options.durable;
+        let ttl = options.ttl.map_or(Nanos::FOREVER, Nanos::from);
         let limit = room(options.capacity, 0);
         let inbox = Inbox {
             lane: Lane::default(),
@@ -295,6 +293,7 @@ impl<T: Send + 'static> Queue<T> {
             tally: Tally::new(Weak::<Self>::clone(this), &spec.name),
             spec,
             plain,
+            ttl,
             tracks_acks: measures.key.is_some() || measures.journal.is_some(),
             measures,
             outlet,

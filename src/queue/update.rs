@@ -303,7 +303,12 @@ impl<T: Send + 'static> Locked<'_, T> {
         let is_awaited = !self.inbox.consumers.is_empty();
         let slack = if is_awaited { Duration::ZERO } else { self.queue.services.clocks.timer().slack() };
         let next = deadline.min(waking.after(slack));
-        if next < self.inbox.next_look || self.inbox.phase >= Phase::Stopped {
+        // Where traffic does the timer's work, its thread would only pull the queue to another core.
+        let is_imminent = self.now.is_some_and(|now| self.inbox.next_look < now.after(slack / 2));
+        if next < self.inbox.next_look
+            || is_imminent && next > self.inbox.next_look
+            || self.inbox.phase >= Phase::Stopped
+        {
             self.set_alarm(next);
         }
         self.inbox.next_waking = self.inbox.next_look.before(slack);

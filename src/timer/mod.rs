@@ -29,16 +29,32 @@ impl Time {
     pub const NEVER: Self = Self(u64::MAX);
 
     #[inline]
-    pub fn after(self, span: Duration) -> Self {
-        Self(self.0.saturating_add(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX)))
+    pub fn after(self, span: impl Into<Nanos>) -> Self {
+        Self(self.0.saturating_add(span.into().0))
     }
 
-    pub fn before(self, span: Duration) -> Self {
-        Self(self.0.saturating_sub(Self(0).after(span).0))
+    pub fn before(self, span: impl Into<Nanos>) -> Self {
+        Self(self.0.saturating_sub(span.into().0))
     }
 
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
+    }
+}
+
+/// A `Duration` in the unit of [`Time`]. One of over 584 years never ends.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct Nanos(pub u64);
+
+impl Nanos {
+    pub const ZERO: Self = Self(0);
+    pub const FOREVER: Self = Self(u64::MAX);
+}
+
+impl From<Duration> for Nanos {
+    #[inline]
+    fn from(span: Duration) -> Self {
+        Self(u64::try_from(span.as_nanos()).unwrap_or(u64::MAX))
     }
 }
 

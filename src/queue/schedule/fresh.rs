@@ -7,18 +7,13 @@ use std::collections::VecDeque;
 use std::convert::identity;
 use std::{iter, mem};
 
-use super::entry::Entry;
-use super::lane::{is_oversized, make_room};
 use super::levels::Levels;
 use super::line::Line;
-use crate::timer::Time;
+use super::{Expiry, NO_EXPIRY, Rank};
+use crate::queue::entry::Entry;
+use crate::queue::lane::{is_oversized, make_room};
 
 const BLOCK: usize = 32;
-
-/// When an entry expires, and its place in the queue's order to break ties.
-pub(super) type Expiry = (Time, u64);
-
-pub(super) const NO_EXPIRY: Expiry = (Time::NEVER, 0);
 
 pub(super) struct Fresh<T> {
     files: Levels<File<T>>,
@@ -51,13 +46,13 @@ impl<T> Fresh<T> {
         self.files.len()
     }
 
-    /// Makes a place at the back, which the caller must fill with an entry newer than every other.
-    ///
-    /// An entry that was built first would be copied in, and the copy would stall.
+    /// Takes in an entry and gives it `seq`, which must be above every other.
     #[inline(always)]
-    pub fn place(&mut self, level: u8, expiry: Expiry) -> &mut Option<Entry<T>> {
+    pub fn push(&mut self, source: &mut Option<Entry<T>>, (level, seq): Rank) {
+        let Some(entry) = source else { return };
+        let expiry = (entry.meta.expires, seq);
         lower(&mut self.first_expiry, expiry);
-        self.files.adding(level).place(expiry)
+        self.files.adding(level).push(source, expiry).iter_mut().for_each(|entry| entry.seq = seq);
     }
 
     /// The oldest of the highest priority.
@@ -112,13 +107,6 @@ impl<T> Fresh<T> {
     }
 }
 
-impl<T> Entry<T> {
-    #[inline(always)]
-    pub(super) fn expiry(&self) -> Expiry {
-        (self.meta.expires, self.seq)
-    }
-}
-
 /// Makes `noted` no later than the expiry of a newer entry.
 #[inline(always)]
 fn lower(noted: &mut Expiry, newer: Expiry) {
@@ -146,13 +134,13 @@ impl<T> File<T> {
     }
 
     #[inline(always)]
-    fn place(&mut self, expiry: Expiry) -> &mut Option<Entry<T>> {
+    fn push(&mut self, source: &mut Option<Entry<T>>, expiry: Expiry) -> &mut Option<Entry<T>> {
         lower(&mut self.open, expiry);
         if self.end() % BLOCK == BLOCK - 1 {
             self.close_block();
         }
         make_room(&mut self.entries, 1);
-        self.entries.push_back_mut(None)
+        self.entries.push_back_mut(source.take())
     }
 
     #[inline(never)]
@@ -217,7 +205,7 @@ impl<T> File<T> {
         if self.holes > BLOCK.max(self.entries.len() / 2) {
             for entry in mem::take(self).entries.into_iter().flatten() {
                 let expiry = entry.expiry();
-                *self.place(expiry) = Some(entry);
+                self.push(&mut Some(entry), expiry);
             }
         }
     }

@@ -12,6 +12,10 @@ use crate::timer::Time;
 /// How many a list keeps room for once it is empty.
 const KEPT: usize = 1024;
 
+/// Those that are found due together are put in order to within this many nanoseconds. Any finer
+/// would cost more than all the rest, and be finer than the system's timers.
+const GRAIN: u64 = 1 << 14;
+
 pub(super) struct Sleepers<V> {
     present: Time,
     /// Those whose time is not after `present`, earliest first.
@@ -51,13 +55,15 @@ impl<V: Copy> Sleepers<V> {
         self.due.front().map_or(lowest.map_or(Time::NEVER, |bucket| bucket.earliest), |(at, _)| *at)
     }
 
-    /// The first whose time has come by `now`. Those of one time go in the order of their insertion.
+    /// The first whose time had come by the last [`Self::advance`]. Those of one time go in the order
+    /// of their insertion.
     #[inline(always)]
-    pub fn first_due(&mut self, now: Time) -> Option<(Time, V)> {
-        if self.due.is_empty() && now > self.present {
-            self.advance(now);
-        }
+    pub fn first_due(&self) -> Option<(Time, V)> {
         self.due.front().copied()
+    }
+
+    pub fn all_due(&self) -> impl Iterator<Item = V> {
+        self.due.iter().map(|(_, value)| *value)
     }
 
     /// Takes out what [`Self::first_due`] gave.
@@ -70,7 +76,7 @@ impl<V: Copy> Sleepers<V> {
     }
 
     #[cold]
-    pub fn retain(&mut self, wanted: impl Fn(V) -> bool) {
+    pub fn retain(&mut self, mut wanted: impl FnMut(V) -> bool) {
         let buckets = mem::take(&mut self.buckets);
         self.due.retain(|(_, value)| wanted(*value));
         self.due.shrink_to_fit();
@@ -79,9 +85,14 @@ impl<V: Copy> Sleepers<V> {
         later.filter(|(_, value)| wanted(*value)).for_each(|(at, value)| self.insert(at, value));
     }
 
-    /// `due` must be empty.
+    /// Moves on to `now`, unless some are still due from before. Returns whether it did.
+    #[inline(always)]
+    pub fn advance(&mut self, now: Time) -> bool {
+        (self.due.is_empty() && now > self.present).then(|| self.gather_due(now)).is_some()
+    }
+
     #[inline(never)]
-    fn advance(&mut self, now: Time) {
+    fn gather_due(&mut self, now: Time) {
         let mut reached = self.occupied & u64::MAX >> (now.0 ^ self.present.0).leading_zeros();
         self.occupied ^= reached;
         self.present = now;
@@ -95,7 +106,7 @@ impl<V: Copy> Sleepers<V> {
             if sleepers.capacity() <= KEPT {
                 self.buckets[bit].sleepers = sleepers;
             }
-            self.due.make_contiguous()[start..].sort_by_key(|(at, _)| *at);
+            self.due.make_contiguous()[start..].sort_by_key(|(at, _)| at.0 / GRAIN);
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::lane::is_oversized;
+use crate::queue::lane::is_oversized;
 
 /// Where the thing that a key stands for sits.
 pub(super) type Slot = usize;
