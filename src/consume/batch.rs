@@ -60,7 +60,7 @@ impl<T: Send + 'static> Batch<T> {
 
     pub(super) fn ack_into_loans(mut self) -> Loans<T> {
         let loans = mem::take(&mut self.loans);
-        self.lease.ack(loans.len(), loans.scheduled.iter().map(|loan| &loan.slip));
+        self.lease.ack(loans.len(), loans.scheduled().map(|loan| &loan.slip));
         loans
     }
 

@@ -152,8 +152,12 @@ impl<K: AsRef<str>, T: Clone + Send + 'static> Stretch<K, T> {
             while self.bodies.len() > 0 {
                 let keys: SmallVec<[_; 64]> =
                     self.keys[self.done..].iter().take(desk.reach()).map(K::as_ref).collect();
-                match desk.publish_runs(&keys, &mut self.lens[self.done..], &mut self.bodies, receipt) {
+                let finished =
+                    desk.publish_runs(&keys, &mut self.lens[self.done..], &mut self.bodies, receipt);
+                drop(keys);
+                match finished {
                     Some(finished) => self.done += finished,
+                    None if self.publish_stamped(&mut desk, receipt) => {}
                     None => break,
                 }
             }
@@ -161,6 +165,18 @@ impl<K: AsRef<str>, T: Clone + Send + 'static> Stretch<K, T> {
         let body = self.bodies.next()?;
         self.lens[self.done] -= 1;
         Some((self.keys[self.done].as_ref(), body))
+    }
+
+    /// Publishes for as long as messages go to queues that are not plain. Returns whether any did.
+    fn publish_stamped(&mut self, desk: &mut Desk<'_, T>, receipt: &mut BatchReceipt) -> bool {
+        let before = self.bodies.len();
+        while let Some((key, len)) = self.keys.get(self.done).zip(self.lens.get_mut(self.done))
+            && let Some(count @ 1..) = desk.publish_stamped(key.as_ref(), *len, &mut self.bodies, receipt)
+        {
+            *len -= count;
+            self.done += usize::from(*len == 0);
+        }
+        self.bodies.len() < before
     }
 
     fn hand_back(self, rest: &mut Vec<(String, T)>) {

@@ -1,7 +1,7 @@
 //! Publishing: find the queues, admit the message to all of them or none, and wait if need be.
 //!
 //! Each call first tries the quick way ([`quick`]), which serves an ordinary message when every
-//! queue has room. Anything else becomes a [`Publication`], which handles every case.
+//! queue has room, or [`stamped`], which does so for any in memory. Anything else becomes a [`Publication`], which handles every case.
 
 mod batch;
 mod bulk;
@@ -14,6 +14,7 @@ mod offer;
 mod publication;
 mod quick;
 mod router;
+mod stamped;
 
 use std::sync::Arc;
 

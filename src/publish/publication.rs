@@ -5,7 +5,7 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::offer::{Errand, Offer, Refusal};
-use super::quick::put_one;
+use super::stamped::put_one;
 use super::{Directory, Flight, Router, dead_letter};
 use crate::error::{Error, PublishError, Resource};
 use crate::message::{Draft, Envelope};
@@ -37,16 +37,18 @@ impl<T> Address<'_, T> {
 }
 
 impl<T: Send + 'static> Address<'_, T> {
-    /// Publishes a message that goes to just one queue, which takes it now. Otherwise hands it back.
+    /// Publishes a message whose queues are all in memory, and take it now. Otherwise hands it back.
     #[inline(always)]
     pub fn put_quickly(&self, hub: &Arc<Hub>, key: &str, draft: &mut Draft, body: T) -> Result<Receipt, T> {
-        let mut through = |router: &Router<T>, body| match router.desk(hub) {
-            Some(mut desk) => desk.put(key, draft, body),
+        let mut through = |router: &Router<T>, body, clone| match router.desk(hub) {
+            Some(mut desk) => desk.put(key, draft, body, clone),
             None => Err(body),
         };
         match self {
-            Self::Exchange(router, _) => through(router, body),
-            Self::Named(directory, name, _) => directory.with_router(name, body, through),
+            Self::Exchange(router, clone) => through(router, body, *clone),
+            Self::Named(directory, name, clone) => {
+                directory.with_router(name, body, |router, body| through(router, body, *clone))
+            }
             Self::Queue(queue, bare) => draft
                 .lend_sealed(bare, |envelope| put_one(queue, envelope, body))
                 .map(|()| Receipt::taken_by(1)),

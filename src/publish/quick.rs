@@ -9,8 +9,9 @@ use smallvec::SmallVec;
 
 use super::Route;
 use super::cache::RouteId;
+use super::stamped::put_one;
 use crate::message::Envelope;
-use crate::queue::{Convoy, Door, Phase, Queue, Verdict};
+use crate::queue::{Convoy, Door, Queue};
 use crate::sync::{Gamble, Wakeups, drop_each};
 
 pub(super) type Doors<'a, T> = SmallVec<[Door<'a, T>; 16]>;
@@ -45,27 +46,6 @@ pub(crate) fn push_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope,
     Ok(())
 }
 
-/// Admits any message to one queue in memory, if that queue takes it now.
-#[inline(never)]
-pub(super) fn put_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope, body: T) -> Result<(), T> {
-    if queue.spec.options.durable {
-        return Err(body);
-    }
-    let Ok(stamp) = queue.stamp(&body, envelope, &mut None) else { return Err(body) };
-    let mut door = queue.door();
-    if door.phase() != Phase::Open || door.verdict(&stamp) != Verdict::Take {
-        return Err(body);
-    }
-    let mut wakeups = Wakeups::default();
-    let needs_tending = door.put(body, envelope, stamp, &mut wakeups);
-    drop(door);
-    if needs_tending {
-        queue.catch_up();
-    }
-    wakeups.run();
-    Ok(())
-}
-
 /// What publishing to several queues keeps from one message to the next.
 pub(super) struct FanOut<T> {
     /// Room for copies, which are made before anything is locked. It is empty between publishes.
@@ -82,8 +62,15 @@ impl<T> Default for FanOut<T> {
 }
 
 impl<T: Clone + Send + 'static> FanOut<T> {
-    #[inline(never)]
+    /// For a message with no deadline or delay.
+    #[inline(always)]
     pub fn push(&mut self, id: RouteId, route: &Route<T>, envelope: &Envelope, body: T) -> Result<(), T> {
+        let is_in_convoy = self.convoy.as_ref().is_some_and(|(_, open_for)| *open_for == Some(id));
+        if is_in_convoy || is_plain(route) { self.push_plain(id, route, envelope, body) } else { Err(body) }
+    }
+
+    #[inline(never)]
+    fn push_plain(&mut self, id: RouteId, route: &Route<T>, envelope: &Envelope, body: T) -> Result<(), T> {
         let copies = Scratch(&mut self.copies);
         copies.0.extend((1..route.len()).map(|_| body.clone()));
         copies.0.push(body);
@@ -123,6 +110,11 @@ impl<T: Clone + Send + 'static> FanOut<T> {
         wakeups.run();
         Ok(())
     }
+}
+
+#[inline]
+pub(super) fn is_plain<T: Send + 'static>(route: &Route<T>) -> bool {
+    route.iter().all(|queue| queue.is_plain())
 }
 
 /// A reused buffer that is left empty, even if a `Clone` panics.

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::bulk::Bulk;
 use super::cache::RouteCache;
 use super::quick::FanOut;
+use super::stamped::{Stamper, put_one};
 use super::{Route, quick, typed_route};
 use crate::error::Result;
 use crate::events::Event;
@@ -27,11 +28,13 @@ pub(super) struct Workspace<T> {
     pub cache: RouteCache<T>,
     pub fan_out: FanOut<T>,
     pub bulk: Bulk,
+    pub stamper: Stamper<T>,
 }
 
 impl<T> Default for Workspace<T> {
     fn default() -> Self {
-        Self { cache: RouteCache::default(), fan_out: FanOut::default(), bulk: Bulk::default() }
+        let (cache, fan_out, bulk, stamper) = Default::default();
+        Self { cache, fan_out, bulk, stamper }
     }
 }
 
@@ -155,13 +158,19 @@ pub(super) struct Desk<'a, T> {
 static NO_HEADERS: Headers = Headers::new();
 
 impl<T: Send + 'static> Desk<'_, T> {
-    /// For a message with properties. Hands it back unless it goes to just one queue.
+    /// For a message with properties. Hands it back if it has no route, or takes more than the quick way.
     #[inline(never)]
-    pub fn put(&mut self, key: &str, draft: &mut Draft, body: T) -> Result<Receipt, T> {
-        let route = self.workspace.cache.route(self.hub, self.exchange, key, &draft.properties().headers);
-        let Ok((bare, _, [queue])) = route else { return Err(body) };
-        draft.lend_sealed(bare, |envelope| quick::put_one(queue, envelope, body))?;
-        let receipt = Receipt::taken_by(1);
+    pub fn put(&mut self, key: &str, draft: &mut Draft, body: T, clone: fn(&T) -> T) -> Result<Receipt, T> {
+        let Workspace { cache, stamper, .. } = &mut *self.workspace;
+        let Ok((bare, _, route)) = cache.route(self.hub, self.exchange, key, &draft.properties().headers)
+        else {
+            return Err(body);
+        };
+        draft.lend_sealed(bare, |envelope| match route {
+            [queue] => put_one(queue, envelope, body),
+            _ => stamper.put(route, envelope, body, clone),
+        })?;
+        let receipt = Receipt::taken_by(route.len());
         self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
         Ok(receipt)
     }
@@ -170,18 +179,41 @@ impl<T: Send + 'static> Desk<'_, T> {
 impl<T: Clone + Send + 'static> Desk<'_, T> {
     #[inline(always)]
     pub fn publish(&mut self, key: &str, body: T) -> Result<Receipt, T> {
-        let Workspace { cache, fan_out, .. } = &mut *self.workspace;
+        let Workspace { cache, fan_out, stamper, .. } = &mut *self.workspace;
         let Ok((envelope, id, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
             return Err(body);
         };
         match route {
             [] => drop(body),
             [queue] => quick::push_one(queue, envelope, body)?,
-            _ => fan_out.push(id, route, envelope, body)?,
+            _ => fan_out
+                .push(id, route, envelope, body)
+                .or_else(|body| stamper.put(route, envelope, body, T::clone))?,
         }
         let receipt = Receipt::taken_by(route.len());
         self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
         Ok(receipt)
+    }
+
+    /// Publishes up to `len` bodies with one key, as far as there is room. Returns how many, or `None`
+    /// if they are for [`Self::publish_runs`].
+    pub fn publish_stamped(
+        &mut self,
+        key: &str,
+        len: usize,
+        bodies: &mut std::vec::IntoIter<T>,
+        receipt: &mut BatchReceipt,
+    ) -> Option<usize> {
+        let Workspace { cache, stamper, .. } = &mut *self.workspace;
+        let (envelope, _, route) = cache.route(self.hub, self.exchange, key, &NO_HEADERS).ok()?;
+        if quick::is_plain(route) {
+            return None;
+        }
+        let count = stamper.put_run(route, envelope, bodies, len);
+        let these = BatchReceipt::of(count, Receipt::taken_by(route.len()));
+        self.counts.record(self.hub, self.exchange, key, these);
+        *receipt += these;
+        Some(count)
     }
 
     /// How many runs are worth passing to [`Self::publish_runs`].

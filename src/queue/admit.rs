@@ -191,6 +191,11 @@ impl<T: Send + 'static> Door<'_, T> {
         }
     }
 
+    #[inline(always)]
+    pub fn takes_now(&mut self, stamp: &Stamp) -> bool {
+        self.phase() == Phase::Open && self.verdict(stamp) == Verdict::Take
+    }
+
     /// Whether a dead letter that does not fit must come in all the same, because it has been here
     /// before and the queue is jammed. A cycle of full queues would otherwise wait on itself for ever.
     pub fn must_take_back(&self, envelope: &Envelope) -> bool {

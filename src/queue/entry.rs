@@ -156,7 +156,8 @@ pub(super) fn move_entry<T>(source: &mut Option<Entry<T>>, empty: &mut Option<En
 
 /// Several loans: those from the schedule, then a stretch of a lane in its compact form.
 pub(crate) struct Loans<T> {
-    pub scheduled: VecDeque<Loan<T>>,
+    /// None is `None`. That is the form in which they were lent, each straight into its place.
+    pub(super) scheduled: VecDeque<Option<Loan<T>>>,
     pub lane: Lane<T>,
     /// Of the first in `lane`.
     pub next_seq: u64,
@@ -168,7 +169,11 @@ impl<T> Loans<T> {
     }
 
     pub fn bodies(&self) -> impl Iterator<Item = &T> {
-        self.scheduled.iter().map(|loan| &loan.message.body).chain(self.lane.bodies())
+        self.scheduled().map(|loan| &loan.message.body).chain(self.lane.bodies())
+    }
+
+    pub fn scheduled(&self) -> impl Iterator<Item = &Loan<T>> {
+        self.scheduled.iter().flatten()
     }
 }
 
@@ -182,7 +187,7 @@ impl<T> Iterator for Loans<T> {
     type Item = Loan<T>;
 
     fn next(&mut self) -> Option<Loan<T>> {
-        self.scheduled.pop_front().or_else(|| {
+        self.scheduled.pop_front().unwrap_or_else(|| {
             let message = self.lane.pop()?;
             self.next_seq += 1;
             Some(Loan { message, seq: self.next_seq - 1, slip: Slip::Plain })

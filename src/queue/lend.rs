@@ -1,6 +1,5 @@
 //! The consumers' side: taking messages out.
 
-use std::collections::VecDeque;
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
@@ -112,12 +111,7 @@ impl<T: Send + 'static> Queue<T> {
         }
         drop(outbox);
         let loans = self.update(|locked| {
-            let mut scheduled = VecDeque::with_capacity(locked.scheduled(Schedule::ready_len).min(max));
-            let (mut slot, count) = (None, scheduled.capacity().min(max));
-            scheduled.extend((0..count).map_while(|_| {
-                locked.lend_scheduled(&mut slot);
-                Loan::take(&mut slot)
-            }));
+            let scheduled = locked.lend_many_scheduled(max).into();
             let mut loans = Loans { scheduled, lane: Lane::default(), next_seq: locked.outbox.next_seq };
             let (older, newer) = (&mut locked.outbox.lane, &mut locked.inbox.lane);
             for _ in 0..2 {
@@ -131,7 +125,7 @@ impl<T: Send + 'static> Queue<T> {
             locked.outbox.lent += loans.len() as u64;
             loans
         });
-        self.store_attempts(&loans.scheduled);
+        self.store_attempts(loans.scheduled());
         (loans.len() > 0).then_some(loans)
     }
 
@@ -204,13 +198,26 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<T: Send + 'static> Locked<'_, T> {
+    fn lend_many_scheduled(&mut self, max: usize) -> Vec<Option<Loan<T>>> {
+        let mut loans = Vec::new();
+        loans.resize_with(self.scheduled(Schedule::ready_len).min(max), || None);
+        let lent = loans.iter_mut().position(|slot| {
+            self.lend_scheduled(slot);
+            slot.is_none()
+        });
+        loans.truncate(lent.unwrap_or(max));
+        loans
+    }
+
     #[inline(always)]
     fn lend_scheduled(&mut self, slot: &mut Option<Loan<T>>) {
         if !self.is_sealed()
             && let Some(schedule) = &mut self.outbox.schedule
         {
             schedule.lend_if(slot, |_, _| true);
-            slot.iter().for_each(|loan| self.queue.note_attempt(&loan.message, &loan.slip.meta()));
+            if let Some((loan, _)) = slot.as_ref().zip(self.queue.journal()) {
+                self.queue.note_attempt(&loan.message, &loan.slip.meta());
+            }
         }
     }
 }

@@ -240,7 +240,7 @@ impl<T: Send + 'static> Locked<'_, T> {
             parked: parked + outbox.moving_parked.0,
             unsettled: (outbox.lent - acked) as usize + outbox.moving,
             accepted: inbox.pushed as u64 - inbox.reserved.0 as u64 + inbox.refused,
-            acked: acked + served,
+            acked: acked + served + outbox.books.acked,
             dropped: outbox.books.dropped + inbox.refused,
             blocked_publishers: outbox.publishers.len(),
             weight: usize::try_from(self.scheduled(Schedule::weight) + outbox.moving_parked.1)

@@ -191,7 +191,7 @@ struct Outbox<T> {
     lane: Lane<T>,
     /// Messages are numbered as they leave the lanes, which is all that a requeue needs.
     next_seq: u64,
-    /// Deliveries made, less those settled other than by an ack.
+    /// Deliveries made, less those settled other than through the tally.
     lent: u64,
     /// Whether a consumer may take from `lane` and do nothing more.
     quick: bool,

@@ -33,10 +33,7 @@ impl<T: Send + 'static> Queue<T> {
     /// Acknowledges `count` deliveries. `slips` may leave out those that are plain.
     #[inline]
     pub fn ack<'a>(&self, count: usize, slips: impl IntoIterator<Item = &'a Slip>) {
-        if self.tracks_acks {
-            self.track_acks(slips.into_iter());
-        }
-        self.tally.add(count);
+        if self.tracks_acks { self.track_acks(count, slips.into_iter()) } else { self.tally.add(count) }
     }
 
     #[inline(always)]
@@ -45,15 +42,22 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     #[inline(never)]
-    fn track_acks<'a>(&self, slips: impl Iterator<Item = &'a Slip>) {
+    fn track_acks<'a>(&self, count: usize, slips: impl Iterator<Item = &'a Slip>) {
         let metas = slips.map(Slip::meta).inspect(|meta| self.note(meta, || Change::Gone));
         if self.measures.key.is_none() {
-            return metas.for_each(drop);
+            metas.for_each(drop);
+            return self.tally.add(count);
         }
+        // With the lock in hand, counting here saves the tally's atomic instruction.
         let mut outbox = self.outbox.lock();
+        outbox.lent -= count as u64;
+        outbox.books.acked += count as u64;
         let schedule = outbox.schedule(&self.spec.options);
         let freed = metas.filter(|meta| schedule.release_key(meta.key)).count();
-        if freed > 0 {
+        if outbox.acks_watched {
+            drop(outbox);
+            self.catch_up();
+        } else if freed > 0 {
             let mut wakeups = Wakeups::default();
             self.signals.stirred.store(true, Relaxed);
             self.door().wake(freed, &mut wakeups);

@@ -3,6 +3,8 @@
 //! Each sits in one slot and is listed in the indexes that apply to it, so that any of them can
 //! leave from anywhere without a scan.
 
+use std::hint::black_box;
+
 use super::levels::Levels;
 use super::line::{Line, Slot};
 use super::sleepers::Sleepers;
@@ -22,7 +24,7 @@ pub(super) enum Spot {
     Retrying,
 }
 
-/// With a small body it fills two cache lines, and `spot` and the entry's tag are one in each.
+/// With a small body it fills two cache lines, and `level` and the entry's tag are one in each.
 #[repr(C, align(64))]
 struct Held<T> {
     spot: Spot,
@@ -160,7 +162,7 @@ impl<T> Aside<T> {
     #[inline(always)]
     pub fn first_due(&mut self, now: Time) -> Option<(Time, Slot)> {
         if self.sleepers.advance(now) {
-            self.check_due();
+            self.warm(self.sleepers.all_due());
         }
         loop {
             let (at, slot) = self.sleepers.first_due()?;
@@ -172,11 +174,12 @@ impl<T> Aside<T> {
         }
     }
 
-    /// Their slots are scattered. Read in a tight loop, they reach the cache together, not one by one.
+    /// Reads slots that will soon be needed. In a tight loop they reach the cache together, where each
+    /// by itself would take longer than all else that is done with it.
     #[inline(never)]
-    fn check_due(&self) {
-        let is_delayed = |held: &Held<T>| held.entry.is_some() & (held.spot == Spot::Delayed);
-        std::hint::black_box(self.sleepers.all_due().filter(|slot| is_delayed(&self.slots[*slot])).count());
+    pub fn warm(&self, slots: impl Iterator<Item = Slot>) {
+        let both_lines = |held: &Held<T>| usize::from(held.level) + usize::from(held.entry.is_some());
+        black_box(slots.map(|slot| both_lines(&self.slots[slot])).sum::<usize>());
     }
 
     /// Lets `take` have the entry that [`Self::first_due`] gave, with its level.

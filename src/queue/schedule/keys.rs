@@ -44,20 +44,21 @@ impl Keys {
         }
     }
 
-    /// Returns the key's next holder, if any waits for it.
+    /// Tells `pass` of the key's next holder and those behind that one. Returns whether there is any.
     #[inline]
-    pub fn release(&mut self, key: Key) -> Option<Slot> {
-        let Entry::Occupied(mut held) = self.0.entry(key) else { return None };
+    pub fn release(&mut self, key: Key, pass: impl FnOnce(Slot, &Line<u64>)) -> bool {
+        let Entry::Occupied(mut held) = self.0.entry(key) else { return false };
         if let Some(behind) = held.get_mut()
             && let Some((seq, slot)) = behind.first()
         {
             behind.remove(seq);
-            return Some(slot);
+            pass(slot, behind);
+            return true;
         }
         held.remove();
         if self.0.is_empty() && is_oversized::<u128>(self.0.capacity()) {
             *self = Self::default();
         }
-        None
+        false
     }
 }

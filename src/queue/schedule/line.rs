@@ -8,6 +8,8 @@ use crate::queue::lane::is_oversized;
 pub(super) type Slot = usize;
 
 const GONE: Slot = Slot::MAX;
+/// In a shorter run, making a gap costs less than keeping a stray.
+const SHORT: usize = 256;
 
 /// Slots by distinct keys.
 pub(super) struct Line<K> {
@@ -34,12 +36,19 @@ impl<K: Ord + Copy> Line<K> {
         }
     }
 
+    /// The slots in order, but for any strays.
+    pub fn upcoming(&self) -> impl Iterator<Item = Slot> {
+        self.run.iter().map(|(_, slot)| *slot).filter(|slot| *slot != GONE)
+    }
+
     #[inline]
     pub fn insert(&mut self, key: K, slot: Slot) {
         if self.run.back().is_none_or(|(last, _)| *last < key) {
             self.run.push_back((key, slot));
         } else if self.run.front().is_some_and(|(first, _)| key < *first) {
             self.run.push_front((key, slot));
+        } else if self.run.len() < SHORT && self.gone == 0 {
+            self.run.insert(self.run.partition_point(|(other, _)| *other < key), (key, slot));
         } else {
             self.strays.insert(key, slot);
         }

@@ -228,7 +228,13 @@ impl<T> Schedule<T> {
     /// Returns whether that has made another entry ready.
     #[inline]
     pub fn release_key(&mut self, key: Option<NonZero<u64>>) -> bool {
-        key.and_then(|key| self.keys.release(key)).map(|next| self.aside.make_ready(next)).is_some()
+        let Some(key) = key else { return false };
+        self.keys.release(key, |next, behind| {
+            self.aside.make_ready(next);
+            if self.aside.get(next).0.seq.is_multiple_of(8) {
+                self.aside.warm(behind.upcoming().take(24));
+            }
+        })
     }
 
     /// The oldest parked entry, or else the oldest of the lowest priority.
