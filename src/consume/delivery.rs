@@ -93,8 +93,11 @@ impl<T: Send + 'static> Delivery<T> {
         };
         envelope.release();
         match origin {
-            Origin::Tally(tally) => tally.ack(),
-            Origin::Lease(lease) => lease.ack(1, [&slip]),
+            Origin::Tally(tally) => {
+                slip.release();
+                tally.ack();
+            }
+            Origin::Lease(lease) => lease.ack_one(slip),
         }
         body
     }

@@ -67,6 +67,12 @@ impl<T: Send + 'static> Lease<T> {
         self.reopen(count);
     }
 
+    /// Out of line and by value, so that an ack which needs no lease keeps no slip in memory.
+    #[inline(never)]
+    pub fn ack_one(self: Arc<Self>, slip: Slip) {
+        self.ack(1, [&slip]);
+    }
+
     pub fn settle(&self, count: usize, loans: impl Iterator<Item = Loan<T>>, outcome: Outcome) {
         self.queue.settle(loans, outcome);
         self.reopen(count);

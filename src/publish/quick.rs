@@ -9,7 +9,7 @@ use smallvec::SmallVec;
 
 use super::Route;
 use super::cache::RouteId;
-use super::stamped::put_one;
+use super::stamped::{Stamper, put_one};
 use crate::message::Envelope;
 use crate::queue::{Convoy, Door, Queue};
 use crate::sync::{Gamble, Wakeups, drop_each};
@@ -31,18 +31,18 @@ pub(crate) fn push_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope,
         drop(door);
         wakeups.run();
     }
-    if !queue.is_plain() {
-        return put_one(queue, envelope, body);
+    if queue.is_plain() {
+        let mut door = queue.door();
+        if door.quick_room(1) > 0 {
+            door.push(body, envelope);
+            if door.has_waiters() {
+                unlock_and_wake(door);
+            }
+            return Ok(());
+        }
     }
-    let mut door = queue.door();
-    if door.quick_room(1) == 0 {
-        drop(door);
-        return put_one(queue, envelope, body);
-    }
-    door.push(body, envelope);
-    if door.has_waiters() {
-        unlock_and_wake(door);
-    }
+    // Not returned as it is, or the plain way too would pass its result through memory.
+    put_one(queue, envelope, body)?;
     Ok(())
 }
 
@@ -53,24 +53,23 @@ pub(super) struct FanOut<T> {
     /// The latest convoy, and the route that it may still be open for.
     convoy: Option<(Arc<Convoy<T>>, Option<RouteId>)>,
     gamble: Gamble,
+    pub stamper: Stamper<T>,
 }
 
 impl<T> Default for FanOut<T> {
     fn default() -> Self {
-        Self { copies: Vec::new(), convoy: None, gamble: Gamble::default() }
+        Self { copies: Vec::new(), convoy: None, gamble: Gamble::default(), stamper: Stamper::default() }
     }
 }
 
 impl<T: Clone + Send + 'static> FanOut<T> {
     /// For a message with no deadline or delay.
-    #[inline(always)]
+    #[inline(never)]
     pub fn push(&mut self, id: RouteId, route: &Route<T>, envelope: &Envelope, body: T) -> Result<(), T> {
         let is_in_convoy = self.convoy.as_ref().is_some_and(|(_, open_for)| *open_for == Some(id));
-        if is_in_convoy || is_plain(route) { self.push_plain(id, route, envelope, body) } else { Err(body) }
-    }
-
-    #[inline(never)]
-    fn push_plain(&mut self, id: RouteId, route: &Route<T>, envelope: &Envelope, body: T) -> Result<(), T> {
+        if !is_in_convoy && !is_plain(route) {
+            return self.stamper.put(route, envelope, body, T::clone);
+        }
         let copies = Scratch(&mut self.copies);
         copies.0.extend((1..route.len()).map(|_| body.clone()));
         copies.0.push(body);
@@ -95,7 +94,7 @@ impl<T: Clone + Send + 'static> FanOut<T> {
             drop(doors);
             let body = copies.0.pop();
             drop_each(copies.0.drain(..));
-            return body.map_or(Ok(()), Err);
+            return body.map_or(Ok(()), |body| self.stamper.put(route, envelope, body, T::clone));
         }
         let mut wakeups = Wakeups::default();
         for (door, body) in doors.iter_mut().zip(copies.0.drain(..)) {

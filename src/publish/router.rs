@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use super::bulk::Bulk;
 use super::cache::RouteCache;
 use super::quick::FanOut;
-use super::stamped::{Stamper, put_one};
+use super::stamped::put_one;
 use super::{Route, quick, typed_route};
 use crate::error::Result;
 use crate::events::Event;
@@ -28,13 +28,11 @@ pub(super) struct Workspace<T> {
     pub cache: RouteCache<T>,
     pub fan_out: FanOut<T>,
     pub bulk: Bulk,
-    pub stamper: Stamper<T>,
 }
 
 impl<T> Default for Workspace<T> {
     fn default() -> Self {
-        let (cache, fan_out, bulk, stamper) = Default::default();
-        Self { cache, fan_out, bulk, stamper }
+        Self { cache: RouteCache::default(), fan_out: FanOut::default(), bulk: Bulk::default() }
     }
 }
 
@@ -161,14 +159,14 @@ impl<T: Send + 'static> Desk<'_, T> {
     /// For a message with properties. Hands it back if it has no route, or takes more than the quick way.
     #[inline(never)]
     pub fn put(&mut self, key: &str, draft: &mut Draft, body: T, clone: fn(&T) -> T) -> Result<Receipt, T> {
-        let Workspace { cache, stamper, .. } = &mut *self.workspace;
+        let Workspace { cache, fan_out, .. } = &mut *self.workspace;
         let Ok((bare, _, route)) = cache.route(self.hub, self.exchange, key, &draft.properties().headers)
         else {
             return Err(body);
         };
         draft.lend_sealed(bare, |envelope| match route {
             [queue] => put_one(queue, envelope, body),
-            _ => stamper.put(route, envelope, body, clone),
+            _ => fan_out.stamper.put(route, envelope, body, clone),
         })?;
         let receipt = Receipt::taken_by(route.len());
         self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
@@ -179,16 +177,14 @@ impl<T: Send + 'static> Desk<'_, T> {
 impl<T: Clone + Send + 'static> Desk<'_, T> {
     #[inline(always)]
     pub fn publish(&mut self, key: &str, body: T) -> Result<Receipt, T> {
-        let Workspace { cache, fan_out, stamper, .. } = &mut *self.workspace;
+        let Workspace { cache, fan_out, .. } = &mut *self.workspace;
         let Ok((envelope, id, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
             return Err(body);
         };
         match route {
             [] => drop(body),
             [queue] => quick::push_one(queue, envelope, body)?,
-            _ => fan_out
-                .push(id, route, envelope, body)
-                .or_else(|body| stamper.put(route, envelope, body, T::clone))?,
+            _ => fan_out.push(id, route, envelope, body)?,
         }
         let receipt = Receipt::taken_by(route.len());
         self.counts.record(self.hub, self.exchange, key, BatchReceipt::of(1, receipt));
@@ -204,12 +200,12 @@ impl<T: Clone + Send + 'static> Desk<'_, T> {
         bodies: &mut std::vec::IntoIter<T>,
         receipt: &mut BatchReceipt,
     ) -> Option<usize> {
-        let Workspace { cache, stamper, .. } = &mut *self.workspace;
+        let Workspace { cache, fan_out, .. } = &mut *self.workspace;
         let (envelope, _, route) = cache.route(self.hub, self.exchange, key, &NO_HEADERS).ok()?;
         if quick::is_plain(route) {
             return None;
         }
-        let count = stamper.put_run(route, envelope, bodies, len);
+        let count = fan_out.stamper.put_run(route, envelope, bodies, len);
         let these = BatchReceipt::of(count, Receipt::taken_by(route.len()));
         self.counts.record(self.hub, self.exchange, key, these);
         *receipt += these;

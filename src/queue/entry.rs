@@ -96,6 +96,14 @@ impl Slip {
         }
     }
 
+    /// Drops it without taking its address, which would make the caller keep a copy in memory.
+    #[inline(always)]
+    pub fn release(self) {
+        if let Self::Whole(meta) = self {
+            drop(meta);
+        }
+    }
+
     #[inline(always)]
     pub fn meta(&self) -> Meta {
         match *self {
@@ -173,7 +181,7 @@ impl<T> Loans<T> {
     }
 
     pub fn scheduled(&self) -> impl Iterator<Item = &Loan<T>> {
-        self.scheduled.iter().flatten()
+        self.scheduled.iter().map(|loan| loan.as_ref().expect("each place was filled"))
     }
 }
 

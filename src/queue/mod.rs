@@ -5,16 +5,18 @@
 //! the two swap lanes, so the sides meet once per batch. A message that needs more than its turn (a
 //! deadline, a priority, a key, a second delivery) lives in the outbox's [`Schedule`].
 //!
-//! Publishing takes only the inbox's lock, through a [`Door`]. Taking from a lane takes only the
-//! outbox's, and an ack none. Everything else is a [`Queue::update`], which takes both
-//! locks and restores every invariant before it lets go.
+//! Publishing takes only the inbox's lock, through a [`Door`]. Taking a message takes only the
+//! outbox's, unless somebody has to be told. An ack takes none, or the outbox's if it frees a key.
+//! Everything else is a [`Queue::update`], which takes both locks and restores every invariant
+//! before it lets go.
 //!
 //! # Invariants
 //!
 //! - From oldest to newest: the schedule, the outbox's lane, the inbox's lane, and its arrivals or convoy.
 //! - `ceiling - pushed` is the room left, after setting a place aside for each woken publisher.
 //! - A consumer waits only while nothing is ready, and a publisher only while it does not fit.
-//! - The queue has at most one alarm, set no later than the first thing that is due.
+//! - The queue has at most one alarm, set no later than the first thing that is due. While no consumer
+//!   waits, the end of a delay or a backoff gets the timer's slack.
 //!
 //! The lock order is in the `topology` module.
 
