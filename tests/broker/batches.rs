@@ -266,3 +266,40 @@ fn every_message_of_a_run_keeps_a_long_key() -> Outcome {
     }
     Ok(())
 }
+
+#[test]
+fn a_batch_with_deadlines_stops_at_a_full_queue_and_no_queue_has_more_than_another() -> Outcome {
+    let broker = Broker::builder().publish_timeout(ms(0)).build()?;
+    let news = fanout(&broker, "news");
+    let declare = |name, capacity| broker.queue(name).bind(&news, "").capacity(capacity).ttl(secs(3600));
+    let queues = [declare("wide", 1000).declare()?, declare("narrow", 700).declare()?];
+    let refused = news.publish_batch((0..900).map(|body| (["a", "b"][body / 100 % 2], body))).unwrap_err();
+    assert_eq!(refused.published(), 700);
+    assert!(refused.into_rest().into_iter().map(|(_, body)| body).eq(700..900));
+    assert!(queues.iter().all(|queue| drain(queue).into_iter().eq(0..700)));
+    assert_eq!(traffic(&broker, "news"), (700, 1400, 0));
+    Ok(())
+}
+
+#[test]
+fn each_message_of_a_batch_expires_before_the_next_could_push_it_out() -> Outcome {
+    let (broker, _) = on_manual_clock();
+    let news = fanout(&broker, "news");
+    let jobs = broker.queue("jobs").bind(&news, "").capacity(2).overflow(Overflow::DropOldest);
+    let jobs = jobs.ttl(secs(0)).declare()?;
+    news.publish_batch((0..100).map(|body| ("", body)))?;
+    assert_eq!(books(&jobs), "100 expired");
+    Ok(())
+}
+
+#[test]
+fn a_batch_through_a_small_queue_weighs_each_message_a_few_times_at_most() -> Outcome {
+    let (broker, calls) = (Broker::new(), Tally::new());
+    let (news, weigher) = (fanout(&broker, "news"), std::sync::Arc::clone(&calls));
+    let jobs = broker.queue("jobs").bind(&news, "").capacity(1).overflow(Overflow::DropNewest);
+    let jobs = jobs.max_weight(10, move |_| weigher.add().min(1)).declare()?;
+    assert_eq!(sums(news.publish_batch((0..1000).map(|body| ("", body)))?), [1000, 0, 1, 999]);
+    assert!(calls.get() < 4000, "{} calls", calls.get());
+    assert_eq!(drain(&jobs), [0]);
+    Ok(())
+}

@@ -95,9 +95,15 @@ fn the_copies_made_before_a_clone_panics_reach_no_queue() -> Outcome {
         }
     }
     let (news, queues) = bound(&Broker::new(), &[9, 9, 9]);
-    assert!(catch_unwind(|| news.publish("", Fragile(Some(Tally::new()))).is_ok()).is_err());
-    news.publish("", Fragile(None))?;
-    assert!(queues.iter().all(|queue| matches!(drain(queue)[..], [Fragile(None)])));
+    let plain = |body| news.publish("", body);
+    let timed = |body| news.message("", body).ttl(secs(3600)).publish();
+    for publish in [&plain as &(dyn Fn(_) -> _ + std::panic::RefUnwindSafe), &timed] {
+        let clones = Tally::new();
+        assert!(catch_unwind(|| publish(Fragile(Some(Arc::clone(&clones)))).is_ok()).is_err());
+        assert_eq!(Arc::strong_count(&clones), 1, "a copy was kept");
+        publish(Fragile(None))?;
+        assert!(queues.iter().all(|queue| matches!(drain(queue)[..], [Fragile(None)])));
+    }
     Ok(())
 }
 

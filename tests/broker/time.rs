@@ -1,6 +1,7 @@
 //! Expiry and delay.
 
-use std::time::Duration;
+use std::sync::{Arc, Barrier, mpsc};
+use std::time::{Duration, Instant};
 
 use leveret::{Backoff, Broker, ManualClock};
 
@@ -223,9 +224,85 @@ fn the_system_clock_fires_an_early_deadline_set_after_a_late_one() -> Outcome {
         jobs.message("early").ttl(ms(2)).publish()?;
         assert_eq!(expired.recv_timeout(PATIENCE)?.into_body(), "early");
     }
-    let start = std::time::Instant::now();
+    let start = Instant::now();
     jobs.message("delayed").delay(ms(10)).publish()?;
     assert_eq!(jobs.listen()?.recv_timeout(PATIENCE)?.into_body(), "delayed");
     assert!(start.elapsed() >= ms(10));
+    Ok(())
+}
+
+#[test]
+fn a_message_tells_its_own_times_whatever_else_its_envelope_holds() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let news = fanout(&broker, "news");
+    let (usual, long) = (Some(Duration::new(7, 999_999_999)), Some(secs(150 * 365 * 86_400)));
+    let spans = [(None, None), (usual, None), (None, usual), (long, usual), (long, None), (None, long)];
+    for (length, (ttl, delay)) in (1..60).flat_map(|length| spans.map(|spans| (length, spans))) {
+        let name = "k".repeat(length);
+        let jobs = broker.queue(&name).bind(&news, "").declare()?;
+        for (exchange, id) in [("", None), ("", Some("id")), ("news", None), ("news", Some("id"))] {
+            let mut message = if exchange.is_empty() { jobs.message(()) } else { news.message(&name, ()) };
+            message = ttl.into_iter().fold(message, |message, ttl| message.ttl(ttl));
+            message = delay.into_iter().fold(message, |message, delay| message.delay(delay));
+            id.into_iter().fold(message.priority(255), |message, id| message.id(id)).publish()?;
+            assert_eq!(jobs.stats().delayed, usize::from(delay.is_some()));
+            let [got] = <[_; 1]>::try_from(jobs.take_all()).unwrap();
+            assert_eq!((got.exchange(), got.routing_key(), got.id()), (exchange, &*name, id));
+            assert_eq!((got.ttl(), got.delay(), got.priority()), (ttl, delay, 255));
+        }
+        jobs.message(()).ttl(secs(1)).publish()?;
+        clock.advance(secs(1));
+        assert_eq!(books(&jobs), "1 expired, 4 taken");
+        broker.delete_queue(&name)?;
+    }
+    Ok(())
+}
+
+#[test]
+fn the_system_clock_keeps_an_expired_message_from_a_consumer_while_the_timer_is_held_up() -> Outcome {
+    /// Its `Drop` holds up the timer's thread, if that is the one to expire it.
+    struct Stubborn(mpsc::Sender<bool>, Arc<Barrier>);
+    impl Drop for Stubborn {
+        fn drop(&mut self) {
+            let is_timer = std::thread::current().name() == Some("leveret-timer");
+            self.0.send(is_timer).unwrap();
+            is_timer.then(|| self.1.wait());
+        }
+    }
+    without_hanging(|| {
+        let (broker, barrier, (tell, told)) = (Broker::new(), Arc::new(Barrier::new(2)), mpsc::channel());
+        let decoy = broker.queue("decoy").ttl(ms(1)).declare()?;
+        until(|| decoy.send(Stubborn(tell.clone(), Arc::clone(&barrier))).is_ok() && told.recv().unwrap());
+
+        let jobs = broker.queue("jobs").declare()?;
+        let mut consumer = jobs.subscribe()?;
+        // One deadline is nearer than the coarse clock is trusted for, and one is not.
+        for ttl in [ms(1), ms(150)] {
+            for (body, ttl) in [("before", secs(3600)), ("brief", ttl), ("after", secs(3600))] {
+                jobs.message(body).ttl(ttl).publish()?;
+            }
+            let sent = Instant::now();
+            assert_eq!(consumer.try_recv()?.ack_into_body(), "before");
+            until(|| sent.elapsed() >= ttl);
+            assert_eq!(consumer.try_recv()?.ack_into_body(), "after");
+        }
+        barrier.wait();
+        Ok(())
+    })
+}
+
+#[test]
+fn the_system_clock_ends_no_delay_early_and_keeps_like_delays_in_order() -> Outcome {
+    let jobs = Broker::new().queue("jobs").declare()?;
+    let delays = [Duration::from_micros(30), ms(1), ms(5)];
+    for n in 0..3000 {
+        jobs.message((n, Instant::now())).delay(delays[n % 3]).publish()?;
+    }
+    let (mut listener, mut next) = (jobs.listen()?, [0, 1, 2]);
+    for _ in 0..3000 {
+        let (n, sent) = listener.recv_timeout(PATIENCE)?.into_body();
+        assert!(sent.elapsed() >= delays[n % 3]);
+        assert_eq!(n, std::mem::replace(&mut next[n % 3], n + 3));
+    }
     Ok(())
 }

@@ -3,6 +3,7 @@
 //! The cases are the same on every run. For a longer search, set `PROPTEST_CASES` to the number of
 //! cases for each test, and `PROPTEST_RNG_SEED` to any number for other ones.
 
+mod backlog;
 mod found;
 mod naive;
 mod queues;
