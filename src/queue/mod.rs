@@ -21,6 +21,7 @@
 //! The lock order is in the `topology` module.
 
 mod admit;
+mod alarm;
 mod caution;
 mod convoy;
 mod entry;

@@ -2,17 +2,16 @@
 //! invariants, unlock, and only then run whatever may call user code.
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
-use std::time::Duration;
 
 use super::entry::{Entry, Letter};
 use super::journal::Change;
 use super::report::Notice;
-use super::schedule::{Due, Schedule};
+use super::schedule::Schedule;
 use super::{Inbox, Outbox, Phase, Queue, room};
-use crate::message::{DeathReason, Message, Obstacle};
+use crate::message::{DeathReason, Message};
 use crate::options::Overflow;
 use crate::sync::{Wakeups, drop_each};
-use crate::timer::{Alarm, Ring, Time};
+use crate::timer::Time;
 
 /// What an update leaves to be done once the locks are released.
 pub(super) struct Aftermath<T> {
@@ -36,7 +35,7 @@ pub(super) struct Locked<'a, T> {
     pub outbox: &'a mut Outbox<T>,
     pub after: &'a mut Aftermath<T>,
     /// Read on first need, then fixed.
-    now: Option<Time>,
+    pub now: Option<Time>,
 }
 
 impl<T: Send + 'static> Queue<T> {
@@ -117,12 +116,6 @@ impl<T: Send + 'static> Queue<T> {
     }
 }
 
-impl<T: Send + 'static> Ring for Queue<T> {
-    fn ring(&self) {
-        self.update(|locked| locked.set_alarm(Time::NEVER));
-    }
-}
-
 impl<T: Send + 'static> Locked<'_, T> {
     pub fn now(&mut self) -> Time {
         *self.now.get_or_insert_with(|| self.queue.services.clocks.timer().now())
@@ -175,44 +168,6 @@ impl<T: Send + 'static> Locked<'_, T> {
         self.trim();
         self.run_due();
         self.outbox.schedule.iter_mut().for_each(|schedule| schedule.sift());
-    }
-
-    /// When the schedule has its next deadline, and its next waking.
-    #[inline]
-    fn next_due(&self) -> (Time, Time) {
-        let schedule = self.outbox.schedule.as_deref().filter(|_| self.inbox.phase < Phase::Stopped);
-        schedule
-            .map_or((Time::NEVER, Time::NEVER), |schedule| (schedule.next_deadline(), schedule.next_waking()))
-    }
-
-    #[inline]
-    fn run_due(&mut self) {
-        while let (deadline, waking) = self.next_due()
-            && let next = deadline.min(waking)
-            && next != Time::NEVER
-            && next <= self.now()
-        {
-            self.run_next();
-        }
-    }
-
-    #[inline(never)]
-    fn run_next(&mut self) {
-        let (queue, now) = (self.queue, self.now());
-        match self.schedule().take_due(now) {
-            Due::Expired(entry) => self.give_up(entry, DeathReason::Expired),
-            Due::DelayOver => {
-                self.take_arrivals();
-                queue.schedule_lanes(self.outbox, self.inbox);
-                if let Some(schedule) = &mut self.outbox.schedule {
-                    schedule.end_delays(now, &mut self.outbox.next_seq, |meta| {
-                        queue.note(meta, || Change::JoinsBack)
-                    });
-                }
-            }
-            Due::Done => {}
-            Due::Parked => self.retry_parked(|_, parking| parking.obstacle == Obstacle::TargetFull),
-        }
     }
 
     #[inline]
@@ -293,33 +248,5 @@ impl<T: Send + 'static> Locked<'_, T> {
             self.outbox.acks_watched = false;
             self.queue.tally.set_watched(false);
         }
-    }
-
-    /// An alarm that is too early rings once for nothing. Moving it for each message would cost more.
-    ///
-    /// To start waiting, a consumer makes an update, which takes away the slack.
-    fn plan_next_look(&mut self) {
-        let (deadline, waking) = self.next_due();
-        let is_awaited = !self.inbox.consumers.is_empty();
-        let slack = if is_awaited { Duration::ZERO } else { self.queue.services.clocks.timer().slack() };
-        let next = deadline.min(waking.after(slack));
-        // Where traffic does the timer's work, its thread would only pull the queue to another core.
-        let is_imminent = self.now.is_some_and(|now| self.inbox.next_look < now.after(slack / 2));
-        if next < self.inbox.next_look
-            || is_imminent && next > self.inbox.next_look
-            || self.inbox.phase >= Phase::Stopped
-        {
-            self.set_alarm(next);
-        }
-        self.inbox.next_waking = self.inbox.next_look.before(slack);
-    }
-
-    fn set_alarm(&mut self, at: Time) {
-        let timer = self.queue.services.clocks.timer();
-        if let Some(alarm) = self.outbox.alarm.take() {
-            timer.cancel(alarm);
-        }
-        self.outbox.alarm = (at != Time::NEVER).then(|| timer.set(at, Alarm::Ring(self.queue.this.clone())));
-        self.inbox.next_look = at;
     }
 }
