@@ -1,5 +1,7 @@
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_lite::future::{block_on, poll_once};
 use leveret::amqp::{Bridge, Import};
 use leveret::{Broker, Event, ExchangeKind, LinkState, ManualClock, Overflow, Queue};
 
@@ -257,13 +259,17 @@ fn a_shutdown_in_mid_stream_neither_loses_nor_repeats() -> Outcome {
     let (rabbit, broker) = with_jobs(3000);
     let jobs = broker.queue("jobs").declare()?;
     let _bridge = import(&rabbit, &broker, &jobs, 20)?;
-    let _workers = jobs.handle(2, |_| {
-        std::thread::sleep(Duration::from_millis(5));
-        Outcome::Ok(())
-    })?;
-    eventually("work is under way", || jobs.stats().acked > 50);
+    let mut worker = jobs.subscribe()?;
+    (0..50).try_for_each(|_| worker.recv_timeout(PATIENCE).map(|job| job.ack()))?;
 
-    assert!(broker.shutdown(PATIENCE).is_clean());
+    let in_hand = worker.recv_timeout(PATIENCE)?;
+
+    // The work goes on only once the shutdown has begun.
+    let mut shutdown = pin!(broker.shutdown_async(PATIENCE));
+    assert!(block_on(poll_once(&mut shutdown)).is_none());
+    let worker = std::thread::spawn(|| [in_hand].into_iter().chain(worker).for_each(|job| job.ack()));
+    assert!(block_on(shutdown).is_clean());
+    worker.join().unwrap();
     let left = rabbit.depth("jobs");
     assert!(left > 0, "the shutdown waited for the whole backlog");
     assert_eq!(jobs.stats().acked + u64::from(left), 3000);

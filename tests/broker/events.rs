@@ -1,6 +1,6 @@
 //! The feed of what the broker does.
 
-use leveret::{Broker, Event, Events, Overflow};
+use leveret::{Broker, Event, Events, ExchangeKind, Overflow};
 
 use crate::support::*;
 
@@ -68,17 +68,41 @@ fn parking_is_told_once_however_often_the_move_is_tried_again() -> Outcome {
 }
 
 #[test]
-fn a_slow_reader_misses_events_and_slows_nobody() -> Outcome {
+fn an_exchange_that_deletes_itself_is_told_of_last() -> Outcome {
     let broker = Broker::new();
-    let news = fanout(&broker, "news");
-    let (slow, quick) = (broker.events(), broker.events());
-    for _ in 0..1500 {
-        news.publish("", ())?;
-        quick.try_recv()?;
-    }
-    assert_eq!((slow.len(), slow.missed(), quick.missed()), (1024, 476, 0));
-
-    broker.shutdown(PATIENCE);
-    assert_eq!(quick.try_recv(), Err(crossbeam_channel::TryRecvError::Disconnected));
+    let logs = broker.exchange::<u8>("logs").auto_delete().declare(ExchangeKind::Direct)?;
+    broker.queue("pager").bind(&logs, "error").declare()?;
+    let events = broker.events();
+    broker.delete_queue("pager")?;
+    assert_eq!(
+        told(&events),
+        ["unbound pager by error", "deleted queue \"pager\"", "deleted exchange \"logs\""]
+    );
     Ok(())
+}
+
+#[test]
+fn a_slow_reader_holds_nobody_up_and_learns_what_it_missed() -> Outcome {
+    let broker = Broker::new();
+    let (slow, quick) = (broker.events(), broker.events());
+    for n in 0..3000 {
+        broker.publish("amq.direct", &n.to_string(), ())?;
+        assert_eq!(told(&quick), [format!("amq.direct cannot route {n}")]);
+    }
+
+    let kept = told(&slow);
+    assert_eq!((kept.len(), slow.missed(), quick.missed()), (1024, 3000 - 1024, 0));
+    assert_eq!(kept[0], "amq.direct cannot route 0");
+    broker.publish("amq.direct", "again", ())?;
+    assert_eq!(told(&slow), ["amq.direct cannot route again"]);
+    Ok(())
+}
+
+#[test]
+fn the_feed_ends_with_the_broker() {
+    let (shut_down, dropped) = (Broker::new(), Broker::new());
+    let feeds = [shut_down.events(), dropped.events()];
+    shut_down.shutdown(PATIENCE);
+    drop(dropped);
+    assert!(feeds.iter().all(|feed| feed.try_recv().is_err_and(|error| error.is_disconnected())));
 }

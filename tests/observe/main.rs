@@ -1,6 +1,5 @@
-//! What a broker tells of itself: counters, tables, the diagram, `explain` and events.
+//! What a broker tells of itself: counters, tables, the diagram and `explain`.
 
-mod events;
 mod explain;
 #[cfg(feature = "metrics")]
 mod metrics;
