@@ -11,6 +11,7 @@ mod ending;
 mod fanout;
 mod publishing;
 mod receiving;
+mod scheduling;
 mod settling;
 
 use std::pin::Pin;
