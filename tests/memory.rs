@@ -128,6 +128,18 @@ fn a_burst_of_any_kind_gives_its_memory_back() {
 }
 
 #[test]
+fn a_burst_of_delays_gives_its_memory_back() {
+    let (broker, clock) = unbounded();
+    let jobs = broker.queue("jobs").declare().unwrap();
+    let left = growth(|| {
+        (0..20_000).for_each(|n| _ = jobs.message(n).delay(Duration::from_micros(n * n % 9973)).publish());
+        clock.advance(HOUR);
+        assert_eq!(drain(&jobs), 20_000);
+    });
+    assert!(left < 32 << 10, "{left} bytes are left");
+}
+
+#[test]
 fn a_short_burst_of_large_bodies_gives_its_memory_back() {
     let jobs = Broker::new().queue("jobs").declare().unwrap();
     let left = growth(|| {

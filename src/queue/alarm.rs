@@ -38,10 +38,15 @@ impl<T: Send + 'static> Locked<'_, T> {
     #[inline(never)]
     fn run_next(&mut self) {
         let (queue, now) = (self.queue, self.now());
+        // Their delays may have ended first, and those with none are ahead of one whose delay ends now.
+        if let (deadline, waking) = self.next_due()
+            && waking <= deadline
+        {
+            self.take_arrivals();
+        }
         match self.schedule().take_due(now) {
             Due::Expired(entry) => self.give_up(entry, DeathReason::Expired),
             Due::DelayOver => {
-                self.take_arrivals();
                 queue.schedule_lanes(self.outbox, self.inbox);
                 if let Some(schedule) = &mut self.outbox.schedule {
                     schedule.end_delays(now, &mut self.outbox.next_seq, |meta| {

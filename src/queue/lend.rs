@@ -57,8 +57,8 @@ impl<T: Send + 'static> Queue<T> {
         Some(Loan { message, seq, slip: Slip::Plain })
     }
 
-    /// Leaves a message that has expired for an update to deal with. Whatever else is due can wait
-    /// for the timer, so the clock is read only for a message that has a deadline.
+    /// Finds nothing if something is due that could change which message is next, and leaves that to
+    /// an update. Whatever else is due can wait for the timer.
     #[inline(always)]
     fn lend_from_schedule(&self, outbox: &mut Outbox<T>, slot: &mut Option<Loan<T>>) {
         let mut outranked_below = self.signals.top_level.load(Relaxed);
@@ -68,10 +68,10 @@ impl<T: Send + 'static> Queue<T> {
             schedule.lend_if(
                 slot,
                 #[inline(always)]
-                |level, expires| {
+                |level, until| {
                     usize::from(level) >= outranked_below
-                        && (expires == Time::NEVER
-                            || self.services.clocks.timer().is_before(expires, &mut outbox.glance))
+                        && (until == Time::NEVER
+                            || self.services.clocks.timer().is_before(until, &mut outbox.glance))
                 },
             );
             if slot.is_some() {

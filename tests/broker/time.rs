@@ -258,9 +258,8 @@ fn a_message_tells_its_own_times_whatever_else_its_envelope_holds() -> Outcome {
     Ok(())
 }
 
-#[test]
-fn the_system_clock_keeps_an_expired_message_from_a_consumer_while_the_timer_is_held_up() -> Outcome {
-    /// Its `Drop` holds up the timer's thread, if that is the one to expire it.
+/// Runs `test` on the system clock, while the timer's thread is stuck in the `Drop` of an expired body.
+fn with_the_timer_held_up(test: fn(&Broker) -> Outcome) -> Outcome {
     struct Stubborn(mpsc::Sender<bool>, Arc<Barrier>);
     impl Drop for Stubborn {
         fn drop(&mut self) {
@@ -269,11 +268,24 @@ fn the_system_clock_keeps_an_expired_message_from_a_consumer_while_the_timer_is_
             is_timer.then(|| self.1.wait());
         }
     }
-    without_hanging(|| {
+    without_hanging(move || {
         let (broker, barrier, (tell, told)) = (Broker::new(), Arc::new(Barrier::new(2)), mpsc::channel());
         let decoy = broker.queue("decoy").ttl(ms(1)).declare()?;
         until(|| decoy.send(Stubborn(tell.clone(), Arc::clone(&barrier))).is_ok() && told.recv().unwrap());
+        let outcome = test(&broker);
+        barrier.wait();
+        outcome
+    })
+}
 
+fn let_pass(span: Duration) {
+    let start = Instant::now();
+    until(|| start.elapsed() >= span);
+}
+
+#[test]
+fn a_late_timer_lets_no_expired_message_reach_a_consumer() -> Outcome {
+    with_the_timer_held_up(|broker| {
         let jobs = broker.queue("jobs").declare()?;
         let mut consumer = jobs.subscribe()?;
         // One deadline is nearer than the coarse clock is trusted for, and one is not.
@@ -281,12 +293,43 @@ fn the_system_clock_keeps_an_expired_message_from_a_consumer_while_the_timer_is_
             for (body, ttl) in [("before", secs(3600)), ("brief", ttl), ("after", secs(3600))] {
                 jobs.message(body).ttl(ttl).publish()?;
             }
-            let sent = Instant::now();
             assert_eq!(consumer.try_recv()?.ack_into_body(), "before");
-            until(|| sent.elapsed() >= ttl);
+            let_pass(ttl);
             assert_eq!(consumer.try_recv()?.ack_into_body(), "after");
         }
-        barrier.wait();
+        Ok(())
+    })
+}
+
+#[test]
+fn a_late_timer_leaves_delays_in_the_order_of_their_ends() -> Outcome {
+    with_the_timer_held_up(|broker| {
+        let jobs = broker.queue("jobs").declare()?;
+        let mut ends = Vec::new();
+        for delay in [20, 50, 40, 30].map(ms) {
+            let before = Instant::now();
+            jobs.message(ends.len()).delay(delay).publish()?;
+            ends.push(before + delay..Instant::now() + delay + ms(1));
+        }
+        let_pass(ms(50));
+        let order = Vec::from_iter(jobs.take_all().into_iter().map(|message| message.into_body()));
+        assert_eq!(order.len(), 4);
+        assert!(order.is_sorted_by(|first, next| ends[*first].start < ends[*next].end), "{order:?}");
+        Ok(())
+    })
+}
+
+#[test]
+fn a_late_timer_holds_back_no_urgent_message_and_no_retry_whose_time_has_come() -> Outcome {
+    with_the_timer_held_up(|broker| {
+        let ranked = broker.queue("ranked").max_priority(9).declare()?;
+        ranked.send("usual")?;
+        ranked.message("urgent").priority(9).delay(ms(5)).publish()?;
+        let timed = broker.queue("timed").ttl(secs(3600)).declare()?;
+        fill(&timed, ["first", "second"]);
+        timed.try_recv()?.retry_after(ms(5));
+        let_pass(ms(5));
+        assert_eq!((drain(&ranked), drain(&timed)), (vec!["urgent", "usual"], vec!["first", "second"]));
         Ok(())
     })
 }

@@ -44,6 +44,8 @@ pub(super) struct Aside<T> {
     /// One that leaves in its sleep stays listed, with its slot empty, until such are the majority.
     sleepers: Sleepers<Slot>,
     asleep: usize,
+    /// How many of those are `Retrying`.
+    retrying: usize,
 }
 
 impl<T> Aside<T> {
@@ -58,6 +60,7 @@ impl<T> Aside<T> {
             expiring,
             sleepers,
             asleep: 0,
+            retrying: 0,
         }
     }
 
@@ -73,6 +76,11 @@ impl<T> Aside<T> {
 
     pub fn sleeping_len(&self) -> usize {
         self.asleep
+    }
+
+    #[inline]
+    pub fn has_retrying(&self) -> bool {
+        self.retrying > 0
     }
 
     /// The slot must not be empty.
@@ -123,6 +131,7 @@ impl<T> Aside<T> {
         self.len += 1;
         if let Some(wake) = wake {
             self.asleep += 1;
+            self.retrying += usize::from(spot == Spot::Retrying);
             self.sleepers.insert(wake, slot);
         } else if spot == Spot::Ready {
             self.ready.adding(level).insert(seq, slot);
@@ -154,7 +163,7 @@ impl<T> Aside<T> {
         self.ready.adding(held.level).insert(seq, slot);
         if spot == Spot::Retrying {
             self.sleepers.pop();
-            self.count_woken();
+            self.count_woken(spot);
         }
     }
 
@@ -182,7 +191,7 @@ impl<T> Aside<T> {
         black_box(slots.map(|slot| both_lines(&self.slots[slot])).sum::<usize>());
     }
 
-    /// Lets `take` have the entry that [`Self::first_due`] gave, with its level.
+    /// Lets `take` have the `Delayed` entry that [`Self::first_due`] gave, with its level.
     #[inline(always)]
     pub fn wake(&mut self, slot: Slot, take: impl FnOnce(&mut Option<Entry<T>>, u8)) {
         self.unlist(slot);
@@ -190,7 +199,7 @@ impl<T> Aside<T> {
         self.free.push(slot);
         let Held { entry, level, .. } = &mut self.slots[slot];
         take(entry, *level);
-        self.count_woken();
+        self.count_woken(Spot::Delayed);
         self.release_burst();
     }
 
@@ -199,13 +208,13 @@ impl<T> Aside<T> {
         self.unlist(slot);
         let Held { entry, spot, level } = &mut self.slots[slot];
         let entry = entry.take().expect("a listed slot has an entry");
-        match spot {
+        match *spot {
             Spot::Ready => {
                 self.ready.removing(*level).remove(entry.seq);
                 self.free.push(slot);
             }
             Spot::Behind => self.free.push(slot),
-            Spot::Delayed | Spot::Retrying => self.count_woken(),
+            spot @ (Spot::Delayed | Spot::Retrying) => self.count_woken(spot),
         }
         self.release_burst();
         entry
@@ -225,8 +234,9 @@ impl<T> Aside<T> {
     }
 
     #[inline(always)]
-    fn count_woken(&mut self) {
+    fn count_woken(&mut self, spot: Spot) {
         self.asleep -= 1;
+        self.retrying -= usize::from(spot == Spot::Retrying);
         if self.sleepers.len() > 2 * self.asleep {
             self.sweep_sleepers();
         }
@@ -244,7 +254,7 @@ impl<T> Aside<T> {
     #[inline(always)]
     fn release_burst(&mut self) {
         if self.len == 0 && is_oversized::<Held<T>>(self.slots.capacity()) {
-            (self.slots, self.free) = Default::default();
+            (self.slots, self.free, self.sleepers) = Default::default();
         }
     }
 }

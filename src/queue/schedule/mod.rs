@@ -183,11 +183,14 @@ impl<T> Schedule<T> {
         }
     }
 
-    /// Lends the entry whose turn it is, if `is_wanted` says so of its level and its deadline. It holds
-    /// its key until it is put back, or [`Self::release_key`] is called.
+    /// Lends the entry whose turn it is, if `is_wanted` says so of its level and of the time when that
+    /// turn may end. It holds its key until it is put back, or [`Self::release_key`] is called.
     #[inline(always)]
     pub fn lend_if(&mut self, loan: &mut Option<Loan<T>>, is_wanted: impl FnOnce(u8, Time) -> bool) {
         self.sift();
+        let may_be_overtaken = self.max_level > 0 || self.aside.has_retrying();
+        let overtaken = if may_be_overtaken { self.aside.next_waking() } else { Time::NEVER };
+        let is_wanted = |level, expires| is_wanted(level, overtaken.min(expires));
         let fresh = self.fresh.highest();
         if self.aside.ready_len() > 0
             && let Some((level, slot)) = self.aside.highest()
