@@ -184,8 +184,26 @@ fn deadlines_removed_from_between_two_that_stay_leave_nothing() {
     send(0);
     stays_flat(|round| {
         send(round + 1);
+        // Only a message that has come back has its own deadline in an index.
+        let [older, newer] = [(); 2].map(|()| jobs.try_recv().unwrap());
+        older.requeue();
+        newer.requeue();
         jobs.try_recv().unwrap().ack();
     });
+}
+
+#[test]
+fn messages_that_expire_behind_one_that_stays_leave_nothing() {
+    let (broker, clock) = unbounded();
+    let (jobs, brief) = (broker.queue("jobs").declare().unwrap(), Duration::from_millis(1));
+    jobs.message(0).ttl(HOUR).publish().unwrap();
+    jobs.message(0).delay(HOUR).publish().unwrap();
+    stays_flat(|round| {
+        jobs.message(round).ttl(brief).publish().unwrap();
+        jobs.message(round).ttl(brief).delay(HOUR).publish().unwrap();
+        clock.advance(brief);
+    });
+    assert_eq!((jobs.stats().expired, jobs.stats().held()), (10_000, 2));
 }
 
 #[test]
@@ -299,7 +317,7 @@ fn steady_traffic_with_a_deadline_delay_priority_key_or_weight_allocates_nothing
     let (broker, clock) = unbounded();
     let cases: [(_, Dress); 6] = [
         (broker.queue("stale").ttl(HOUR), |message| message),
-        (broker.queue("hurried"), |message| message.ttl(HOUR)),
+        (broker.queue("the.longest.name.that.leaves.room.for.the.ttl"), |message| message.ttl(HOUR)),
         (broker.queue("delayed"), |message| message.delay(Duration::from_nanos(1))),
         (broker.queue("ranked").max_priority(3), |message| message.priority(2)),
         (broker.queue("keyed").ordered_by(|key: &u64| *key), |message| message),

@@ -88,6 +88,26 @@ fn a_retry_keeps_its_attempts_its_error_its_backoff_and_its_key() {
 }
 
 #[test]
+fn a_retry_keeps_its_weight_and_its_place_between_two_others() {
+    let site = Site::new();
+    let start = || {
+        let jobs = site.start().queue("jobs").durable();
+        jobs.max_weight(100, |job: &u8| usize::from(*job)).declare().unwrap()
+    };
+    let jobs = start();
+    send_all(&jobs, [1, 2, 4]);
+    let [first, second] = [(); 2].map(|()| jobs.try_recv().unwrap());
+    first.requeue();
+    second.retry_after(seconds(10));
+    drop(jobs);
+
+    let jobs = start();
+    assert_eq!(jobs.stats().weight, 7);
+    site.clock.advance(seconds(10));
+    assert_eq!(drain(&jobs), [1, 2, 4]);
+}
+
+#[test]
 fn deadlines_run_on_while_no_broker_does() {
     let site = Site::new();
     let jobs = site.jobs::<u8>();
