@@ -150,15 +150,16 @@ impl<T: Send + 'static> Queue<T> {
 
     /// A consumer that keeps up with a busy publisher would take a few messages at a time, and each
     /// swap costs both of them several cache misses. So a short lane gets about two microseconds to
-    /// fill, for as long as that gathers more. A small queue gets less, or its publisher would stall.
+    /// fill, for as long as that gathers more. One with little room gets less, or its publisher would stall.
     #[inline(never)]
     fn refill(&self, outbox: &mut Outbox<T>) -> bool {
         let mut inbox = self.inbox.lock();
         let (waiting, capacity) = (inbox.waiting(), self.spec.options.capacity);
         if (1..(capacity / 2).min(512)).contains(&waiting) && outbox.gathering.is_on() && !cfg!(leveret_loom)
         {
+            let room = self.room_hint() - inbox.pushed;
             drop(inbox);
-            pause((capacity / 4).min(96) as u32);
+            pause((capacity / 4).min(room.clamp(0, 96) as usize) as u32);
             inbox = self.inbox.lock();
             outbox.gathering.settle(inbox.waiting() >= waiting + 4);
         }
