@@ -58,8 +58,8 @@ impl Broker {
         key: &'a str,
         body: T,
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        let quick = move |body| self.quickly(exchange, key, body);
-        publish_async(body, quick, move || (self.hub(), self.address(exchange), key))
+        let quick = move |body, (): &mut ()| self.quickly(exchange, key, body);
+        publish_async(body, (), quick, move |()| (self.hub(), self.address(exchange), key, Terms::default()))
     }
 
     /// [`Exchange::message`](crate::Exchange::message) by name.

@@ -131,8 +131,9 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
         publish_async(
             body,
-            move |body| self.quickly(key, body),
-            move || (self.broker.hub(), self.address(), key),
+            (),
+            move |body, ()| self.quickly(key, body),
+            move |()| (self.broker.hub(), self.address(), key, Terms::default()),
         )
     }
 

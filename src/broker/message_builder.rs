@@ -10,7 +10,7 @@ use crate::error::{PublishError, Result};
 use crate::message::{HeaderValue, Properties};
 use crate::publish::{Address, Publication, Terms};
 use crate::stats::Receipt;
-use crate::sync::{poll_yield, run_blocking, yield_sometimes};
+use crate::sync::{poll_yield, run_blocking};
 use crate::timer::Caller;
 use crate::topology::Hub;
 
@@ -26,25 +26,28 @@ pub(super) fn publish<T: Send + 'static>(
 }
 
 /// Written by hand so that a publish which goes the quick way copies no state. The slow half is boxed.
+///
+/// `terms` is whatever both halves need to know of the message, if anything.
 #[inline(always)]
-pub(super) fn publish_async<'a, T: Send + 'static>(
+pub(super) fn publish_async<'a, T: Send + 'static, S>(
     body: T,
-    quick: impl Fn(T) -> Result<Receipt, T>,
-    whereto: impl Fn() -> (&'a Arc<Hub>, Address<'a, T>, &'a str),
+    terms: S,
+    quick: impl Fn(T, &mut S) -> Result<Receipt, T>,
+    whereto: impl Fn(S) -> (&'a Arc<Hub>, Address<'a, T>, &'a str, Terms),
 ) -> impl Future<Output = Result<Receipt, PublishError<T>>> {
-    let (mut body, mut slow) = (Some(body), None);
+    let (mut body, mut terms, mut slow) = (Some(body), Some(terms), None);
     poll_fn(
         #[inline(always)]
         move |context| {
-            if slow.is_none() {
+            if let Some(lent) = &mut terms {
                 ready!(poll_yield(context, 1));
-                let body = match quick(body.take().expect("a future is not polled once it is ready")) {
+                let body = match quick(body.take().expect("a future is not polled once it is ready"), lent) {
                     Ok(receipt) => return Poll::Ready(Ok(receipt)),
                     Err(body) => body,
                 };
-                let (hub, address, key) = whereto();
-                slow =
-                    Some(Box::pin(Publication::run(hub, address, key, body, Terms::default(), Caller::Task)));
+                slow = terms.take().map(&whereto).map(|(hub, address, key, terms)| {
+                    Box::pin(Publication::run(hub, address, key, body, terms, Caller::Task))
+                });
             }
             slow.as_mut().map_or(Poll::Pending, |slow| slow.as_mut().poll(context))
         },
@@ -184,15 +187,16 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// # Cancel safety
     ///
     /// As for [`Exchange::publish_async`](crate::Exchange::publish_async).
-    pub async fn publish_async(mut self) -> Result<Receipt, PublishError<T>> {
-        yield_sometimes(1).await;
-        match self.address.put_quickly(self.hub, self.key, &mut self.terms.draft, self.body) {
-            Ok(receipt) => Ok(receipt),
-            Err(body) => {
-                Box::pin(Publication::run(self.hub, self.address, self.key, body, self.terms, Caller::Task))
-                    .await
-            }
-        }
+    #[inline(always)]
+    pub fn publish_async(self) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
+        let Self { hub, address, key, body, terms } = self;
+        publish_async(
+            body,
+            terms,
+            #[inline(always)]
+            move |body, terms| address.put_quickly(hub, key, &mut terms.draft, body),
+            move |terms| (hub, address, key, terms),
+        )
     }
 }
 

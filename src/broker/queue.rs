@@ -189,7 +189,8 @@ impl<T: Send + 'static> Queue<T> {
     /// As for [`Exchange::publish_async`].
     #[inline]
     pub fn send_async(&self, body: T) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        publish_async(body, |body| self.quickly(body), || (self.0.broker.hub(), self.address(), self.name()))
+        let whereto = |()| (self.0.broker.hub(), self.address(), self.name(), Terms::default());
+        publish_async(body, (), |body, ()| self.quickly(body), whereto)
     }
 
     /// Starts a message for this queue that is to have headers, a priority, a delay or another property.

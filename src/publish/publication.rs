@@ -26,6 +26,14 @@ pub(crate) enum Address<'a, T> {
     Queue(&'a Arc<Queue<T>>, &'a Envelope),
 }
 
+impl<T> Clone for Address<'_, T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Address<'_, T> {}
+
 impl<T> Address<'_, T> {
     pub fn exchange(&self) -> &str {
         match self {

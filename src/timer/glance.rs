@@ -19,11 +19,11 @@ impl Timer {
     /// Like `self.now() < at`.
     #[inline(always)]
     pub fn is_before(&self, at: Time, last: &mut Glance) -> bool {
-        if let Source::Manual { .. } = self.source {
+        if at <= last.bound || matches!(self.source, Source::Manual { .. }) {
             return self.now() < at;
         }
         let tick = Some(coarsetime::Instant::now_without_cache_update());
-        if tick == last.tick && last.bound < at {
+        if tick == last.tick {
             return true;
         }
         let now = self.now();
