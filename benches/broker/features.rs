@@ -1,7 +1,9 @@
 //! What a full queue and a failed delivery cost. `benches/scheduling.rs` has the other options.
 
+use std::time::Duration;
+
 use criterion::Criterion;
-use leveret::{Broker, ExchangeKind, Overflow};
+use leveret::{Broker, ExchangeKind, ManualClock, Overflow};
 
 use crate::{BURST, ack_one, bursts, group};
 
@@ -20,7 +22,7 @@ fn overflow(criterion: &mut Criterion) {
     }
 }
 
-/// An element is one message that fails once, and is then acknowledged.
+/// An element is one message that fails once and is then acknowledged, or that expires.
 fn failures(criterion: &mut Criterion) {
     let group = &mut group(criterion, "failure", BURST);
     let broker = Broker::new();
@@ -36,4 +38,9 @@ fn failures(criterion: &mut Criterion) {
         worker.recv().unwrap().reject();
         ack_one(&mut review);
     });
+
+    let (clock, brief) = (ManualClock::new(), Duration::from_millis(1));
+    let stale =
+        Broker::builder().clock(clock.clone()).build().unwrap().queue("stale").ttl(brief).declare().unwrap();
+    bursts(group, "expiry", |n| _ = stale.send(n).unwrap(), || clock.advance(brief));
 }

@@ -34,7 +34,15 @@ impl<T: Send + 'static> Lease<T> {
     pub fn deliver(self: &Arc<Self>) -> Option<Delivery<T>> {
         let mut loan = None;
         self.lend(&mut loan);
-        Some(Delivery::new(loan?, self.origin()))
+        self.unstage(&mut loan)
+    }
+
+    /// Makes a delivery of what [`Self::lend`] has just put in `slot`.
+    #[inline(always)]
+    pub fn unstage(self: &Arc<Self>, slot: &mut Option<Loan<T>>) -> Option<Delivery<T>> {
+        // First, since a call that could unwind would make the loan pass through the stack.
+        let origin = slot.is_some().then(|| self.origin())?;
+        Some(Delivery::new(Loan::take(slot)?, origin))
     }
 
     /// The least that a delivery needs in order to be settled.

@@ -8,7 +8,7 @@ use super::delivery::Origin;
 use super::inlet::Inlet;
 use super::{Batch, Delivery, Lease};
 use crate::message::Message;
-use crate::queue::{Loan, Source};
+use crate::queue::Source;
 
 pub(super) trait Take<T: Send + 'static>: Copy {
     type Taken;
@@ -48,8 +48,7 @@ impl<T: Send + 'static> Take<T> for OneDelivery {
             }
         }
         stage_delivery(inlet);
-        let origin = inlet.staged.is_some().then(|| inlet.lease.origin())?;
-        Some(Delivery::new(Loan::take(&mut inlet.staged)?, origin))
+        inlet.lease.unstage(&mut inlet.staged)
     }
 }
 

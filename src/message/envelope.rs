@@ -78,6 +78,7 @@ impl Draft {
         if bare.extra.is_some() {
             envelope.take_long_address(bare);
         }
+        // Field by field, since copying them whole would stall just after the builder has set one.
         envelope.set_spans(Spans { ttl: self.spans.ttl, delay: self.spans.delay });
         let outcome = put(&envelope);
         self.extra = envelope.extra;

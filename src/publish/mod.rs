@@ -1,7 +1,8 @@
 //! Publishing: find the queues, admit the message to all of them or none, and wait if need be.
 //!
 //! Each call first tries the quick way ([`quick`]), which serves an ordinary message when every
-//! queue has room, or [`stamped`], which does so for any in memory. Anything else becomes a [`Publication`], which handles every case.
+//! queue has room, or [`stamped`], which does so for any message to queues in memory. Anything else
+//! becomes a [`Publication`], which handles every case.
 
 mod batch;
 mod bulk;

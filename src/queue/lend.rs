@@ -3,7 +3,7 @@
 use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use super::entry::{Loan, Loans, Slip};
+use super::entry::{Loan, Loans, Slip, fill};
 use super::schedule::Schedule;
 use super::update::Locked;
 use super::{Lane, Outbox, Queue};
@@ -24,7 +24,7 @@ impl<T: Send + 'static> Queue<T> {
     pub fn lend(&self, slot: &mut Option<Loan<T>>) -> Source {
         let mut outbox = self.outbox.lock();
         if self.is_quick(&mut outbox) {
-            *slot = self.lend_from_lane(&mut outbox);
+            fill(slot, self.lend_from_lane(&mut outbox));
             return Source::Lane;
         }
         if outbox.brisk {

@@ -16,13 +16,13 @@ use crate::queue::lane::{is_oversized, make_room};
 const BLOCK: usize = 32;
 
 pub(super) struct Fresh<T> {
-    files: Levels<File<T>>,
+    lists: Levels<List<T>>,
     /// No later than any entry's.
     first_expiry: Expiry,
 }
 
 /// The entries of one priority, oldest first.
-struct File<T> {
+struct List<T> {
     /// One that has expired leaves a hole. The first is never a hole.
     entries: VecDeque<Option<Entry<T>>>,
     holes: usize,
@@ -38,12 +38,12 @@ struct File<T> {
 
 impl<T> Fresh<T> {
     pub fn new() -> Self {
-        Self { files: Levels::default(), first_expiry: NO_EXPIRY }
+        Self { lists: Levels::default(), first_expiry: NO_EXPIRY }
     }
 
     #[inline]
     pub fn len(&self) -> usize {
-        self.files.len()
+        self.lists.len()
     }
 
     /// Takes in an entry and gives it `seq`, which must be above every other.
@@ -52,18 +52,18 @@ impl<T> Fresh<T> {
         let Some(entry) = source else { return };
         let expiry = (entry.meta.expires, seq);
         lower(&mut self.first_expiry, expiry);
-        self.files.adding(level).push(source, expiry).iter_mut().for_each(|entry| entry.seq = seq);
+        self.lists.adding(level).push(source, expiry).iter_mut().for_each(|entry| entry.seq = seq);
     }
 
     /// The oldest of the highest priority.
     #[inline(always)]
     pub fn highest(&self) -> Option<(u8, &Entry<T>)> {
-        self.files.highest().and_then(|(level, file)| Some((level, file.first()?)))
+        self.lists.highest().and_then(|(level, list)| Some((level, list.first()?)))
     }
 
     /// The oldest of the lowest priority.
     pub fn lowest(&self) -> Option<(u8, &Entry<T>)> {
-        self.files.lowest().and_then(|(level, file)| Some((level, file.first()?)))
+        self.lists.lowest().and_then(|(level, list)| Some((level, list.first()?)))
     }
 
     /// Takes the oldest of a priority that has any.
@@ -74,13 +74,13 @@ impl<T> Fresh<T> {
     /// Like [`Self::pop`], handing the entry straight to `keep` so that it is not copied on the way.
     #[inline(always)]
     pub fn pop_with<R>(&mut self, level: u8, keep: impl FnOnce(Option<Entry<T>>) -> R) -> R {
-        if self.files.len() == 1 {
+        if self.lists.len() == 1 {
             self.first_expiry = NO_EXPIRY;
         }
-        let files = self.files.width();
-        let file = self.files.removing(level);
-        let kept = keep(file.pop_front());
-        file.tidy(files);
+        let lists = self.lists.width();
+        let list = self.lists.removing(level);
+        let kept = keep(list.pop_front());
+        list.tidy(lists);
         kept
     }
 
@@ -93,16 +93,16 @@ impl<T> Fresh<T> {
     /// Takes the entry that [`Self::first_expiry`] names, if it is still here, and finds the next.
     pub fn expire(&mut self) -> Option<Entry<T>> {
         let first = self.first_expiry;
-        let found = self.files.iter_mut().find_map(|(level, file)| Some((level, file.pass(first)?)));
+        let found = self.lists.iter_mut().find_map(|(level, list)| Some((level, list.pass(first)?)));
         let entry = found.and_then(|(level, index)| {
-            let files = self.files.width();
-            let file = self.files.removing(level);
-            let entry = file.make_hole(index);
-            file.tidy(files);
+            let lists = self.lists.width();
+            let list = self.lists.removing(level);
+            let entry = list.make_hole(index);
+            list.tidy(lists);
             entry
         });
         self.first_expiry =
-            self.files.iter_mut().map(|(_, file)| file.first_expiry().0).fold(NO_EXPIRY, Ord::min);
+            self.lists.iter_mut().map(|(_, list)| list.first_expiry().0).fold(NO_EXPIRY, Ord::min);
         entry
     }
 }
@@ -115,14 +115,14 @@ fn lower(noted: &mut Expiry, newer: Expiry) {
     }
 }
 
-impl<T> Default for File<T> {
+impl<T> Default for List<T> {
     fn default() -> Self {
         let (entries, full, by_expiry) = Default::default();
         Self { entries, holes: 0, front: 0, full, open: NO_EXPIRY, by_expiry }
     }
 }
 
-impl<T> File<T> {
+impl<T> List<T> {
     #[inline(always)]
     fn first(&self) -> Option<&Entry<T>> {
         self.entries.front()?.as_ref()
@@ -147,31 +147,32 @@ impl<T> File<T> {
     fn close_block(&mut self) {
         let expiry = mem::replace(&mut self.open, NO_EXPIRY);
         self.full.push_back(expiry);
-        self.list(expiry, self.end() / BLOCK * BLOCK);
+        self.index(expiry, self.end() / BLOCK * BLOCK);
     }
 
-    fn list(&mut self, expiry: Expiry, start: usize) {
+    fn index(&mut self, expiry: Expiry, start: usize) {
         if expiry != NO_EXPIRY {
             self.by_expiry.insert(expiry, start);
         }
     }
 
-    fn unlist(&mut self, expiry: Expiry) {
+    fn unindex(&mut self, expiry: Expiry) {
         if expiry != NO_EXPIRY {
             self.by_expiry.remove(expiry);
         }
     }
 
-    /// Follows each removal. Once empty it rewinds, and keeps only its share of what `files` may keep.
+    /// Follows each removal. Once empty it rewinds, and keeps only its share of what so many `lists`
+    /// may keep between them.
     #[inline(always)]
-    fn tidy(&mut self, files: usize) {
+    fn tidy(&mut self, lists: usize) {
         if self.holes > 0 {
             self.sweep();
         }
         if self.entries.is_empty() {
             (self.front, self.open) = (0, NO_EXPIRY);
             self.entries.clear();
-            if is_oversized::<Entry<T>>(self.entries.capacity() * files) {
+            if is_oversized::<Entry<T>>(self.entries.capacity() * lists) {
                 self.release_burst();
             }
         }
@@ -188,7 +189,7 @@ impl<T> File<T> {
 
     #[inline(never)]
     fn drop_block(&mut self) {
-        self.full.pop_front().into_iter().for_each(|expiry| self.unlist(expiry));
+        self.full.pop_front().into_iter().for_each(|expiry| self.unindex(expiry));
     }
 
     fn make_hole(&mut self, index: usize) -> Option<Entry<T>> {
@@ -239,8 +240,8 @@ impl<T> File<T> {
         }
         if let Some(noted) = self.full.get_mut(block) {
             *noted = next;
-            self.unlist(expiry);
-            self.list(next, start);
+            self.unindex(expiry);
+            self.index(next, start);
         } else {
             self.open = next;
         }
