@@ -3,6 +3,7 @@
 //! Every queue of a route is locked before the first is pushed to. That makes a publish all or
 //! nothing, and makes any two queues agree on the order of any two publishes.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 
 use smallvec::SmallVec;
@@ -41,6 +42,8 @@ pub(crate) fn push_one<T: Send + 'static>(queue: &Queue<T>, envelope: &Envelope,
             return Ok(());
         }
     }
+    // Otherwise the compiler takes the push above for one case of many, and does not inline it.
+    cold_path();
     // Not returned as it is, or the plain way too would pass its result through memory.
     put_one(queue, envelope, body)?;
     Ok(())

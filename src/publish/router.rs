@@ -1,5 +1,6 @@
 //! One exchange, as publishers of one type see it.
 
+use std::hint::cold_path;
 use std::num::NonZero;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -133,7 +134,10 @@ impl<T: Clone + Send + 'static> Router<T> {
     pub fn publish_quickly(&self, hub: &Arc<Hub>, key: &str, body: T) -> Result<Receipt, T> {
         match self.desk(hub) {
             Some(mut desk) => desk.publish(key, body),
-            None => Err(body),
+            None => {
+                cold_path();
+                Err(body)
+            }
         }
     }
 }
@@ -179,6 +183,7 @@ impl<T: Clone + Send + 'static> Desk<'_, T> {
     pub fn publish(&mut self, key: &str, body: T) -> Result<Receipt, T> {
         let Workspace { cache, fan_out, .. } = &mut *self.workspace;
         let Ok((envelope, id, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
+            cold_path();
             return Err(body);
         };
         match route {
