@@ -69,6 +69,17 @@ fn a_queued_u64_costs_under_thirteen_bytes_when_its_key_repeats() {
 }
 
 #[test]
+fn a_u64_with_a_deadline_or_a_delay_costs_under_300_bytes() {
+    let (broker, _) = unbounded();
+    let [timed, delayed] = ["timed", "delayed"].map(|name| broker.queue(name).declare().unwrap());
+    let timed = growth(|| (0..100_000_u64).for_each(|n| _ = timed.message(n).ttl(HOUR).publish()));
+    let delayed = growth(|| (0..100_000).for_each(|n| _ = delayed.message(n).delay(HOUR).publish()));
+    let [timed, delayed] = [timed, delayed].map(|bytes| bytes / 100_000);
+    println!("a u64 with a deadline: {timed} bytes; with a delay: {delayed}");
+    assert!(timed.max(delayed) < 300, "{timed} and {delayed} bytes");
+}
+
+#[test]
 fn steady_traffic_allocates_nothing() {
     let broker = Broker::new();
     let news = broker.exchange("news").declare(ExchangeKind::Topic).unwrap();
