@@ -162,16 +162,17 @@ impl Broker {
             .map(|(name, ..)| name)
             .collect();
         route.retain(|id| !left_by_itself.contains(&&self.queues[*id].name));
+        // A cycle of full queues is kept moving, but nothing promises which letter goes first.
+        let is_in_cycle =
+            |queue: &Queue| queue.has_stuck() && message.deaths.iter().any(|it| it.0 == queue.name);
+        let queues = || route.iter().map(|id| &self.queues[*id]);
+        self.is_unsure |= queues().any(is_in_cycle) && !queues().all(|queue| queue.would_take(&message.job));
         let refusals = self.refusals(route, &message.job);
         if route.is_empty() {
             Err(Obstacle::Cycle)
         } else if refusals.iter().any(|refusal| matches!(refusal, Refusal::TooHeavy(_))) {
             Err(Obstacle::TargetRefused)
         } else if !refusals.is_empty() || self.takers(route, &message.job) == 0 {
-            // A cycle of full queues is kept moving, but nothing promises which letter goes first.
-            let is_in_cycle =
-                |queue: &Queue| queue.has_stuck() && message.deaths.iter().any(|it| it.0 == queue.name);
-            self.is_unsure |= route.iter().any(|id| is_in_cycle(&self.queues[*id]));
             Err(Obstacle::TargetFull)
         } else {
             route.iter().for_each(|id| self.queues[*id].accept(message.clone()));
