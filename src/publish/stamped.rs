@@ -140,13 +140,13 @@ impl<T: Send + 'static> Stamped<'_, T> {
                         break;
                     };
                     if door.put(body, envelope, *stamp, &mut wakeups) {
-                        to_tend.push(&route[at]);
+                        to_tend.push(&*route[at]);
                     }
                 }
                 taken += 1;
             }
             drop(doors);
-            to_tend.into_iter().for_each(|queue| queue.catch_up());
+            Queue::catch_up_all(&to_tend);
             wakeups.run();
         }
         taken

@@ -104,6 +104,15 @@ impl<T: Send + 'static> Queue<T> {
         self.update(|_| {});
     }
 
+    /// No dead letter moves until all have caught up, since that may make the room that it needs.
+    #[inline]
+    pub fn catch_up_all(queues: &[&Self]) {
+        let Some(first) = queues.first() else { return };
+        let mut letters = Vec::new();
+        queues.iter().for_each(|queue| queue.tend(&mut letters));
+        first.post(letters);
+    }
+
     /// Like [`Self::catch_up`], for a caller that moves the dead letters itself, or that has landed
     /// a message from the disk in a queue that may have been deleted meanwhile.
     pub fn tend(&self, letters: &mut Vec<Letter<T>>) {

@@ -8,7 +8,7 @@ use std::thread;
 use std::time::Duration;
 
 use futures_lite::StreamExt;
-use leveret::{Broker, ManualClock};
+use leveret::{Broker, ExchangeKind, ManualClock};
 
 #[test]
 fn a_delayed_message_joins_behind_those_published_meanwhile() {
@@ -116,4 +116,22 @@ fn a_retry_loop_that_has_filled_up_drains_once_its_consumer_recovers() {
         }
     }
     assert_eq!(work.stats().acked, 4, "{:#?}", broker.queues());
+}
+
+#[test]
+fn a_fanout_has_expired_and_evicted_in_every_queue_before_any_dead_letter_moves() {
+    for is_batch in [false, true] {
+        let broker = Broker::builder().clock(ManualClock::new()).build().unwrap();
+        let news = broker.exchange("news").declare(ExchangeKind::Fanout).unwrap();
+        let queue = |name| broker.queue(name).bind(&news, "").ttl(Duration::ZERO);
+        let source = queue("source").dead_letter("").dead_letter_key("target").declare().unwrap();
+        let target = queue("target").capacity(1).declare().unwrap();
+
+        if is_batch {
+            news.publish_batch([("", ())]).unwrap();
+        } else {
+            news.publish("", ()).unwrap();
+        }
+        assert_eq!((source.stats().dead_lettered, target.stats().expired), (1, 2));
+    }
 }
