@@ -144,12 +144,6 @@ impl Envelope {
         }
     }
 
-    /// Itself, read a word at a time. Wider reads would stall soon after it was written.
-    #[inline(always)]
-    pub fn by_words(self) -> Self {
-        Self { extra: self.extra, address: self.address.by_words() }
-    }
-
     /// Drops it without taking its address, which would make the caller keep a copy in memory.
     #[inline(always)]
     pub fn release(self) {

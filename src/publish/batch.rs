@@ -171,7 +171,7 @@ impl<K: AsRef<str>, T: Clone + Send + 'static> Stretch<K, T> {
     fn publish_stamped(&mut self, desk: &mut Desk<'_, T>, receipt: &mut BatchReceipt) -> bool {
         let before = self.bodies.len();
         while let Some((key, len)) = self.keys.get(self.done).zip(self.lens.get_mut(self.done))
-            && let Some(count @ 1..) = desk.publish_stamped(key.as_ref(), *len, &mut self.bodies, receipt)
+            && let count @ 1.. = desk.publish_stamped(key.as_ref(), *len, &mut self.bodies, receipt)
         {
             *len -= count;
             self.done += usize::from(*len == 0);

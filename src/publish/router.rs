@@ -196,25 +196,27 @@ impl<T: Clone + Send + 'static> Desk<'_, T> {
         Ok(receipt)
     }
 
-    /// Publishes up to `len` bodies with one key, as far as there is room. Returns how many, or `None`
-    /// if they are for [`Self::publish_runs`].
+    /// Publishes up to `len` bodies with one key, as far as there is room. Returns how many, which is
+    /// none if they are for [`Self::publish_runs`].
     pub fn publish_stamped(
         &mut self,
         key: &str,
         len: usize,
         bodies: &mut std::vec::IntoIter<T>,
         receipt: &mut BatchReceipt,
-    ) -> Option<usize> {
+    ) -> usize {
         let Workspace { cache, fan_out, .. } = &mut *self.workspace;
-        let (envelope, _, route) = cache.route(self.hub, self.exchange, key, &NO_HEADERS).ok()?;
+        let Ok((envelope, _, route)) = cache.route(self.hub, self.exchange, key, &NO_HEADERS) else {
+            return 0;
+        };
         if quick::is_plain(route) {
-            return None;
+            return 0;
         }
         let count = fan_out.stamper.put_run(route, envelope, bodies, len);
         let these = BatchReceipt::of(count, Receipt::taken_by(route.len()));
         self.counts.record(self.hub, self.exchange, key, these);
         *receipt += these;
-        Some(count)
+        count
     }
 
     /// How many runs are worth passing to [`Self::publish_runs`].

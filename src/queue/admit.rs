@@ -223,10 +223,9 @@ impl<T: Send + 'static> Door<'_, T> {
         if inbox.arrivals.is_empty() {
             queue.signals.stirred.store(true, Relaxed);
         }
-        let level = envelope.priority().min(queue.spec.options.max_level());
-        if level > inbox.top_level {
-            inbox.top_level = level;
-            queue.signals.top_level.store(level.into(), Relaxed);
+        let level = usize::from(envelope.priority().min(queue.spec.options.max_level()));
+        if level > 0 && level > queue.signals.top_level.load(Relaxed) {
+            queue.signals.top_level.store(level, Relaxed);
         }
         inbox.pushed += 1;
         inbox.quick = false;

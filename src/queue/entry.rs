@@ -117,11 +117,12 @@ impl Slip {
 }
 
 impl<T> Loan<T> {
-    /// Like `slot.take()`, for a loan that has just been written there in pieces.
+    /// Like `slot.take()`, for a loan that has just been written there. It reads the envelope a word
+    /// at a time, where wider reads would stall.
     #[inline(always)]
     pub fn take(slot: &mut Option<Self>) -> Option<Self> {
-        let Self { message: Message { body, envelope }, seq, slip } = slot.take()?;
-        Some(Self { message: Message { body, envelope: envelope.by_words() }, seq, slip })
+        let Self { message: Message { body, mut envelope }, seq, slip } = slot.take()?;
+        Some(Self { message: Message { body, envelope: envelope.share(true) }, seq, slip })
     }
 
     pub fn failures(&self) -> u32 {
@@ -155,16 +156,9 @@ pub(super) fn fill<V>(empty: &mut Option<V>, value: Option<V>) {
     mem::forget(mem::replace(empty, value));
 }
 
-/// Moves an entry to an `empty` place and then numbers it. A copy just after a write would stall.
-#[inline(always)]
-pub(super) fn move_entry<T>(source: &mut Option<Entry<T>>, empty: &mut Option<Entry<T>>, seq: u64) {
-    fill(empty, source.take());
-    empty.iter_mut().for_each(|entry| entry.seq = seq);
-}
-
 /// Several loans: those from the schedule, then a stretch of a lane in its compact form.
 pub(crate) struct Loans<T> {
-    /// None is `None`. That is the form in which they were lent, each straight into its place.
+    /// Every one is `Some`. Each was lent straight into its place, which saves a copy.
     pub(super) scheduled: VecDeque<Option<Loan<T>>>,
     pub lane: Lane<T>,
     /// Of the first in `lane`.

@@ -52,7 +52,7 @@ impl<T: Send + 'static> Queue<T> {
     pub(super) fn collect_arrivals(&self, outbox: &mut Outbox<T>, inbox: &mut Inbox<T>) {
         self.schedule_lanes(outbox, inbox);
         mem::swap(&mut outbox.arrivals, &mut inbox.arrivals);
-        if mem::take(&mut inbox.top_level) > 0 {
+        if self.signals.top_level.load(Relaxed) > 0 {
             self.signals.top_level.store(0, Relaxed);
         }
     }

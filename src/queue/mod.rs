@@ -155,7 +155,7 @@ struct Progress {
 struct Signals {
     /// Set when the inbox gains its first message or the queue ends. A hint for spinning consumers.
     stirred: AtomicBool,
-    /// A copy of `Inbox::top_level`.
+    /// The highest priority among the inbox's arrivals. Written only under its lock.
     top_level: AtomicUsize,
 }
 
@@ -173,8 +173,6 @@ struct Inbox<T> {
     consumers: WaitList<Watcher>,
     /// Messages on their way to the schedule. While there is one, later messages follow it here.
     arrivals: Vec<Arrival<T>>,
-    /// The highest priority among them.
-    top_level: u8,
     phase: Phase,
     /// Of all that counts against the capacity.
     weight: u128,
@@ -255,7 +253,6 @@ impl<T: Send + 'static> Queue<T> {
             hitch: None,
             consumers: WaitList::default(),
             arrivals: Vec::new(),
-            top_level: 0,
             phase,
             weight: 0,
             publishers_wait: false,

@@ -9,7 +9,7 @@ use super::levels::Levels;
 use super::line::{Line, Slot};
 use super::sleepers::Sleepers;
 use super::{Expiry, NO_EXPIRY, Rank};
-use crate::queue::entry::{Entry, move_entry};
+use crate::queue::entry::{Entry, fill};
 use crate::queue::lane::is_oversized;
 use crate::timer::Time;
 
@@ -145,7 +145,9 @@ impl<T> Aside<T> {
         }
         let held = &mut self.slots[slot];
         (held.spot, held.level) = (spot, level);
-        move_entry(source, &mut held.entry, seq);
+        // Numbered after the move, since a copy just after a write would stall.
+        fill(&mut held.entry, source.take());
+        held.entry.iter_mut().for_each(|entry| entry.seq = seq);
         slot
     }
 

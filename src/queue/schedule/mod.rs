@@ -234,6 +234,7 @@ impl<T> Schedule<T> {
         let Some(key) = key else { return false };
         self.keys.release(key, |next, behind| {
             self.aside.make_ready(next);
+            // Now and then is enough, since it reads well ahead.
             if self.aside.get(next).0.seq.is_multiple_of(8) {
                 self.aside.warm(behind.upcoming().take(24));
             }
@@ -256,9 +257,8 @@ impl<T> Schedule<T> {
 
     /// Takes out all but the parked, oldest first. Keys that are lent out stay held.
     pub fn take_waiting(&mut self) -> Vec<Entry<T>> {
-        let mut order: Vec<_> = self.aside.slots().map(|slot| (self.aside.get(slot).0.seq, slot)).collect();
-        order.sort_unstable();
-        let mut entries: Vec<_> = order.into_iter().map(|(_, slot)| self.remove(slot)).collect();
+        let slots: Vec<_> = self.aside.slots().collect();
+        let mut entries: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
         while let Some((level, _)) = self.fresh.highest() {
             entries.extend(self.fresh.pop(level).map(|entry| self.count_out(entry)));
         }
