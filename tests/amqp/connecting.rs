@@ -1,13 +1,13 @@
 //! Starting, failing to start, and stopping.
 
-use std::io::Write;
 use std::net::TcpListener;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use leveret::amqp::{Bridge, BridgeBuilder, BridgeErrorKind, Export, Import};
 use leveret::{Broker, Error, Event, ExchangeKind, LinkState};
+use tracing_subscriber::fmt::MakeWriter;
 
 use crate::support::{Cable, Outcome, PATIENCE, Rabbit, await_state, eventually, stats};
 
@@ -159,24 +159,12 @@ fn each_refusal_by_the_server_is_told_apart() -> Outcome {
 #[test]
 #[ignore = "needs RabbitMQ"]
 fn no_log_line_at_any_level_has_the_password() {
-    #[derive(Clone, Default)]
-    struct Log(Arc<Mutex<Vec<u8>>>);
-
-    impl Write for Log {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            self.0.lock().unwrap().write(bytes)
-        }
-
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-    }
+    static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
 
     // The subscriber has to be global to hear lapin's thread, so it listens only during this test.
-    let (rabbit, log) = (Rabbit::alone(), Log::default());
-    let writer = log.clone();
+    let rabbit = Rabbit::alone();
     let builder =
-        tracing_subscriber::fmt().with_writer(move || writer.clone()).with_max_level(tracing::Level::TRACE);
+        tracing_subscriber::fmt().with_writer(|| LOG.make_writer()).with_max_level(tracing::Level::TRACE);
     let (switch, handle) = tracing_subscriber::reload::Layer::new(tracing::level_filters::LevelFilter::TRACE);
     tracing::subscriber::set_global_default(tracing_subscriber::layer::SubscriberExt::with(
         builder.finish(),
@@ -186,7 +174,7 @@ fn no_log_line_at_any_level_has_the_password() {
     refusal(exporting(&rabbit.url.replace("guest:guest", &format!("guest:{PASSWORD}"))).connect());
     handle.reload(tracing::level_filters::LevelFilter::OFF).unwrap();
 
-    let log = String::from_utf8(log.0.lock().unwrap().clone()).unwrap();
+    let log = String::from_utf8(LOG.lock().unwrap().clone()).unwrap();
     let as_numbers = format!("{:?}", PASSWORD.as_bytes());
     assert!(log.contains("ACCESS_REFUSED") && log.contains("TRACE"), "{log}");
     assert!(!log.contains(PASSWORD) && !log.contains(as_numbers.trim_matches(['[', ']'])), "{log}");

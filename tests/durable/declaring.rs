@@ -1,9 +1,9 @@
 //! Stored queues, and the declarations that do or do not claim them.
 
-use std::io::Write;
-use std::sync::{Arc, Mutex};
+use std::sync::Mutex;
 
 use leveret::{Broker, DeleteIf, Error};
+use tracing_subscriber::fmt::MakeWriter;
 
 use crate::support::{Site, drain, durable, seconds, send_all};
 
@@ -26,22 +26,11 @@ fn a_stored_queue_is_kept_and_listed_until_it_is_declared() {
 
 #[test]
 fn a_stored_queue_that_nobody_declares_is_warned_of_once() {
-    #[derive(Clone, Default)]
-    struct Log(Arc<Mutex<Vec<u8>>>);
-    impl Write for Log {
-        fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-            self.0.lock().unwrap().write(bytes)
-        }
-        fn flush(&mut self) -> std::io::Result<()> {
-            Ok(())
-        }
-    }
+    static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
     // Global, since a scoped subscriber can miss a call site that another test's thread reaches first.
-    let log = Log::default();
     let warnings =
-        || String::from_utf8_lossy(&log.0.lock().unwrap()).matches(r#"queue="forgotten" messages=1"#).count();
-    let writer = log.clone();
-    tracing_subscriber::fmt().with_writer(move || writer.clone()).init();
+        || String::from_utf8_lossy(&LOG.lock().unwrap()).matches(r#"queue="forgotten" messages=1"#).count();
+    tracing_subscriber::fmt().with_writer(|| LOG.make_writer()).init();
 
     let site = Site::new();
     durable(&site.start(), "forgotten").send(1).unwrap();

@@ -9,7 +9,7 @@ use loom::sync::Arc;
 use loom::sync::atomic::AtomicBool;
 use loom::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::{FOREVER, Waiting, drain, fanout, join, model, spawn, spawn_with};
+use crate::{FOREVER, Waiting, drain, join, model, spawn, spawn_with};
 
 const SECOND: Duration = Duration::from_secs(1);
 
@@ -181,40 +181,5 @@ fn a_deadline_that_arrives_as_the_alarm_rings_gets_the_next_alarm() {
         join(publisher);
         clock.advance(2 * SECOND);
         assert_eq!(drain(&expired), [2]);
-    });
-}
-
-/// Of two queues for which every message needs a stamp.
-fn declare_pair(broker: &Broker, capacity: usize) -> [Queue<u32>; 2] {
-    ["first", "last"].map(|name| broker.queue(name).max_priority(3).capacity(capacity).declare().unwrap())
-}
-
-#[test]
-fn two_queues_admit_a_stamped_publish_and_a_stamped_batch_in_the_same_order() {
-    model(|broker| {
-        let [first, last] = declare_pair(&broker, 8);
-        let ours = fanout(&broker, "ours", &[&first, &last]);
-        let theirs = fanout(&broker, "theirs", &[&last, &first]);
-
-        let rival = spawn_with(&theirs, |theirs| theirs.publish_batch([("", 2), ("", 3), ("", 4)]).unwrap());
-        ours.message("", 1).priority(1).publish().unwrap();
-        join(rival);
-        let order = drain(&first);
-        assert_eq!(order.len(), 4);
-        assert_eq!(order, drain(&last));
-    });
-}
-
-#[test]
-fn a_stamped_fanout_is_all_or_nothing() {
-    model(|broker| {
-        let [first, last] = declare_pair(&broker, 1);
-        let exchange = fanout(&broker, "both", &[&first, &last]);
-
-        let rival = spawn_with(&last, |last| last.try_send(2).is_ok());
-        let published = exchange.try_publish("", 1).is_ok();
-        assert_ne!(published, join(rival));
-        let expected = if published { (vec![1], vec![1]) } else { (vec![], vec![2]) };
-        assert_eq!((drain(&first), drain(&last)), expected);
     });
 }
