@@ -5,21 +5,18 @@ use std::sync::Arc;
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, FromRequest, Query, Request, State};
 use axum::http::{StatusCode, header};
-use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use parking_lot::Mutex;
-use serde::Deserialize;
-use serde_json::{Map, Value, json};
+use serde_json::json;
 
 use super::controls::Controls;
+use super::explain::{self, Address};
+use super::refusal::{Answer, Refusal};
 use super::sampler::Sampler;
-use super::state::{self, View, binding_json};
-use crate::error::Error;
-use crate::message::Headers;
+use super::state::{self, View};
 use crate::observe::Snapshot;
-use crate::observe::json::header_value;
-use crate::topology::{Hop, Hub};
+use crate::topology::Hub;
 
 const MAX_REQUEST: usize = 1 << 20;
 
@@ -39,8 +36,6 @@ pub(super) fn routes(hub: Arc<Hub>, controls: Option<Controls>) -> Router {
         .with_state(Arc::new(Shared { hub, controls, sampler: Mutex::default() }))
 }
 
-pub(super) type Answer<T = Json<Value>> = Result<T, Refusal>;
-
 async fn state(State(shared): State<Arc<Shared>>, view: Result<Query<View>, QueryRejection>) -> Answer {
     let Query(view) = view.map_err(|rejection| Refusal(rejection.status(), rejection.body_text()))?;
     off_the_executor(move || {
@@ -56,38 +51,9 @@ async fn mermaid(State(shared): State<Arc<Shared>>) -> Answer<String> {
     off_the_executor(move || Ok(Snapshot::of(&shared.hub).mermaid())).await
 }
 
-/// A message's address, as the forms send it.
-#[derive(Deserialize)]
-pub(super) struct Address {
-    pub exchange: String,
-    #[serde(default)]
-    pub key: String,
-    #[serde(default)]
-    headers: Map<String, Value>,
-}
-
-impl Address {
-    pub fn headers(&self) -> Headers {
-        self.headers.iter().map(|(name, value)| (name, header_value(value.clone()))).collect()
-    }
-}
-
 async fn explain(State(shared): State<Arc<Shared>>, address: Result<Json<Address>, JsonRejection>) -> Answer {
     let Json(address) = address?;
-    off_the_executor(move || {
-        let headers = address.headers();
-        let way = shared.hub.read(|topology| topology.explain(&address.exchange, &address.key, &headers))?;
-        let hop = |hop: &Hop| {
-            json!({
-                "exchange": hop.exchange, "kind": hop.kind.to_string(),
-                "matched": Value::from_iter(hop.matched.iter().map(binding_json)),
-                "missed": Value::from_iter(hop.missed.iter().map(binding_json)), "missed_count": hop.missed_count,
-                "alternate": hop.alternate, "alternate_is_missing": hop.alternate_is_missing,
-            })
-        };
-        Ok(Json(json!({"queues": way.queues, "hops": Value::from_iter(way.hops.iter().map(hop))})))
-    })
-    .await
+    off_the_executor(move || Ok(Json(explain::describe(&shared.hub, &address)?))).await
 }
 
 /// The token is checked before the body is read.
@@ -114,36 +80,4 @@ async fn off_the_executor<T: Send + 'static>(work: impl FnOnce() -> Answer<T> + 
     let failed =
         |_| Refusal(StatusCode::INTERNAL_SERVER_ERROR, "the request failed; see the program's log".into());
     tokio::task::spawn_blocking(work).await.map_err(failed)?
-}
-
-pub(super) struct Refusal(pub StatusCode, pub String);
-
-impl IntoResponse for Refusal {
-    fn into_response(self) -> Response {
-        let challenge =
-            (self.0 == StatusCode::UNAUTHORIZED).then_some([(header::WWW_AUTHENTICATE, "Bearer")]);
-        (self.0, challenge, Json(json!({"error": self.1}))).into_response()
-    }
-}
-
-impl From<Error> for Refusal {
-    fn from(error: Error) -> Self {
-        let status = match error {
-            Error::NotFound(_) | Error::Deleted(_) => StatusCode::NOT_FOUND,
-            Error::Full { .. } | Error::Closed => StatusCode::CONFLICT,
-            _ => StatusCode::BAD_REQUEST,
-        };
-        Self(status, error.to_string())
-    }
-}
-
-impl From<JsonRejection> for Refusal {
-    fn from(rejection: JsonRejection) -> Self {
-        match rejection.status() {
-            status @ StatusCode::PAYLOAD_TOO_LARGE => {
-                Self(status, "the request is over 1 MiB; send less".into())
-            }
-            status => Self(status, rejection.body_text()),
-        }
-    }
 }

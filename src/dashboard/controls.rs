@@ -9,7 +9,8 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
 
-use super::api::{Address, Answer, Refusal};
+use super::explain::Address;
+use super::refusal::{Answer, Refusal};
 use crate::Exchange;
 use crate::codec::{Codec, Json};
 use crate::error::{Error, Resource, Result};

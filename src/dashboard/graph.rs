@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
+use super::rows::{resource_json, row_json};
 use super::sampler::Sample;
-use super::state::{resource_json, row_json};
 use crate::error::Resource;
 use crate::topology::Topology;
 

@@ -16,8 +16,11 @@
 
 mod api;
 mod controls;
+mod explain;
 mod graph;
 mod page;
+mod refusal;
+mod rows;
 mod sampler;
 mod serve;
 mod state;

@@ -11,7 +11,7 @@ use axum::http::{StatusCode, header};
 use axum::middleware::map_request_with_state;
 use tokio::runtime::{Builder, Runtime};
 
-use super::api::{Answer, Refusal};
+use super::refusal::{Answer, Refusal};
 use crate::error::{Error, Result};
 use crate::observe::background::{Background, out_of_resources};
 use crate::topology::Hub;

@@ -1,0 +1,136 @@
+//! Queues, exchanges and bindings as JSON.
+
+use serde_json::{Value, json};
+
+use super::sampler::{ExchangeRow, QueueRow, Sample};
+use crate::error::Resource;
+use crate::routing::BindingInfo;
+use crate::stats::QueueStats;
+
+/// A number in a row, by its name in the JSON. Each can be sorted by and summed.
+type Column<R> = (&'static str, fn(&R) -> f64);
+
+pub(super) trait Row: Sized + 'static {
+    const COLUMNS: &[Column<Self>];
+
+    fn name(&self) -> &str;
+
+    /// All but the columns.
+    fn words(&self) -> Value;
+
+    fn json(&self) -> Value {
+        let mut row = self.words();
+        Self::COLUMNS.iter().for_each(|(name, read)| row[name] = number(read(self)));
+        row
+    }
+}
+
+macro_rules! count {
+    ($field:ident) => {
+        (stringify!($field), |row| row.info.stats.$field as f64)
+    };
+}
+
+impl Row for QueueRow {
+    const COLUMNS: &[Column<Self>] = &[
+        ("severity", severity),
+        ("fill", |row| fill(&row.info.stats)),
+        ("in_rate", |row| row.in_rate),
+        ("ack_rate", |row| row.ack_rate),
+        count!(ready),
+        count!(delayed),
+        count!(parked),
+        count!(unsettled),
+        count!(capacity),
+        count!(consumers),
+        count!(blocked_publishers),
+        count!(accepted),
+        count!(acked),
+        count!(discarded),
+        count!(expired),
+        count!(dropped),
+        count!(purged),
+        count!(dead_lettered),
+        count!(taken),
+        count!(retried),
+    ];
+
+    fn name(&self) -> &str {
+        &self.info.name
+    }
+
+    fn words(&self) -> Value {
+        let troubles = Value::from_iter(
+            Self::TROUBLES.into_iter().zip(self.troubles()).filter_map(|(name, is)| is.then_some(name)),
+        );
+        let (name, carries, options) = (self.name(), self.info.type_name, self.info.options.remarks());
+        json!({"is": "queue", "name": name, "carries": carries, "options": options, "troubles": troubles})
+    }
+}
+
+impl Row for ExchangeRow {
+    const COLUMNS: &[Column<Self>] = &[
+        ("in_rate", |row| row.in_rate),
+        ("out_rate", |row| row.out_rate),
+        ("unroutable_rate", |row| row.unroutable_rate),
+        count!(published),
+        count!(routed),
+        count!(unroutable),
+    ];
+
+    fn name(&self) -> &str {
+        &self.info.name
+    }
+
+    fn words(&self) -> Value {
+        let (name, carries, options) = (self.name(), self.info.type_name, &self.info.options);
+        let (kind, options) = (options.kind.to_string(), options.remarks());
+        json!({"is": "exchange", "name": name, "carries": carries, "options": options, "kind": kind})
+    }
+}
+
+/// 0 for a healthy queue, so that those keep their places. Among like troubles, more messages are worse.
+fn severity(row: &QueueRow) -> f64 {
+    let rank = row.troubles().iter().fold(0.0, |worse, is| worse * 2.0 + f64::from(*is));
+    let depth = row.info.stats.depth() as f64;
+    if rank == 0.0 { 0.0 } else { rank + depth / (depth + 1.0) }
+}
+
+/// How full it is, from 0 to 1, by count or by weight.
+fn fill(stats: &QueueStats) -> f64 {
+    let by_weight = stats.max_weight.map_or(0.0, |limit| stats.weight as f64 / limit as f64);
+    (stats.depth() as f64 / stats.capacity as f64).max(by_weight).min(1.0)
+}
+
+fn number(value: f64) -> Value {
+    if value.fract() == 0.0 { (value as u64).into() } else { value.into() }
+}
+
+pub(super) fn totals<R: Row>(rows: &[R]) -> Value {
+    let adds_up = |(name, _): &&Column<R>| !matches!(*name, "severity" | "fill");
+    R::COLUMNS
+        .iter()
+        .filter(adds_up)
+        .map(|(name, read)| (*name, number(rows.iter().map(read).sum())))
+        .collect()
+}
+
+/// `None` if the sample has no such thing.
+pub(super) fn row_json(sample: &Sample, resource: &Resource) -> Option<Value> {
+    fn find<R: Row>(rows: &[R], name: &str) -> Option<Value> {
+        rows.binary_search_by(|row| row.name().cmp(name)).ok().map(|at| rows[at].json())
+    }
+    match resource {
+        Resource::Exchange(name) => find(&sample.exchanges, name),
+        Resource::Queue(name) => find(&sample.queues, name),
+    }
+}
+
+pub(super) fn resource_json(resource: &Resource) -> Value {
+    let is = if matches!(resource, Resource::Queue(_)) { "queue" } else { "exchange" };
+    json!({"is": is, "name": resource.name()})
+}
+
+pub(super) fn binding_json(BindingInfo { source, destination, binding }: &BindingInfo) -> Value {
+    json!({"source": source, "destination": resource_json(destination), "binding": binding.to_string()})
+}
