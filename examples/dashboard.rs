@@ -20,12 +20,17 @@ struct Reading {
     value: f64,
 }
 
-/// A consumer that takes `millis` for each reading, and fails on the given share of them.
-fn work(millis: u64, failing: f64) -> impl Fn(&Message<Reading>) -> Result<(), &'static str> {
-    move |reading| {
+/// A consumer that takes `millis` for each reading.
+fn work(millis: u64) -> impl Fn(&Message<Reading>) -> Result<(), &'static str> {
+    move |_| {
         sleep(Duration::from_millis(millis));
-        if reading.body().value.fract() < failing { Err("the reading is implausible") } else { Ok(()) }
+        Ok(())
     }
+}
+
+/// The gateway is down for the first 3 s of each 30 s. Replay what was parked then, and it goes through.
+fn page_someone(start: Instant) -> Result<(), &'static str> {
+    if start.elapsed().as_secs() % 30 < 3 { Err("the pager gateway timed out") } else { Ok(()) }
 }
 
 fn main() -> anyhow::Result<()> {
@@ -33,7 +38,7 @@ fn main() -> anyhow::Result<()> {
     let port = arguments.next().map_or(Ok(15680), |port| port.parse())?;
     let stations: usize = arguments.next().map_or(Ok(0), |count| count.parse())?;
 
-    let broker = Broker::new();
+    let (broker, start) = (Broker::new(), Instant::now());
     let readings = broker.exchange::<Reading>("readings").alternate("strays").declare(ExchangeKind::Topic)?;
     let alerts = broker.exchange("alerts").declare(ExchangeKind::Headers)?;
     let strays = broker.exchange::<Reading>("strays").internal().declare(ExchangeKind::Fanout)?;
@@ -45,10 +50,10 @@ fn main() -> anyhow::Result<()> {
         broker.queue("storm.pager").max_attempts(2).bind(&alerts, HeaderMatch::all().with("storm", true));
     let map =
         broker.queue("coast.map").capacity(100).overflow(Overflow::DropOldest).bind(&readings, "coast.*");
-    archive.handle(2, work(1, 0.0))?.detach();
-    model.handle(1, work(12, 0.0))?.detach();
-    pager.declare()?.handle(1, work(5, 0.03))?.detach();
-    map.declare()?.handle(1, work(40, 0.0))?.detach();
+    archive.handle(2, work(1))?.detach();
+    model.handle(1, work(12))?.detach();
+    pager.declare()?.handle(1, move |_| page_someone(start))?.detach();
+    map.declare()?.handle(1, work(40))?.detach();
     broker.queue("review").overflow(Overflow::DropOldest).bind(&strays, "").declare()?;
     for station in 0..stations {
         let log = broker.queue(format!("station.{station:05}")).capacity(20).overflow(Overflow::DropOldest);
@@ -60,7 +65,6 @@ fn main() -> anyhow::Result<()> {
     let server = Dashboard::new(&broker).controls(controls).serve(port)?;
     println!("Open {} and, to change anything, give the token {token}", server.url());
 
-    let start = Instant::now();
     loop {
         let gusts = 1.0 + 0.6 * (start.elapsed().as_secs_f64() / 3.0).sin();
         sleep(Duration::from_secs_f64(0.005 / gusts));
@@ -72,6 +76,10 @@ fn main() -> anyhow::Result<()> {
             _ => format!("station.{}.status", reading.station),
         };
         let storm = reading.value > 25.0;
-        readings.message(&key, reading).header("storm", storm).publish()?;
+        // The page can delete the exchange or fill a queue, and should still be there afterwards.
+        if let Err(problem) = readings.message(&key, reading).header("storm", storm).publish() {
+            eprintln!("{problem}");
+            sleep(Duration::from_secs(5));
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::extract::{DefaultBodyLimit, FromRequest, Query, Request, State};
-use axum::http::{StatusCode, header};
+use axum::http::StatusCode;
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use parking_lot::Mutex;
@@ -53,7 +53,11 @@ async fn mermaid(State(shared): State<Arc<Shared>>) -> Answer<String> {
 
 async fn explain(State(shared): State<Arc<Shared>>, address: Result<Json<Address>, JsonRejection>) -> Answer {
     let Json(address) = address?;
-    off_the_executor(move || Ok(Json(explain::describe(&shared.hub, &address)?))).await
+    off_the_executor(move || {
+        let sample = Sampler::sample(&shared.sampler, &shared.hub);
+        Ok(Json(explain::describe(&shared.hub, &sample, &address)?))
+    })
+    .await
 }
 
 /// The token is checked before the body is read.
@@ -61,11 +65,7 @@ async fn action(State(shared): State<Arc<Shared>>, request: Request) -> Answer {
     let read_only = || {
         Refusal(StatusCode::FORBIDDEN, "this dashboard is read-only; its owner can give it `Controls`".into())
     };
-    shared
-        .controls
-        .as_ref()
-        .ok_or_else(read_only)?
-        .check_token(request.headers().get(header::AUTHORIZATION))?;
+    shared.controls.as_ref().ok_or_else(read_only)?.check_token(request.headers())?;
     let Json(action) = Json::from_request(request, &()).await?;
     off_the_executor(move || {
         let count = shared.controls.as_ref().ok_or_else(read_only)?.perform(&shared.hub, action)?;

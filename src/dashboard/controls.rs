@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use axum::http::{HeaderValue, StatusCode};
+use axum::http::{HeaderMap, StatusCode, header};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
@@ -16,8 +16,17 @@ use crate::codec::{Codec, Json};
 use crate::error::{Error, Resource, Result};
 use crate::topology::Hub;
 
+/// Where the page sends the token. `Authorization` may belong to the service that hosts the page.
+const TOKEN_HEADER: &str = "x-leveret-token";
+
 /// Decodes a body and publishes it, and returns how many queues took it.
-type Publisher = Box<dyn Fn(&Address, &str) -> Answer<usize> + Send + Sync>;
+type Publish = Box<dyn Fn(&Address, &str) -> Answer<usize> + Send + Sync>;
+
+struct Publisher {
+    publish: Publish,
+    /// Lets the page check a JSON body before it asks for the token.
+    content_type: String,
+}
 
 /// The changes that a [`Dashboard`](super::Dashboard) allows, and the token that they need. Each is
 /// off until it is named.
@@ -115,6 +124,7 @@ impl Controls {
         codec: impl Codec<T>,
     ) -> Self {
         let (name, exchange) = (exchange.name().to_owned(), exchange.clone());
+        let content_type = codec.content_type().to_owned();
         let publish = move |address: &Address, text: &str| {
             let body = codec.decode(text.as_bytes()).map_err(|cause| {
                 Refusal(
@@ -125,19 +135,28 @@ impl Controls {
             let message = exchange.message(&address.key, body).headers(address.headers());
             Ok(message.try_publish().map_err(Error::from)?.queued)
         };
-        self.publishers.insert(name, Box::new(publish));
+        self.publishers.insert(name, Publisher { publish: Box::new(publish), content_type });
         self
     }
 
     pub(super) fn describe(&self) -> Value {
         let exchanges: Vec<_> = self.publishers.keys().collect();
-        json!({"purge": self.purge, "replay": self.replay, "delete": self.delete, "publish": exchanges})
+        let content_types =
+            Value::from_iter(self.publishers.iter().map(|(name, it)| (name, &*it.content_type)));
+        json!({
+            "purge": self.purge, "replay": self.replay, "delete": self.delete,
+            "publish": exchanges, "content_types": content_types,
+        })
     }
 
-    pub(super) fn check_token(&self, authorization: Option<&HeaderValue>) -> Answer<()> {
-        let given =
-            authorization.and_then(|value| value.as_bytes().strip_prefix(b"Bearer ")).unwrap_or_default();
-        let wrong = || Refusal(StatusCode::UNAUTHORIZED, "the token is missing or wrong".into());
+    pub(super) fn check_token(&self, headers: &HeaderMap) -> Answer<()> {
+        let bearer = || headers.get(header::AUTHORIZATION)?.as_bytes().strip_prefix(b"Bearer ");
+        // On a 401, a browser forgets the password that the hosting service asked for.
+        let (given, status) = match headers.get(TOKEN_HEADER) {
+            Some(token) => (token.as_bytes(), StatusCode::FORBIDDEN),
+            None => (bearer().unwrap_or_default(), StatusCode::UNAUTHORIZED),
+        };
+        let wrong = || Refusal(status, "the token is missing or wrong".into());
         bool::from(given.ct_eq(self.token.as_bytes())).then_some(()).ok_or_else(wrong)
     }
 
@@ -169,7 +188,8 @@ impl Controls {
                 ("delete exchange", exchange, 0)
             }
             Action::Publish { address, body } => {
-                let publish = self.publishers.get(&address.exchange).ok_or_else(forbidden)?;
+                let Publisher { publish, .. } =
+                    self.publishers.get(&address.exchange).ok_or_else(forbidden)?;
                 ("publish", &address.exchange, publish(address, body)?)
             }
             _ => return Err(forbidden()),

@@ -7,10 +7,13 @@
 //!
 //! | Endpoint | Takes | Gives |
 //! | --- | --- | --- |
-//! | `GET api/state` | `filter`, a part of a name; `trouble`, which is `full`, `stalled` or `parked`; `queue_sort` and `exchange_sort`, such as `-ready`; `queue_page` and `exchange_page`, from 0; `queue` or `exchange`, for its details; `draw`, a JSON list of queues for the graph | Totals, rates, 50 rows of each table, their graph, and the links |
+//! | `GET api/state` | `filter`, a part of a name; `trouble`, such as `full` or `failing`; `queue_sort` and `exchange_sort`, such as `-ready`; `queue_page` and `exchange_page`, from 0; `queue` or `exchange`, for its details; `draw`, a JSON list of queues for the graph | Totals, rates, 50 rows of each table, their graph, and the links |
 //! | `GET api/mermaid` | | [`Snapshot::mermaid`](crate::Snapshot::mermaid), as text |
-//! | `POST api/explain` | `{"exchange", "key", "headers"}` | The [`Explanation`](crate::Explanation) |
-//! | `POST api/action` | `Authorization: Bearer TOKEN`, and `{"action": "purge", "replay" or "delete_queue", "queue"}`, `{"action": "delete_exchange", "exchange"}` or `{"action": "publish", "exchange", "key", "headers", "body"}` | `{"count"}`, the number of messages |
+//! | `POST api/explain` | `{"exchange", "key", "headers"}` | The [`Explanation`](crate::Explanation). Its `fates` list the queues by what each would do now: `blocks`, `drops`, `evicts`, `keeps` or `delivers` |
+//! | `POST api/action` | The token, and `{"action": "purge", "replay" or "delete_queue", "queue"}`, `{"action": "delete_exchange", "exchange"}` or `{"action": "publish", "exchange", "key", "headers", "body"}` | `{"count"}`, the number of messages |
+//!
+//! The token goes in `X-Leveret-Token`, where a wrong token gets 403. A request without that header
+//! may send `Authorization: Bearer TOKEN`, where a wrong token gets 401.
 //!
 //! A refusal is `{"error"}` with a status of 400 or more. A request may have up to 1 MiB.
 
@@ -19,11 +22,13 @@ mod controls;
 mod explain;
 mod graph;
 mod page;
+mod progress;
 mod refusal;
 mod rows;
 mod sampler;
 mod serve;
 mod state;
+mod trouble;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -73,7 +78,7 @@ impl Dashboard {
     }
 
     /// Lets [`serve`](Self::serve) and [`serve_on`](Self::serve_on) answer to this host name too,
-    /// such as `"broker.internal"`, on any port.
+    /// such as `"broker.internal"`, on any port. Behind a proxy, give the name that browsers use.
     pub fn allow_host(mut self, name: impl Into<String>) -> Self {
         self.hosts.push(name.into());
         self

@@ -13,6 +13,7 @@ macro_rules! assets {
 
 pub(super) fn routes() -> Router {
     let assets = assets![
+        "actions.js",
         "api.js",
         "chart.js",
         "detail.js",

@@ -3,6 +3,7 @@
 use serde_json::{Value, json};
 
 use super::sampler::{ExchangeRow, QueueRow, Sample};
+use super::trouble::Trouble;
 use crate::error::Resource;
 use crate::routing::BindingInfo;
 use crate::stats::QueueStats;
@@ -37,6 +38,7 @@ impl Row for QueueRow {
         ("fill", |row| fill(&row.info.stats)),
         ("in_rate", |row| row.in_rate),
         ("ack_rate", |row| row.ack_rate),
+        ("retry_rate", |row| row.retry_rate),
         count!(ready),
         count!(delayed),
         count!(parked),
@@ -60,9 +62,7 @@ impl Row for QueueRow {
     }
 
     fn words(&self) -> Value {
-        let troubles = Value::from_iter(
-            Self::TROUBLES.into_iter().zip(self.troubles()).filter_map(|(name, is)| is.then_some(name)),
-        );
+        let troubles = Value::from_iter(Trouble::of(self).map(Trouble::name));
         let (name, carries, options) = (self.name(), self.info.type_name, self.info.options.remarks());
         json!({"is": "queue", "name": name, "carries": carries, "options": options, "troubles": troubles})
     }
@@ -91,7 +91,7 @@ impl Row for ExchangeRow {
 
 /// 0 for a healthy queue, so that those keep their places. Among like troubles, more messages are worse.
 fn severity(row: &QueueRow) -> f64 {
-    let rank = row.troubles().iter().fold(0.0, |worse, is| worse * 2.0 + f64::from(*is));
+    let rank = Trouble::ALL.iter().fold(0.0, |worse, trouble| worse * 2.0 + f64::from(trouble.affects(row)));
     let depth = row.info.stats.depth() as f64;
     if rank == 0.0 { 0.0 } else { rank + depth / (depth + 1.0) }
 }
@@ -115,14 +115,16 @@ pub(super) fn totals<R: Row>(rows: &[R]) -> Value {
         .collect()
 }
 
+/// `rows` are in order of name.
+pub(super) fn find<'a, R: Row>(rows: &'a [R], name: &str) -> Option<&'a R> {
+    rows.binary_search_by(|row| row.name().cmp(name)).ok().map(|at| &rows[at])
+}
+
 /// `None` if the sample has no such thing.
 pub(super) fn row_json(sample: &Sample, resource: &Resource) -> Option<Value> {
-    fn find<R: Row>(rows: &[R], name: &str) -> Option<Value> {
-        rows.binary_search_by(|row| row.name().cmp(name)).ok().map(|at| rows[at].json())
-    }
     match resource {
-        Resource::Exchange(name) => find(&sample.exchanges, name),
-        Resource::Queue(name) => find(&sample.queues, name),
+        Resource::Exchange(name) => find(&sample.exchanges, name).map(Row::json),
+        Resource::Queue(name) => find(&sample.queues, name).map(Row::json),
     }
 }
 

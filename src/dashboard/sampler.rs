@@ -1,4 +1,4 @@
-//! Rates and signs of trouble, from one reading of the counters to the next.
+//! Rates, from one reading of the counters to the next.
 //!
 //! Nothing runs in the background: a dashboard that nobody looks at costs nothing.
 
@@ -7,6 +7,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
+use super::progress::Progress;
 use crate::stats::{ExchangeInfo, QueueInfo};
 use crate::timer::Time;
 use crate::topology::Hub;
@@ -16,9 +17,6 @@ const SHORTEST_SPAN: Duration = Duration::from_millis(750);
 
 /// After this long with nobody looking, an average would say nothing of the present.
 const LONGEST_SPAN: Duration = Duration::from_secs(120);
-
-/// How long a queue's consumers may settle nothing before it counts as stalled.
-const PATIENCE: Duration = Duration::from_secs(10);
 
 pub(super) struct Sample {
     pub exchanges: Vec<ExchangeRow>,
@@ -38,43 +36,27 @@ pub(super) struct QueueRow {
     pub info: QueueInfo,
     pub in_rate: f64,
     pub ack_rate: f64,
-    is_dropping: bool,
-    is_stalled: bool,
-}
-
-impl QueueRow {
-    /// Worst first.
-    pub const TROUBLES: [&str; 3] = ["full", "stalled", "parked"];
-
-    /// Whether it is in each of the [`TROUBLES`](Self::TROUBLES).
-    pub fn troubles(&self) -> [bool; 3] {
-        let stats = &self.info.stats;
-        let is_full = stats.depth() >= stats.capacity
-            || self.is_dropping
-            || stats.blocked_publishers > 0
-            || stats.max_weight.is_some_and(|limit| stats.weight >= limit);
-        [is_full, self.is_stalled, stats.parked > 0]
-    }
+    pub retry_rate: f64,
+    pub drop_rate: f64,
+    pub progress: Progress,
 }
 
 #[derive(Default)]
 pub(super) struct Sampler {
     last: Option<Time>,
     has_rates: bool,
-    exchanges: Tracks<3>,
-    queues: Tracks<4>,
+    exchanges: Tracks<Meter<3>>,
+    queues: Tracks<(Meter<4>, Progress)>,
 }
 
-type Tracks<const N: usize> = HashMap<String, Track<N>>;
+/// By the name of an exchange or a queue: the last reading that was kept, and when it was made.
+type Tracks<T> = HashMap<String, (T, Time)>;
 
-/// Some counters of one exchange or queue, at the last reading that was kept.
+/// Some counters, and how fast each was rising.
 #[derive(Clone, Copy)]
-struct Track<const N: usize> {
+struct Meter<const N: usize> {
     counters: [u64; N],
     rates: [f64; N],
-    /// For a queue, when it was last seen to be empty or to make progress.
-    well_at: Time,
-    seen_at: Time,
 }
 
 /// One reading of everything.
@@ -99,61 +81,54 @@ impl Sampler {
 
         let exchange = |info: ExchangeInfo| {
             let counters = [info.stats.published, info.stats.routed, info.stats.unroutable];
-            let [in_rate, out_rate, unroutable_rate] =
-                tick.follow(&mut self.exchanges, &info.name, counters, true).rates;
+            let meter = tick.follow(&mut self.exchanges, &info.name, |last| tick.measure(last, counters));
+            let [in_rate, out_rate, unroutable_rate] = meter.rates;
             ExchangeRow { info, in_rate, out_rate, unroutable_rate }
         };
         let exchanges = exchanges.into_iter().map(exchange).collect();
         let queue = |info: QueueInfo| {
-            let stats = &info.stats;
-            let settled =
-                stats.acked + stats.discarded + stats.dead_lettered + stats.retried + stats.parked as u64;
-            let counters = [stats.accepted, stats.acked, stats.dropped, settled];
-            let track = tick.follow(&mut self.queues, &info.name, counters, stats.ready == 0);
-            let [in_rate, ack_rate, drop_rate, settle_rate] = track.rates;
-            let is_stalled = stats.ready > 0
-                && match stats.consumers {
-                    // With a time to live, a queue that nobody reads may well be meant as a delay.
-                    0 => settle_rate == 0.0 && info.options.ttl.is_none(),
-                    _ => now.since(track.well_at) >= PATIENCE,
-                };
-            QueueRow { info, in_rate, ack_rate, is_dropping: drop_rate > 0.0, is_stalled }
+            let counters = [info.stats.accepted, info.stats.acked, info.stats.retried, info.stats.dropped];
+            let (meter, progress) = tick.follow(&mut self.queues, &info.name, |last| {
+                let (meter, progress) = last.unzip();
+                let progress =
+                    progress.map_or_else(|| Progress::first(&info, now), |last| last.next(&info, now));
+                (tick.measure(meter, counters), progress)
+            });
+            let [in_rate, ack_rate, retry_rate, drop_rate] = meter.rates;
+            QueueRow { info, in_rate, ack_rate, retry_rate, drop_rate, progress }
         };
         let queues = queues.into_iter().map(queue).collect();
 
         if tick.is_kept {
             (self.last, self.has_rates) = (Some(now), seconds.is_some());
-            self.exchanges.retain(|_, track| track.seen_at == now);
-            self.queues.retain(|_, track| track.seen_at == now);
+            self.exchanges.retain(|_, (_, read_at)| *read_at == now);
+            self.queues.retain(|_, (_, read_at)| *read_at == now);
         }
         Sample { exchanges, queues, has_rates: self.has_rates }
     }
 }
 
 impl Tick {
-    /// Progress is a change in the last of the counters.
-    fn follow<const N: usize>(
-        &self,
-        tracks: &mut Tracks<N>,
-        name: &str,
-        counters: [u64; N],
-        is_at_rest: bool,
-    ) -> Track<N> {
-        let new = Track { counters: [0; N], rates: [0.0; N], well_at: self.now, seen_at: self.now };
-        if !self.is_kept {
-            return tracks.get(name).copied().unwrap_or(new);
+    /// Returns the reading to show for `name`. `read` makes a new reading from the last.
+    fn follow<T: Copy>(&self, tracks: &mut Tracks<T>, name: &str, read: impl FnOnce(Option<T>) -> T) -> T {
+        match tracks.get_mut(name) {
+            Some(track) => {
+                if self.is_kept {
+                    *track = (read(Some(track.0)), self.now);
+                }
+                track.0
+            }
+            None if self.is_kept => tracks.entry(name.into()).or_insert((read(None), self.now)).0,
+            None => read(None),
         }
-        let track = match tracks.get_mut(name) {
-            Some(track) => track,
-            None => tracks.entry(name.into()).or_insert(new),
-        };
-        if is_at_rest || self.seconds.is_none() || counters.last() != track.counters.last() {
-            track.well_at = self.now;
-        }
-        let rate = |at: usize| {
-            self.seconds.map_or(0.0, |span| counters[at].saturating_sub(track.counters[at]) as f64 / span)
-        };
-        *track = Track { counters, rates: std::array::from_fn(rate), seen_at: self.now, ..*track };
-        *track
+    }
+
+    /// An exchange or a queue that is new since the last reading has counted up from 0.
+    fn measure<const N: usize>(&self, last: Option<Meter<N>>, counters: [u64; N]) -> Meter<N> {
+        let before = last.map_or([0; N], |last| last.counters);
+        let seconds = self.seconds.filter(|_| self.is_kept);
+        let rate =
+            |at: usize| seconds.map_or(0.0, |span| counters[at].saturating_sub(before[at]) as f64 / span);
+        Meter { counters, rates: std::array::from_fn(rate) }
     }
 }

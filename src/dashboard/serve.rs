@@ -106,12 +106,14 @@ impl Hosts {
         let name = authority.host();
         let is_ours = |ip: IpAddr| ip.is_loopback() || ip == self.bound || self.bound.is_unspecified();
         name.trim_matches(['[', ']']).parse().is_ok_and(is_ours)
-            || self
-                .names
-                .iter()
-                .map(String::as_str)
-                .chain(["localhost"])
-                .any(|ours| ours.eq_ignore_ascii_case(name))
+            || name.eq_ignore_ascii_case("localhost")
+            || self.is_named(host)
+    }
+
+    /// Whether `site`, on any port, was given to `allow_host`.
+    fn is_named(&self, site: &str) -> bool {
+        let Ok(authority) = site.parse::<Authority>() else { return false };
+        self.names.iter().any(|name| name.eq_ignore_ascii_case(authority.host()))
     }
 }
 
@@ -123,10 +125,13 @@ async fn admit(State(hosts): State<Arc<Hosts>>, request: Request) -> Answer<Requ
         let why = "this Host is not allowed; use localhost, or name it with `Dashboard::allow_host`";
         return Err(Refusal(StatusCode::FORBIDDEN, why.into()));
     };
-    let is_own =
-        |origin: &str| origin.split_once("://").is_some_and(|(_, site)| site.eq_ignore_ascii_case(host));
-    if !text(header::ORIGIN).is_none_or(is_own) {
-        return Err(Refusal(StatusCode::FORBIDDEN, "requests from another Origin are not allowed".into()));
+    // Behind a proxy that rewrites `Host`, the name that the browser used shows only in `Origin`.
+    let is_own = |site: &str| site.eq_ignore_ascii_case(host) || hosts.is_named(site);
+    if !text(header::ORIGIN)
+        .is_none_or(|origin| origin.split_once("://").is_some_and(|(_, site)| is_own(site)))
+    {
+        let why = "this Origin is not allowed; if it is your proxy, name it with `Dashboard::allow_host`";
+        return Err(Refusal(StatusCode::FORBIDDEN, why.into()));
     }
     Ok(request)
 }

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::graph;
 use super::refusal::{Answer, Refusal};
-use super::rows::{Row, binding_json, resource_json, row_json, totals};
-use super::sampler::{ExchangeRow, QueueRow, Sample};
+use super::rows::{Row, binding_json, find, resource_json, row_json, totals};
+use super::sampler::{ExchangeRow, Sample};
+use super::trouble::Trouble;
 use crate::error::Resource;
 use crate::queue::Phase;
 use crate::routing::BindingInfo;
@@ -44,11 +45,11 @@ pub(super) fn describe(hub: &Hub, sample: &Sample, view: &View) -> Answer<Value>
     });
     let mut queues: Vec<_> = sample.queues.iter().collect();
     if let Some(wanted) = &view.trouble {
-        let known = QueueRow::TROUBLES;
-        let unknown =
-            || Refusal::bad_request(format!("there is no trouble {wanted:?}; choose {}", known.join(", ")));
-        let at = known.iter().position(|name| name == wanted).ok_or_else(unknown)?;
-        queues.retain(|row| row.troubles()[at]);
+        let trouble = Trouble::ALL.into_iter().find(|trouble| trouble.name() == wanted).ok_or_else(|| {
+            let known = Trouble::ALL.map(Trouble::name).join(", ");
+            Refusal::bad_request(format!("there is no trouble {wanted:?}; choose {known}"))
+        })?;
+        queues.retain(|row| trouble.affects(row));
     }
     let mut queue_table =
         table(&mut queues, view, view.queue_sort.as_deref().unwrap_or("-severity"), view.queue_page)?;
@@ -56,10 +57,8 @@ pub(super) fn describe(hub: &Hub, sample: &Sample, view: &View) -> Answer<Value>
     let exchange_table =
         table(&mut exchanges, view, view.exchange_sort.as_deref().unwrap_or("name"), view.exchange_page)?;
 
-    let mut troubles = json!({});
-    for (at, name) in QueueRow::TROUBLES.into_iter().enumerate() {
-        troubles[name] = sample.queues.iter().filter(|row| row.troubles()[at]).count().into();
-    }
+    let affected = |trouble: Trouble| sample.queues.iter().filter(|row| trouble.affects(row)).count();
+    let troubles = Value::from_iter(Trouble::ALL.map(|trouble| (trouble.name(), affected(trouble))));
     let selected = view.queue.clone().map(Resource::Queue).or(view.exchange.clone().map(Resource::Exchange));
     let drawn: Vec<String> = serde_json::from_str(view.draw.as_deref().unwrap_or("[]"))
         .map_err(|cause| Refusal::bad_request(format!("`draw` must be a JSON list of names: {cause}")))?;
@@ -102,7 +101,7 @@ fn table<R: Row>(rows: &mut Vec<&R>, view: &View, sort: &str, page: usize) -> An
     Ok(json!({"total": total, "matching": matching, "page": page, "pages": pages, "rows": rows}))
 }
 
-/// Its row, with a page of the bindings to and from it.
+/// The row of `resource`, with a page of its bindings and a sentence on each of its troubles.
 fn details(topology: &Topology, sample: &Sample, resource: &Resource) -> Option<Value> {
     let (mut listed, mut count) = (Vec::new(), 0);
     for bundle in topology.sources(resource).chain(topology.destinations(resource)) {
@@ -112,6 +111,10 @@ fn details(topology: &Topology, sample: &Sample, resource: &Resource) -> Option<
     listed.sort_unstable_by(BindingInfo::by_names);
     let mut row = row_json(sample, resource)?;
     (row["bindings"], row["binding_count"]) = (listed.iter().map(binding_json).collect(), count.into());
+    if let Resource::Queue(name) = resource {
+        let queue = find(&sample.queues, name)?;
+        row["why"] = Trouble::of(queue).map(|trouble| (trouble.name(), trouble.why(queue))).collect();
+    }
     Some(row)
 }
 

@@ -2,16 +2,26 @@
 
 use std::io::{self, BufRead, BufReader};
 use std::process::{Child, Command, Stdio};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use crate::{Outcome, agent};
 
 const PATIENCE: Duration = Duration::from_secs(30);
 
+/// WebDriver's codes for keys.
+pub const ENTER: &str = "\u{e007}";
+pub const ESCAPE: &str = "\u{e00c}";
+
+/// A browser takes hundreds of megabytes, so one runs at a time.
+static TURN: Mutex<()> = Mutex::new(());
+
 pub struct Browser {
+    _turn: MutexGuard<'static, ()>,
     driver: Child,
     /// The driver's address and, once there is one, the session's.
     url: String,
@@ -19,9 +29,10 @@ pub struct Browser {
 
 impl Browser {
     pub fn open(page: &str) -> Outcome<Self> {
+        let turn = TURN.lock().unwrap_or_else(PoisonError::into_inner);
         let driver = Command::new("chromedriver").arg("--port=0").stdout(Stdio::piped()).spawn();
         let driver = driver.map_err(|cause| format!("cannot run chromedriver: {cause}; install it"))?;
-        let mut browser = Self { driver, url: String::new() };
+        let mut browser = Self { _turn: turn, driver, url: String::new() };
         let mut output = BufReader::new(browser.driver.stdout.take().ok_or("no output")?);
         let port =
             |line: String| Some(line.split_once("successfully on port ")?.1.trim_end_matches('.').to_owned());
@@ -49,7 +60,7 @@ impl Browser {
         let session = browser.command("", json!({"capabilities": {"alwaysMatch": wanted}}))?;
         browser.url += &format!("/{}", session["sessionId"].as_str().ok_or("no session")?);
         browser.command("/timeouts", json!({"implicit": PATIENCE.as_millis() as u64}))?;
-        browser.command("/url", json!({"url": page}))?;
+        browser.visit(page)?;
         Ok(browser)
     }
 
@@ -61,6 +72,46 @@ impl Browser {
         } else {
             Err(format!("{path}: {}", value["message"]).into())
         }
+    }
+
+    pub fn visit(&self, page: &str) -> Outcome {
+        self.command("/url", json!({"url": page})).map(drop)
+    }
+
+    pub fn back(&self) -> Outcome {
+        self.command("/back", json!({})).map(drop)
+    }
+
+    /// A window cannot be made as narrow as a phone, so the screen is emulated.
+    pub fn resize(&self, width: u32, height: u32) -> Outcome {
+        let screen = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let command = json!({"cmd": "Emulation.setDeviceMetricsOverride", "params": screen});
+        self.command("/goog/cdp/execute", command).map(drop)
+    }
+
+    /// Presses a key on whatever has the focus.
+    pub fn press(&self, key: &str) -> Outcome {
+        let strokes = ["keyDown", "keyUp"].map(|stroke| json!({"type": stroke, "value": key}));
+        self.command("/actions", json!({"actions": [{"type": "key", "id": "keys", "actions": strokes}]}))
+            .map(drop)
+    }
+
+    /// Evaluates `expression` for each `element` that `selector` finds.
+    pub fn each<T: DeserializeOwned>(&self, selector: &str, expression: &str) -> Outcome<Vec<T>> {
+        let script =
+            format!("return [...document.querySelectorAll(arguments[0])].map(element => {expression})");
+        Ok(serde_json::from_value(
+            self.command("/execute/sync", json!({"script": script, "args": [selector]}))?,
+        )?)
+    }
+
+    /// Whether the middle of the element is on the screen, with nothing over it.
+    pub fn is_in_sight(&self, selector: &str) -> Outcome<bool> {
+        let is_on_top = "{
+            const { x, y, width, height } = element.getBoundingClientRect();
+            return element.contains(document.elementFromPoint(x + width / 2, y + height / 2));
+        }";
+        Ok(self.each::<bool>(selector, is_on_top)? == [true])
     }
 
     fn on_element(&self, selector: &str, action: &str, parameters: Value) -> Outcome {
@@ -79,16 +130,17 @@ impl Browser {
     }
 
     pub fn texts(&self, selector: &str) -> Outcome<Vec<String>> {
-        let script =
-            "return [...document.querySelectorAll(arguments[0])].map(element => element.textContent)";
-        Ok(serde_json::from_value(
-            self.command("/execute/sync", json!({"script": script, "args": [selector]}))?,
-        )?)
+        self.each(selector, "element.textContent")
     }
 
     /// Waits until the elements that `selector` finds have these texts.
     pub fn expect(&self, selector: &str, expected: &[&str]) -> Outcome {
         self.wait_until(selector, |texts| texts == expected)
+    }
+
+    /// Waits until the elements that `selector` finds have `part` in their text.
+    pub fn expect_part(&self, selector: &str, part: &str) -> Outcome {
+        self.wait_until(selector, |texts| texts.concat().contains(part))
     }
 
     pub fn wait_until(&self, selector: &str, holds: impl Fn(&[String]) -> bool) -> Outcome {

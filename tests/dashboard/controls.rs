@@ -2,7 +2,7 @@ use leveret::dashboard::{Controls, Dashboard};
 use leveret::{Broker, Error, Exchange, ExchangeKind, Queue};
 use serde_json::{Value, json};
 
-use crate::{Outcome, Site};
+use crate::{Outcome, Site, agent};
 
 /// A queue of capacity 4 with two ready messages and a parked one.
 fn network() -> Outcome<(Broker, Exchange<u32>, Queue<u32>)> {
@@ -45,6 +45,18 @@ fn nothing_changes_without_controls_the_token_and_that_action() -> Outcome {
     assert_eq!(open.post("api/action", "sesame", &elsewhere)?.0, 403);
     assert_eq!(broker.snapshot(), before);
     assert!(!open.state("")?.to_string().contains("sesame"));
+    Ok(())
+}
+
+#[test]
+fn the_token_has_a_header_of_its_own_beside_the_hosts_authorization() -> Outcome {
+    let (broker, _, jobs) = network()?;
+    let site = Site::new(Dashboard::new(&broker).controls(Controls::new("sesame")?.purge()))?;
+    for (token, status, ready) in [("", 403, 2), ("wrong", 403, 2), ("sesame", 200, 0)] {
+        let request = agent().post(site.0.url() + "api/action").header("authorization", "Bearer the-hosts");
+        let answer = request.header("x-leveret-token", token).send_json(&every_action()[1])?;
+        assert_eq!((answer.status().as_u16(), jobs.stats().ready), (status, ready), "{token}");
+    }
     Ok(())
 }
 

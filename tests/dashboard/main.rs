@@ -1,4 +1,5 @@
-//! The dashboard over HTTP. The ignored tests need `chromedriver` and Chromium on the `PATH`.
+//! The dashboard over HTTP. The ignored tests need `chromedriver` and Chromium on the `PATH`,
+//! and one needs RabbitMQ: `.ci/with-rabbitmq cargo test --all-features --test dashboard -- --ignored`.
 #![cfg(feature = "dashboard")]
 
 mod browser;
@@ -6,8 +7,10 @@ mod controls;
 mod page;
 mod serving;
 mod state;
+mod troubles;
 
 use leveret::dashboard::{Dashboard, Server};
+use leveret::{Broker, ManualClock};
 use serde_json::Value;
 
 type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
@@ -15,6 +18,19 @@ type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 /// An agent that hands back every status, and goes through no proxy.
 fn agent() -> ureq::Agent {
     ureq::Agent::config_builder().http_status_as_error(false).proxy(None).build().into()
+}
+
+/// A broker on a manual clock, and its dashboard.
+fn timed() -> Outcome<(Broker, ManualClock, Site)> {
+    let clock = ManualClock::new();
+    let broker = Broker::builder().clock(clock.clone()).build()?;
+    let site = Site::new(Dashboard::new(&broker))?;
+    Ok((broker, clock, site))
+}
+
+/// One field of each row.
+fn column(rows: &Value, name: &str) -> Value {
+    rows.as_array().into_iter().flatten().map(|row| row[name].clone()).collect()
 }
 
 /// A served dashboard, with a client for it.

@@ -38,6 +38,9 @@ fn it_listens_on_loopback_and_answers_only_to_its_own_names() -> Outcome {
         ("http://other.example", 403),
         ("http://127.0.0.1:1", 403),
         ("null", 403),
+        ("https://broker.internal", 200),
+        ("https://broker.internal.other.example", 403),
+        ("http://localhost:1", 403),
     ] {
         assert_eq!(site.get("api/state", &[("origin", origin)])?.0, status, "{origin}");
     }

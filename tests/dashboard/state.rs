@@ -1,21 +1,9 @@
 use std::time::Duration;
 
-use leveret::dashboard::Dashboard;
-use leveret::{Broker, ExchangeKind, HeaderMatch, ManualClock};
+use leveret::{ExchangeKind, HeaderMatch, Overflow};
 use serde_json::{Value, json};
 
-use crate::{Outcome, Site};
-
-fn column(rows: &Value, name: &str) -> Value {
-    rows.as_array().into_iter().flatten().map(|row| row[name].clone()).collect()
-}
-
-fn timed() -> Outcome<(Broker, ManualClock, Site)> {
-    let clock = ManualClock::new();
-    let broker = Broker::builder().clock(clock.clone()).build()?;
-    let site = Site::new(Dashboard::new(&broker))?;
-    Ok((broker, clock, site))
-}
+use crate::{Outcome, column, timed};
 
 #[test]
 fn rates_are_the_change_between_readings_however_many_pages_look() -> Outcome {
@@ -42,46 +30,6 @@ fn rates_are_the_change_between_readings_however_many_pages_look() -> Outcome {
     assert_eq!(site.state("")?["totals"]["queues"]["in_rate"], 0);
     clock.advance(Duration::from_secs(3600));
     assert_eq!(site.state("")?["has_rates"], false);
-    Ok(())
-}
-
-#[test]
-fn queues_in_trouble_come_first() -> Outcome {
-    let (broker, clock, site) = timed()?;
-    let filled = |name: &str, capacity| -> Outcome<_> {
-        let queue = broker.queue::<u8>(name).capacity(capacity).declare()?;
-        (0..3).try_for_each(|n| queue.send(n).map(drop))?;
-        Ok(queue)
-    };
-    let (mut busy, _hung) = (filled("busy", 9)?.subscribe()?, filled("hung", 9)?.subscribe()?);
-    let (_, _, parked) = (filled("unattended", 9)?, filled("full", 3)?, filled("parked", 9)?);
-    (0..3).try_for_each(|_| parked.try_recv().map(|delivery| delivery.reject()))?;
-    broker.queue("delay").ttl(Duration::from_secs(60)).declare()?.send(0)?;
-
-    assert_eq!(site.state("")?["troubles"], json!({"full": 1, "stalled": 2, "parked": 1}));
-    busy.recv()?.ack();
-    clock.advance(Duration::from_secs(10));
-    let rows = &site.state("")?["queues"]["rows"];
-    assert_eq!(column(rows, "name"), json!(["full", "hung", "unattended", "parked", "busy", "delay"]));
-    assert_eq!(
-        column(rows, "troubles"),
-        json!([["full", "stalled"], ["stalled"], ["stalled"], ["parked"], [], []])
-    );
-    assert_eq!(column(&site.state("trouble=parked")?["queues"]["rows"], "name"), json!(["parked"]));
-    Ok(())
-}
-
-#[test]
-fn a_queue_that_has_just_dropped_messages_counts_as_full() -> Outcome {
-    let (broker, clock, site) = timed()?;
-    let latest = broker.queue("latest").capacity(1).overflow(leveret::Overflow::DropOldest).declare()?;
-    site.state("")?;
-    (0..2).try_for_each(|n| latest.send(n).map(drop))?;
-    latest.try_recv()?.ack();
-    for full in [1, 0] {
-        clock.advance(Duration::from_secs(1));
-        assert_eq!(site.state("")?["troubles"]["full"], full);
-    }
     Ok(())
 }
 
@@ -154,6 +102,30 @@ fn explain_tells_header_types_apart_and_publishes_nothing() -> Outcome {
     assert_eq!(explain(json!(1.0))?.1["queues"], json!([]));
     assert_eq!(site.post("api/explain", "", &json!({"exchange": "typo"}))?.0, 404);
     assert_eq!(urgent.stats().accepted, 0);
+    Ok(())
+}
+
+#[test]
+fn explain_says_what_each_queue_would_do_with_the_message() -> Outcome {
+    let (broker, _, site) = timed()?;
+    let news = broker.exchange::<u8>("news").declare(ExchangeKind::Fanout)?;
+    let queue = |name, capacity, overflow| {
+        broker.queue(name).capacity(capacity).overflow(overflow).bind(&news, "").declare()
+    };
+    queue("strict", 1, Overflow::Block)?;
+    queue("first", 1, Overflow::DropNewest)?;
+    queue("latest", 1, Overflow::DropOldest)?;
+    queue("unread", 9, Overflow::Block)?;
+    let _reader = queue("read", 9, Overflow::Block)?.subscribe()?;
+    news.publish("", 0)?;
+    let explain = || site.post("api/explain", "", &json!({"exchange": "news"}));
+
+    assert_eq!(
+        explain()?.1["fates"],
+        json!({"blocks": ["strict"], "drops": ["first"], "evicts": ["latest"], "keeps": ["unread"], "delivers": ["read"]})
+    );
+    broker.close();
+    assert_eq!(explain()?.0, 409);
     Ok(())
 }
 

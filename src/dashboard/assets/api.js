@@ -1,23 +1,22 @@
 // The server's endpoints, and the shapes of their answers.
 
-import { byId } from "./dom.js";
-
 /** @typedef {{is: "queue" | "exchange", name: string}} Resource */
-/** @typedef {"full" | "stalled" | "parked"} Trouble */
+/** @typedef {"full" | "failing" | "stuck" | "stalled" | "parked"} Trouble */
 /**
- * @typedef {Record<"in_rate" | "ack_rate" | "ready" | "delayed" | "parked" | "unsettled" | "capacity"
- *   | "consumers" | "blocked_publishers" | "accepted" | "acked" | "discarded" | "expired" | "dropped"
- *   | "purged" | "dead_lettered" | "taken" | "retried", number>} QueueNumbers
+ * @typedef {Record<"in_rate" | "ack_rate" | "retry_rate" | "ready" | "delayed" | "parked" | "unsettled"
+ *   | "capacity" | "consumers" | "blocked_publishers" | "accepted" | "acked" | "discarded" | "expired"
+ *   | "dropped" | "purged" | "dead_lettered" | "taken" | "retried", number>} QueueNumbers
  */
 /** @typedef {Record<"in_rate" | "out_rate" | "unroutable_rate" | "published" | "routed" | "unroutable", number>} ExchangeNumbers */
 /** @typedef {{name: string, carries: string | null, options: string[]}} Declared */
 /** @typedef {Declared & QueueNumbers & {is: "queue", fill: number, troubles: Trouble[]}} Queue */
 /** @typedef {Declared & ExchangeNumbers & {is: "exchange", kind: string}} Exchange */
 /** @typedef {{source: string, destination: Resource, binding: string}} Binding */
-/** @typedef {(Queue | Exchange) & {bindings: Binding[], binding_count: number}} Selected */
+/** @typedef {Queue & {why: Record<Trouble, string>}} SelectedQueue */
+/** @typedef {(SelectedQueue | Exchange) & {bindings: Binding[], binding_count: number}} Selected */
 /** @typedef {(Queue | Exchange) & {hidden: number}} GraphNode */
 /** @typedef {{is: "binding" | "alternate" | "dead letters", from: Resource, to: Resource, labels: string[], count: number}} Edge */
-/** @typedef {{purge: boolean, replay: boolean, delete: boolean, publish: string[]}} Controls */
+/** @typedef {{purge: boolean, replay: boolean, delete: boolean, publish: string[], content_types: Record<string, string>}} Controls */
 /**
  * @typedef {{server: string, direction: string, local: Resource, remote: Resource, state: string,
  *   last_error: string | null} & Record<"transferred" | "in_flight" | "failed" | "repeated", number>} Link
@@ -43,16 +42,28 @@ import { byId } from "./dom.js";
  * @typedef {{exchange: string, kind: string, matched: Binding[], missed: Binding[], missed_count: number,
  *   alternate: string | null, alternate_is_missing: boolean}} Hop
  */
-/** @typedef {{queues: string[], hops: Hop[]}} Explanation */
+/** @typedef {"blocks" | "drops" | "evicts" | "keeps" | "delivers"} Fate */
+/** @typedef {{queues: string[], fates: Partial<Record<Fate, string[]>>, hops: Hop[]}} Explanation */
 
 const TIMEOUT_MS = 10_000;
 
-/** Throws the server's own words if it refuses. @param {string} path @param {RequestInit} [options] */
+/** The server answered, and said no. Any other error means that no answer came. */
+export class Refusal extends Error {
+  /** @param {number} status @param {string} [words] the server's own */
+  constructor(status, words = `the server answered ${status}`) {
+    super(words);
+    this.status = status;
+  }
+}
+
+/** @param {string} path @param {RequestInit} [options] */
 async function call(path, options) {
-  const response = await fetch(path, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) });
+  const response = await fetch(path, { ...options, signal: AbortSignal.timeout(TIMEOUT_MS) }).catch(() => {
+    throw new Error("the server does not answer");
+  });
   if (response.ok) return response.json();
   const refusal = await response.json().catch(() => ({}));
-  throw new Error(refusal.error ?? `the server answered ${response.status}`);
+  throw new Refusal(response.status, refusal.error);
 }
 
 /** @param {string} path @param {string} json @param {Record<string, string>} [headers] */
@@ -70,18 +81,5 @@ export const fetchState = (view) => call(`api/state?${new URLSearchParams(view)}
 /** @param {string} json @returns {Promise<Explanation>} */
 export const explain = (json) => post("api/explain", json);
 
-/**
- * Asks the user, and for the token, then acts. The token stays in its field and nowhere else.
- * @param {string} question @param {string} json
- * @returns {Promise<number | null>} how many messages it touched, or `null` if the user declined
- */
-export async function act(question, json) {
-  const dialog = /** @type {HTMLDialogElement} */ (byId("confirm"));
-  byId("question").textContent = question;
-  dialog.returnValue = "no";
-  dialog.showModal();
-  await new Promise((resolve) => dialog.addEventListener("close", resolve, { once: true }));
-  if (dialog.returnValue !== "yes") return null;
-  const token = /** @type {HTMLInputElement} */ (byId("token")).value.trim();
-  return (await post("api/action", json, { authorization: `Bearer ${token}` })).count;
-}
+/** @param {string} json @param {string} token @returns {Promise<{count: number}>} */
+export const act = (json, token) => post("api/action", json, { "x-leveret-token": token });

@@ -1,12 +1,12 @@
-// The selected queue or exchange: its charts, books and bindings, and what may be done to it.
+// The selected queue or exchange: what is wrong with it, and its charts, books and bindings.
 
-import { act } from "./api.js";
+import { actionButtons } from "./actions.js";
 import { Chart } from "./chart.js";
 import { byId, html, show } from "./dom.js";
 import { badge, condition, count, idOf, link, nameOf, plural, visible } from "./format.js";
 import { depthOf } from "./overview.js";
 
-/** @import {Controls, Resource, Selected, State} from "./api.js" */
+/** @import {Resource, Selected, SelectedQueue, State} from "./api.js" */
 
 const QUEUE_TERMS = /** @type {const} */ ([
   "accepted",
@@ -19,40 +19,35 @@ const QUEUE_TERMS = /** @type {const} */ ([
   "taken",
   "retried",
   "capacity",
+  "consumers",
+  "blocked_publishers",
 ]);
 const EXCHANGE_TERMS = /** @type {const} */ (["published", "routed", "unroutable"]);
 
+/** @type {Record<string, string>} */
+const LABELS = { dead_lettered: "dead-lettered", blocked_publishers: "blocked" };
+
 let charts = { of: "", rates: new Chart(), depths: new Chart() };
 
-/** @param {State} state */
-export function showDetail({ selected, controls, has_rates }) {
-  byId("selection").hidden = !selected;
-  if (!selected) return;
-  if (charts.of !== idOf(selected)) charts = { of: idOf(selected), rates: new Chart(), depths: new Chart() };
-  const isQueue = selected.is === "queue";
-  charts.rates.add(
-    [
-      ["in", "blue", selected.in_rate],
-      isQueue ? ["ack", "green", selected.ack_rate] : ["out", "orange", selected.out_rate],
-    ],
-    has_rates,
+/** @param {State} state @param {Resource | null} wanted what the address asks for, which may not exist */
+export function showDetail({ selected, controls, has_rates }, wanted) {
+  byId("selection").hidden = !wanted;
+  if (!wanted) return show(byId("detail"));
+  const heading = html(
+    "h2",
+    {},
+    html("span", { id: "selected-name", class: "wraps" }, nameOf(wanted)),
+    html("button", { "data-select": "", "aria-label": "Close" }, "×"),
   );
-  if (isQueue) charts.depths.add(depthOf(selected));
-
-  const terms = isQueue
-    ? QUEUE_TERMS.map((term) => [term, count(selected[term])])
-    : EXCHANGE_TERMS.map((term) => [term, count(selected[term])]);
-  const close = html("button", { "data-select": "", "aria-label": "Close" }, "×");
+  if (!selected) {
+    const text = `There is no ${wanted.is} of this name. It may have been deleted, or not yet declared.`;
+    return show(byId("detail"), heading, html("p", { class: "empty" }, text));
+  }
+  const isQueue = selected.is === "queue";
   const summary = [isQueue ? "queue" : `${selected.kind} exchange`, ...selected.options].join(", ");
   show(
     byId("detail"),
-    html(
-      "h2",
-      {},
-      html("span", { class: "wraps" }, nameOf(selected)),
-      ...(isQueue ? selected.troubles.map((trouble) => badge(trouble)) : []),
-      close,
-    ),
+    heading,
     html(
       "p",
       { class: "facts" },
@@ -60,17 +55,58 @@ export function showDetail({ selected, controls, has_rates }) {
       html("br"),
       selected.carries ? html("code", {}, selected.carries) : "no fixed type",
     ),
-    controls && buttons(selected, controls),
-    charts.rates.draw("Rates"),
-    isQueue && charts.depths.draw("Held"),
-    html(
-      "dl",
-      { class: "books" },
-      ...terms.flatMap(([term, value]) => [html("dt", {}, term.replace("_", "-")), html("dd", {}, value)]),
-    ),
+    isQueue && diagnosis(selected),
+    controls && actionButtons(selected, controls),
+    ...drawCharts(selected, has_rates),
+    books(selected),
     html("h3", {}, plural(selected.binding_count, "binding")),
     bindings(selected),
   );
+}
+
+/** @param {SelectedQueue} queue */
+function diagnosis({ troubles, why }) {
+  const items = troubles.map((trouble) =>
+    html("li", { class: `verdict ${trouble}` }, badge(trouble), why[trouble]),
+  );
+  return html("ul", { class: "why", "data-key": "why" }, ...items);
+}
+
+/** @param {Selected} selected @param {boolean} hasRates */
+function drawCharts(selected, hasRates) {
+  if (charts.of !== idOf(selected)) charts = { of: idOf(selected), rates: new Chart(), depths: new Chart() };
+  const { rates, depths } = charts;
+  if (selected.is === "exchange") {
+    rates.add(
+      [
+        ["in", "blue", selected.in_rate],
+        ["out", "orange", selected.out_rate],
+      ],
+      hasRates,
+    );
+    return [rates.draw("Rates")];
+  }
+  rates.add(
+    [
+      ["in", "blue", selected.in_rate],
+      ["ack", "green", selected.ack_rate],
+      ["retry", "purple", selected.retry_rate],
+    ],
+    hasRates,
+  );
+  depths.add(depthOf(selected));
+  return [rates.draw("Rates"), depths.draw("Held")];
+}
+
+/** @param {Selected} selected */
+function books(selected) {
+  /** @type {(term: string, value: number) => Element[]} */
+  const entry = (term, value) => [html("dt", {}, LABELS[term] ?? term), html("dd", {}, count(value))];
+  const entries =
+    selected.is === "queue"
+      ? QUEUE_TERMS.flatMap((term) => entry(term, selected[term]))
+      : EXCHANGE_TERMS.flatMap((term) => entry(term, selected[term]));
+  return html("dl", { class: "books" }, ...entries);
 }
 
 /** @param {Selected} selected */
@@ -82,55 +118,4 @@ function bindings(selected) {
   );
   const more = selected.binding_count - items.length;
   return html("ul", { class: "bindings" }, ...items, more > 0 && html("li", {}, `and ${count(more)} more`));
-}
-
-/** @param {Selected} selected @param {Controls} controls */
-function buttons(selected, controls) {
-  /** @type {(action: string, text: string, disabled?: boolean) => Element} */
-  const button = (action, text, disabled) =>
-    html(
-      "button",
-      { "data-action": action, "data-is": selected.is, "data-name": selected.name, disabled },
-      text,
-    );
-  return html(
-    "div",
-    { class: "buttons" },
-    selected.is === "queue" && controls.replay && button("replay", "Replay parked", selected.parked === 0),
-    selected.is === "queue" && controls.purge && button("purge", "Purge"),
-    controls.delete && button(`delete_${selected.is}`, "Delete"),
-  );
-}
-
-/** @type {Record<string, {ask: (name: string) => string, tell: (messages: string) => string}>} */
-const ACTIONS = {
-  replay: {
-    ask: (name) => `Replay the parked messages of ${name}?`,
-    tell: (messages) => `Replayed ${messages}.`,
-  },
-  purge: {
-    ask: (name) => `Drop every ready, delayed and parked message of ${name}?`,
-    tell: (messages) => `Purged ${messages}.`,
-  },
-  delete_queue: {
-    ask: (name) => `Delete ${name} with all its messages?`,
-    tell: (messages) => `Deleted the queue and ${messages}.`,
-  },
-  delete_exchange: {
-    ask: (name) => `Delete ${name} with its bindings?`,
-    tell: () => "Deleted the exchange.",
-  },
-};
-
-/**
- * @param {string} action @param {Resource} resource
- * @returns {Promise<string | null>} what to tell the user
- */
-export async function perform(action, resource) {
-  const { ask, tell } = ACTIONS[action];
-  const touched = await act(
-    ask(`${resource.is} “${nameOf(resource)}”`),
-    JSON.stringify({ action, [resource.is]: resource.name }),
-  );
-  return touched === null ? null : tell(plural(touched, "message"));
 }

@@ -28,29 +28,44 @@ function nodes(children) {
 /**
  * Makes `parent` hold `children`, keeping the nodes that it can. Replacing them each second would
  * lose the focus, the scroll position, selected text and half-made clicks.
+ *
+ * An element with a `data-key` is only ever kept for the same key. So when rows change places, the
+ * focus stays with its queue.
  * @param {Element} parent @param {Child[]} children
  */
 export function show(parent, ...children) {
-  const [old, wanted] = [[...parent.childNodes], nodes(children)];
-  old.slice(wanted.length).forEach((node) => node.remove());
-  wanted.forEach((node, index) => {
-    const current = old[index];
-    if (!current) {
-      parent.append(node);
-    } else if (current.nodeName !== node.nodeName) {
-      current.replaceWith(node);
-    } else if (current instanceof Element && node instanceof Element) {
-      for (const name of current.getAttributeNames()) {
-        if (!node.hasAttribute(name)) current.removeAttribute(name);
-      }
-      for (const { name, value } of node.attributes) {
-        if (current.getAttribute(name) !== value) current.setAttribute(name, value);
-      }
-      show(current, ...node.childNodes);
-    } else if (current.nodeValue !== node.nodeValue) {
-      current.nodeValue = node.nodeValue;
+  /** @type {Map<string, ChildNode[]>} */
+  const unused = new Map();
+  for (const node of parent.childNodes) unused.set(keyOf(node), [...(unused.get(keyOf(node)) ?? []), node]);
+  const shown = nodes(children).map((node) => update(unused.get(keyOf(node))?.shift(), node));
+  for (const node of [...unused.values()].flat()) node.remove();
+
+  /** @type {Node | null} */
+  let next = parent.firstChild;
+  for (const node of shown) {
+    // Moving a node takes the focus from it, so the other nodes move around the focused node.
+    if (node === next || node.contains(document.activeElement)) next = node.nextSibling;
+    else parent.insertBefore(node, next);
+  }
+}
+
+/** @param {Node} node */
+const keyOf = (node) => `${node.nodeName} ${node instanceof Element && node.getAttribute("data-key")}`;
+
+/** Returns `current` made like `wanted`, or `wanted` if there is none. @param {Node | undefined} current @param {Node} wanted */
+function update(current, wanted) {
+  if (current instanceof Element && wanted instanceof Element) {
+    for (const name of current.getAttributeNames()) {
+      if (!wanted.hasAttribute(name)) current.removeAttribute(name);
     }
-  });
+    for (const { name, value } of wanted.attributes) {
+      if (current.getAttribute(name) !== value) current.setAttribute(name, value);
+    }
+    show(current, ...wanted.childNodes);
+  } else if (current && current.nodeValue !== wanted.nodeValue) {
+    current.nodeValue = wanted.nodeValue;
+  }
+  return current ?? wanted;
 }
 
 /** @param {string} id */
@@ -69,8 +84,10 @@ export function onClick(name, handle) {
     if (element) handle(/** @type {Record<string, string>} */ (/** @type {HTMLElement} */ (element).dataset));
   };
   document.addEventListener("click", dispatch);
-  // A button makes a click of Enter by itself, and a node of the graph does not.
+  // A button makes a click of Enter or Space by itself, and a node of the graph does not.
   document.addEventListener("keydown", (event) => {
-    if (event.key === "Enter" && event.target instanceof SVGElement) dispatch(event);
+    if (!["Enter", " "].includes(event.key) || !(event.target instanceof SVGElement)) return;
+    event.preventDefault();
+    dispatch(event);
   });
 }

@@ -1,6 +1,6 @@
 // Numbers, names and the small pieces that every part of the page shows alike.
 
-import { html } from "./dom.js";
+import { byId, html, show } from "./dom.js";
 
 /** @import {Resource, Trouble} from "./api.js" */
 
@@ -16,6 +16,17 @@ export const brief = (value) => compact.format(value < 10 ? Math.round(value * 1
 /** @param {number} value @param {string} noun */
 export const plural = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
+/** A span of time, in its largest unit that gives at least 2. @param {number} seconds */
+export function duration(seconds) {
+  const units = /** @type {const} */ ([
+    [86_400, "days"],
+    [3600, "h"],
+    [60, "min"],
+  ]);
+  const [size, unit] = units.find(([size]) => seconds >= 2 * size) ?? [1, "s"];
+  return `${count(Math.floor(seconds / size))} ${unit}`;
+}
+
 /** Spells out the characters that cannot be seen, or that would reorder their neighbours. @param {string} text */
 export function visible(text) {
   const spell = (/** @type {string} */ character) => `\\u{${character.charCodeAt(0).toString(16)}}`;
@@ -29,7 +40,11 @@ export const nameOf = ({ name }) => visible(name) || "(default)";
 export const idOf = ({ is, name }) => `${is} ${name}`;
 
 /** The attributes that make a click select it. @param {Resource} resource */
-export const selects = ({ is, name }) => ({ "data-select": is, "data-name": name });
+export const selects = ({ is, name }) => ({
+  "data-select": is,
+  "data-name": name,
+  "data-key": idOf({ is, name }),
+});
 
 /** @param {Resource} resource */
 export function link(resource) {
@@ -43,12 +58,16 @@ export function link(resource) {
 /** @param {string} binding */
 export const condition = (binding) => html("code", {}, visible(binding) || '""');
 
-/** @type {Record<Trouble, string>} */
+/** Worst first. The queue's panel says why. @type {Record<Trouble, string>} */
 const MEANINGS = {
-  full: "At its limit: publishers must wait, or messages are being dropped",
-  stalled: "Messages are ready, and there is no consumer or nothing has been settled for 10 s",
-  parked: "It holds messages that were given up on",
+  full: "The queue is at its limit",
+  failing: "Most recent deliveries failed",
+  stuck: "Deliveries are not being settled",
+  stalled: "Ready messages are not being taken",
+  parked: "The queue holds messages that it has given up on",
 };
+
+export const TROUBLES = /** @type {Trouble[]} */ (Object.keys(MEANINGS));
 
 /** @param {Trouble} trouble @param {string} [text] */
 export const badge = (trouble, text = trouble) =>
@@ -56,3 +75,13 @@ export const badge = (trouble, text = trouble) =>
 
 /** @param {unknown} error */
 export const reason = (error) => (error instanceof Error ? error.message : String(error));
+
+const TOAST_MS = { good: 6000, bad: 15_000 };
+let toastTimer = 0;
+
+/** Tells an outcome where it shows however the page is scrolled. @param {"good" | "bad"} tone @param {string} text */
+export function toast(tone, text) {
+  show(byId("toast"), html("p", { class: tone }, text));
+  clearTimeout(toastTimer);
+  toastTimer = setTimeout(() => show(byId("toast")), TOAST_MS[tone]);
+}

@@ -7,8 +7,11 @@ import { layOut } from "./layout.js";
 /** @import {Edge, Explanation, GraphNode, Queue, State} from "./api.js" */
 /** @import {Spot} from "./layout.js" */
 
-const [WIDTH, HEIGHT, ROW, MARGIN] = [168, 40, 49, 4];
+const [WIDTH, HEIGHT, ROW, MARGIN] = [168, 44, 52, 4];
 const [MIN_GAP, MAX_GAP, MIN_ZOOM] = [110, 260, 0.75];
+
+/** As in the style sheet. For a finger, the graph scrolls and does not shrink. */
+const touch = matchMedia("(width < 1000px), (pointer: coarse)");
 
 /** @param {State} state @param {Explanation | null} explanation its way is lit up */
 export function showGraph({ graph: { nodes, edges }, queues, selected }, explanation) {
@@ -26,7 +29,7 @@ export function showGraph({ graph: { nodes, edges }, queues, selected }, explana
   const spare = (byId("graph").clientWidth - 2 * MARGIN - columns * WIDTH) / Math.max(1, columns - 1);
   const gap = Math.floor(Math.max(MIN_GAP, Math.min(MAX_GAP, spare)));
   const width = columns * (WIDTH + gap) - gap + 2 * MARGIN;
-  const zoom = Math.max(MIN_ZOOM, Math.min(1, byId("graph").clientWidth / width));
+  const zoom = Math.max(touch.matches ? 1 : MIN_ZOOM, Math.min(1, byId("graph").clientWidth / width));
 
   const way = wayOf(explanation);
   const tip = svg(
@@ -95,11 +98,11 @@ function drawNode(node, x, y, marks) {
             ? `${brief(node.hidden)} more bound`
             : node.published > 0 && `${brief(node.in_rate)}/s`,
         ];
-  const [trouble, inset] = node.is === "queue" ? [node.troubles[0] ?? "", 10] : ["", 16];
+  const [worst, inset] = node.is === "queue" ? [node.troubles[0], 10] : [undefined, 16];
   return svg(
     "g",
     {
-      class: `node ${node.is} ${trouble} ${marks}`,
+      class: `node ${node.is} ${worst ? `troubled ${worst}` : ""} ${marks}`,
       transform: `translate(${x} ${y})`,
       tabindex: 0,
       role: "button",
@@ -109,8 +112,8 @@ function drawNode(node, x, y, marks) {
     svg("rect", { class: "box", width: WIDTH, height: HEIGHT, rx: node.is === "queue" ? 4 : HEIGHT / 2 }),
     node.is === "queue" &&
       svg("rect", { class: "level", x: 1, y: HEIGHT - 4, width: (WIDTH - 2) * node.fill, height: 3 }),
-    svg("text", { x: inset, y: 16, class: "title" }, shorten(nameOf(node), WIDTH - 2 * inset, "600 12px")),
-    svg("text", { x: inset, y: 31 }, facts.filter(Boolean).join(" · ")),
+    svg("text", { x: inset, y: 18, class: "title" }, shorten(nameOf(node), WIDTH - 2 * inset, "600 12px")),
+    svg("text", { x: inset, y: 33 }, facts.filter(Boolean).join(" · ")),
   );
 }
 

@@ -1,67 +1,102 @@
 // Asks the server once a second for what is on view, and hands each part of the page its share.
 
-import { fetchState } from "./api.js";
-import { perform, showDetail } from "./detail.js";
-import { byId, onClick, show } from "./dom.js";
-import { chooseExchange, startForm, updateForm } from "./explain.js";
-import { reason } from "./format.js";
+import { perform } from "./actions.js";
+import { fetchState, Refusal } from "./api.js";
+import { showDetail } from "./detail.js";
+import { byId, onClick } from "./dom.js";
+import { chooseExchange, startForm, updateExplanation, updateForm } from "./explain.js";
+import { idOf, reason, toast } from "./format.js";
 import { showGraph } from "./graph.js";
 import { showOverview, showStatus } from "./overview.js";
 import { showTables } from "./tables.js";
 
-/** @import {Explanation, Resource} from "./api.js" */
+/** @import {Resource} from "./api.js" */
 
 const POLL_MS = 1000;
-const TOAST_MS = 6000;
 
 /** How many of the queues that a message would reach are brought into the graph. */
 const MAX_EXPLAINED = 6;
 
-/** The query of `api/state`. It is kept in the address, so that a view can be reloaded or shared. @type {Record<string, string>} */
-const view = {
-  queue_sort: "-severity",
-  exchange_sort: "name",
-  ...Object.fromEntries(new URLSearchParams(location.search)),
-};
+const DEFAULT_VIEW = { queue_sort: "-severity", exchange_sort: "name" };
+
+/** The parameters that take any text. The server may refuse a value of any other. */
+const FREE_TEXT = ["filter", "queue", "exchange"];
+
 const filter = /** @type {HTMLInputElement} */ (byId("filter"));
 
-/** @type {Explanation | null} */
-let explanation = null;
-let [isPaused, latestRequest, pollTimer, toastTimer] = [false, 0, 0, 0];
+/** The query of `api/state`. It is kept in the address, so that a view can be reloaded or shared. @type {Record<string, string>} */
+let view = {};
+let [isFrozen, latestRequest, pollTimer] = [false, 0, 0];
+
+/** The id of what the panel shows, and the element that had the focus before the panel took it. */
+let panel = { id: "", opener: /** @type {Element | null} */ (null) };
 
 async function refresh() {
   clearTimeout(pollTimer);
   const request = ++latestRequest;
+  const explanation = await updateExplanation();
   const draw = JSON.stringify(explanation?.queues.slice(0, MAX_EXPLAINED) ?? []);
-  const state = await fetchState({ ...view, draw }).catch((error) => reason(error));
+  const state = await fetchState({ ...DEFAULT_VIEW, ...view, draw }).catch(
+    (/** @type {Error} */ error) => error,
+  );
   if (request !== latestRequest) return;
-  if (!isPaused && !document.hidden) pollTimer = setTimeout(refresh, POLL_MS);
-  if (typeof state === "string") return showStatus("lost", `not updating: ${state}`);
+  if (!isFrozen && !document.hidden) pollTimer = setTimeout(refresh, POLL_MS);
+  if (state instanceof Error) return recover(state);
 
+  const wanted = selection();
   showOverview(state, view.trouble);
+  showDetail(state, wanted);
   showGraph(state, explanation);
-  showTables(state, view);
-  showDetail(state);
+  showTables(state, { ...DEFAULT_VIEW, ...view });
   updateForm(state);
-  if (isPaused) showStatus("idle", "paused");
+  moveFocus(wanted ? idOf(wanted) : "");
+  if (isFrozen) showStatus("frozen", "frozen");
+}
+
+/** @param {Error} error */
+function recover(error) {
+  const suspects = Object.keys(view).filter((name) => !FREE_TEXT.includes(name));
+  if (error instanceof Refusal && error.status === 400 && suspects.length > 0) {
+    toast("bad", `Part of the address was left out: ${reason(error)}.`);
+    ask(Object.fromEntries(suspects.map((name) => [name, null])));
+  } else {
+    showStatus("lost", `${reason(error)}; ${isFrozen ? "frozen" : "retrying"}`);
+  }
+}
+
+/** @returns {Resource | null} */
+function selection() {
+  const is = /** @type {const} */ (["queue", "exchange"]).find((is) => is in view);
+  return is ? { is, name: view[is] } : null;
+}
+
+/** Gives the focus to a panel that has just opened, and back once it closes. @param {string} id */
+function moveFocus(id) {
+  if (id === panel.id) return;
+  const isFromPanel = panel.id && (!id || document.activeElement?.matches("body, #selection, #selection *"));
+  panel = { id, opener: isFromPanel ? panel.opener : document.activeElement };
+  const target = id ? byId("selection") : panel.opener;
+  if (target instanceof HTMLElement || target instanceof SVGElement) target.focus({ preventScroll: true });
+  if (id) byId("selection").scrollTop = byId("side").scrollTop = 0;
 }
 
 /** @param {Record<string, string | null>} changes `null` takes a parameter away */
 function ask(changes) {
+  const before = JSON.stringify(selection());
   for (const [name, value] of Object.entries(changes)) {
     if (value === null) delete view[name];
     else view[name] = value;
   }
-  history.replaceState(null, "", `${location.pathname}?${new URLSearchParams(view)}`);
+  // Opening or closing a panel is a step that Back undoes. Sorting and filtering are not.
+  const record = JSON.stringify(selection()) === before ? "replaceState" : "pushState";
+  history[record](null, "", `${location.pathname}?${new URLSearchParams(view)}`);
   refresh();
 }
 
-/** @param {string} text */
-function toast(text) {
-  show(byId("toast"), text);
-  byId("toast").hidden = false;
-  clearTimeout(toastTimer);
-  toastTimer = setTimeout(() => (byId("toast").hidden = true), TOAST_MS);
+function readAddress() {
+  view = Object.fromEntries(new URLSearchParams(location.search));
+  filter.value = view.filter ?? "";
+  refresh();
 }
 
 // A new order starts at the first page.
@@ -74,29 +109,31 @@ onClick("select", ({ select, name }) => {
   ask({ queue: null, exchange: null, ...(select && { [select]: name }) });
 });
 onClick("action", async ({ action, is, name }) => {
-  const outcome = await perform(action, /** @type {Resource} */ ({ is, name })).catch(reason);
-  if (outcome) toast(outcome);
+  await perform(action, /** @type {Resource} */ ({ is, name })).catch((error) =>
+    toast("bad", `Failed: ${reason(error)}.`),
+  );
   refresh();
 });
 
-filter.value = view.filter ?? "";
 filter.addEventListener("input", () =>
   ask({ filter: filter.value || null, queue_page: null, exchange_page: null }),
 );
 document.addEventListener("keydown", (event) => {
-  if (event.key !== "/" || document.activeElement?.matches("input, textarea")) return;
-  event.preventDefault();
-  filter.focus();
+  if (document.querySelector("dialog[open]")) return;
+  // In a filter that has text, Escape clears the text.
+  if (event.key === "Escape" && !(event.target === filter && filter.value)) {
+    ask({ queue: null, exchange: null });
+  } else if (event.key === "/" && !document.activeElement?.matches("input, textarea")) {
+    event.preventDefault();
+    filter.focus();
+  }
 });
-byId("pause").addEventListener("click", () => {
-  isPaused = !isPaused;
-  byId("pause").ariaPressed = String(isPaused);
+byId("freeze").addEventListener("click", () => {
+  isFrozen = !isFrozen;
+  byId("freeze").ariaPressed = String(isFrozen);
   refresh();
 });
-document.addEventListener("visibilitychange", () => isPaused || refresh());
-startForm((answer) => {
-  if (answer === explanation) return;
-  explanation = answer;
-  refresh();
-});
-refresh();
+document.addEventListener("visibilitychange", () => isFrozen || refresh());
+window.addEventListener("popstate", readAddress);
+startForm(refresh);
+readAddress();

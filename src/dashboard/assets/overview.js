@@ -2,12 +2,15 @@
 
 import { Chart } from "./chart.js";
 import { byId, html, show } from "./dom.js";
-import { badge, count } from "./format.js";
+import { badge, count, duration, TROUBLES } from "./format.js";
 
-/** @import {QueueNumbers, State, Trouble} from "./api.js" */
+/** @import {QueueNumbers, State} from "./api.js" */
 /** @import {Reading} from "./chart.js" */
 
 const [rates, depths] = [new Chart(), new Chart()];
+
+/** When the figures on the page were read. @type {number | null} */
+let readAt = null;
 
 /** @param {QueueNumbers} queue @returns {Reading[]} */
 export const depthOf = (queue) => [
@@ -24,6 +27,7 @@ export function showOverview({ totals: { queues, exchanges }, has_rates, trouble
       ["publish in", "blue", exchanges.in_rate],
       ["publish out", "orange", queues.in_rate],
       ["ack", "green", queues.ack_rate],
+      ["retry", "purple", queues.retry_rate],
       ["unroutable", "red", exchanges.unroutable_rate],
     ],
     has_rates,
@@ -35,17 +39,30 @@ export function showOverview({ totals: { queues, exchanges }, has_rates, trouble
     html("section", {}, depths.draw("Messages held")),
   );
 
-  const buttons = /** @type {Trouble[]} */ (["full", "stalled", "parked"]).map((trouble) => {
-    const asks = { "data-trouble": trouble, "aria-pressed": String(trouble === only) };
+  const buttons = TROUBLES.map((trouble) => {
+    const asks = { "data-key": trouble, "data-trouble": trouble, "aria-pressed": String(trouble === only) };
     const text = `${count(troubles[trouble])} ${trouble}`;
     return (troubles[trouble] > 0 || trouble === only) && html("button", asks, badge(trouble, text));
   });
   show(byId("troubles"), ...buttons);
-  showStatus(closed ? "idle" : "live", closed ? "broker closed" : "live");
+  readAt = Date.now();
+  showStatus(closed ? "closed" : "live", closed ? "broker closed" : "live");
 }
 
-/** @param {"live" | "idle" | "lost"} kind @param {string} text */
+/** @param {"live" | "closed" | "frozen" | "lost"} kind @param {string} text */
 export function showStatus(kind, text) {
   document.body.dataset.status = kind;
   show(byId("status"), text);
+  showAge();
 }
+
+/** The age stands apart from the status, which a screen reader would read out at each change. */
+function showAge() {
+  const isStale = ["frozen", "lost"].includes(document.body.dataset.status ?? "");
+  show(
+    byId("age"),
+    isStale && readAt !== null && `figures are ${duration((Date.now() - readAt) / 1000)} old`,
+  );
+}
+
+setInterval(showAge, 1000);

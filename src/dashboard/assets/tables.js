@@ -1,9 +1,9 @@
 // The tables. The server sorts, filters and pages them; a click here only changes what is asked for.
 
 import { byId, html, show } from "./dom.js";
-import { badge, brief, count, link, nameOf, visible } from "./format.js";
+import { badge, brief, count, idOf, link, nameOf, visible } from "./format.js";
 
-/** @import {Exchange, Link, Page, Queue, State} from "./api.js" */
+/** @import {Exchange, Link, Page, Queue, Resource, State} from "./api.js" */
 /** @import {Child} from "./dom.js" */
 /**
  * @template Row
@@ -42,6 +42,7 @@ const QUEUES = [
   number("Blocked", "blocked_publishers"),
   number("In/s", "in_rate", brief),
   number("Ack/s", "ack_rate", brief),
+  number("Retry/s", "retry_rate", brief),
 ];
 
 /** @type {Column<Exchange>[]} */
@@ -77,15 +78,23 @@ const LINKS = [
 
 /** @param {State} state @param {Record<string, string>} view */
 export function showTables({ queues, exchanges, links }, view) {
+  const { filter, trouble } = view;
+  const named = filter && `has “${visible(filter)}” in its name`;
+  const noQueue = [trouble && `is marked “${trouble}”`, named].filter(Boolean).join(" and ");
+  const widen = html("button", { "data-trouble": trouble }, "Show every state");
   show(
     byId("queues"),
-    heading("Queues", "queue", queues),
-    table(QUEUES, queues.rows, "queue", view.queue_sort),
+    heading("Queues", "queue", queues, trouble && `only ${trouble}`),
+    queues.matching > 0
+      ? table(QUEUES, queues.rows, "queue", view.queue_sort)
+      : html("p", { class: "empty" }, noQueue ? `No queue ${noQueue}. ` : "None.", trouble && widen),
   );
   show(
     byId("exchanges"),
     heading("Exchanges", "exchange", exchanges, "a message counts only where it was published"),
-    table(EXCHANGES, exchanges.rows, "exchange", view.exchange_sort),
+    exchanges.matching > 0
+      ? table(EXCHANGES, exchanges.rows, "exchange", view.exchange_sort)
+      : html("p", { class: "empty" }, named ? `No exchange ${named}.` : "None."),
   );
   byId("links").hidden = links.length === 0;
   show(byId("links"), html("h2", {}, "Links to RabbitMQ"), table(LINKS, links));
@@ -108,12 +117,11 @@ function heading(title, name, { total, matching, page, pages }, remark) {
 }
 
 /**
- * @template {object} Row
+ * @template {Resource | Link} Row
  * @param {Column<Row>[]} columns @param {Row[]} rows
  * @param {string} [name] its name in the query, if it can be sorted @param {string} [order]
  */
 function table(columns, rows, name, order) {
-  if (rows.length === 0) return html("p", { class: "empty" }, "None.");
   const head = columns.map(({ title, sort, isNumber }) => {
     // Names start from A, and numbers from the greatest.
     const [first, second] = sort === "name" ? [sort, `-${sort}`] : [`-${sort}`, sort];
@@ -129,7 +137,7 @@ function table(columns, rows, name, order) {
     const worst = "troubles" in row && Array.isArray(row.troubles) && row.troubles[0];
     return html(
       "tr",
-      { class: worst },
+      { class: worst && `troubled ${worst}`, "data-key": idOf("local" in row ? row.local : row) },
       ...columns.map(({ cell, isNumber }) => html("td", { class: isNumber && "number" }, ...cell(row))),
     );
   });

@@ -1,6 +1,10 @@
 //! The page, used as a person would.
 
-use leveret::dashboard::{Controls, Dashboard};
+mod acting;
+mod diagnosing;
+mod navigating;
+
+use leveret::dashboard::Dashboard;
 use leveret::{Broker, ExchangeKind, HeaderMatch};
 
 use crate::Outcome;
@@ -8,6 +12,7 @@ use crate::browser::Browser;
 use crate::serving::host;
 
 const NAMES: &str = "#queues td:first-child";
+const VERDICTS: &str = "#explanation .verdict";
 
 #[test]
 #[ignore = "needs Chromium"]
@@ -27,7 +32,7 @@ fn it_follows_the_broker_under_a_prefix_and_says_when_it_cannot() -> Outcome {
     page.expect("#queues tr.full .badge", &["full", "stalled"])?;
     page.expect(NAMES, &["billing", "audit"])?;
     page.expect("#charts section:last-child dd", &["2", "0", "0", "0"])?;
-    page.wait_until("#charts .line[d*=L]", |lines| lines.len() == 8)?;
+    page.wait_until("#charts .line[d*=L]", |lines| lines.len() == 9)?;
 
     page.click("[data-trouble=full]")?;
     page.expect(NAMES, &["billing"])?;
@@ -36,20 +41,25 @@ fn it_follows_the_broker_under_a_prefix_and_says_when_it_cannot() -> Outcome {
     page.click("#queues th:first-child button")?;
     page.expect(NAMES, &["audit", "billing"])?;
     page.click("#graph [data-name=billing]")?;
-    page.expect("#detail li", &["*.paid from orders"])?;
+    page.expect("#detail .bindings li", &["*.paid from orders"])?;
     page.expect("[data-action]", &[])?;
 
     page.click("#exchanges [data-name=orders]")?;
     page.fill("[name=key]", "eu.paid\n")?;
-    page.expect(".verdict", &["1 queue would get it: billing"])?;
+    page.expect(
+        VERDICTS,
+        &["No queue would get it yet. The publisher would wait for room in 1 queue: billing"],
+    )?;
     page.expect("#explanation .missed", &["loop to orders", "#.audit to audit"])?;
     page.expect(".node.lit .title", &["orders", "billing"])?;
     page.fill("[name=headers]", "format=pdf\n")?;
-    page.wait_until(".verdict.bad", |texts| texts.concat().contains("as a JSON object"))?;
+    page.expect_part(VERDICTS, "as a JSON object")?;
     page.assert_no_errors()?;
 
     drop(runtime);
-    page.wait_until("#status", |texts| texts[0].starts_with("not updating"))
+    page.expect("#status", &["the server does not answer; retrying"])?;
+    page.expect_part("#age", " s old")?;
+    page.expect(NAMES, &["audit", "billing"])
 }
 
 #[test]
@@ -77,46 +87,10 @@ fn names_keys_and_headers_stay_text() -> Outcome {
         let export = leveret::amqp::Export::new(&broker.queue::<u8>(MARKUP).open()?, MARKUP);
         let _bridge = broker.bridge(format!("amqp://{}", silent.local_addr()?)).export(export).start()?;
         page.expect("#links .name, #links .badge", &[MARKUP, "connecting"])?;
-        page.wait_until("#links td:nth-child(2)", |texts| texts.concat().contains(MARKUP))?;
+        page.expect_part("#links td:nth-child(2)", MARKUP)?;
     }
     page.expect("i", &[])?;
     page.assert_no_errors()
-}
-
-#[test]
-#[ignore = "needs Chromium"]
-fn a_change_asks_first_and_needs_the_token() -> Outcome {
-    let broker = Broker::new();
-    let orders = broker.exchange::<Vec<u8>>("orders").declare(ExchangeKind::Fanout)?;
-    let jobs = broker.queue("jobs").bind(&orders, "").declare()?;
-    let controls = Controls::new("sesame")?.purge().delete().publish(&orders);
-    let server = Dashboard::new(&broker).controls(controls).serve(0)?;
-    let page = Browser::open(&server.url())?;
-    let answer = |token, choice| page.fill("#token", token).and_then(|()| page.click(choice));
-
-    page.click("#exchanges .name")?;
-    page.expect("[data-action]", &["Delete"])?;
-    page.fill("[name=body]", "[1, 2]")?;
-    page.click("[value=publish]")?;
-    answer("sesame", "[value=yes]")?;
-    page.expect(".verdict", &["Published to 1 queue."])?;
-
-    page.click("#queues .name")?;
-    page.click("[data-action=purge]")?;
-    answer("sesame", "[value=no]")?;
-    page.click("[data-action=purge]")?;
-    answer("wrong", "[value=yes]")?;
-    page.expect("#toast", &["the token is missing or wrong"])?;
-    assert_eq!(jobs.stats().ready, 1);
-
-    page.click("[data-action=purge]")?;
-    answer("sesame", "[value=yes]")?;
-    page.expect("#toast", &["Purged 1 message."])?;
-    page.click("[data-action=delete_queue]")?;
-    answer("sesame", "[value=yes]")?;
-    page.expect(NAMES, &[])?;
-    assert!(broker.queues().is_empty());
-    Ok(())
 }
 
 #[test]
@@ -134,7 +108,7 @@ fn ten_thousand_queues_make_a_page_of_the_usual_size() -> Outcome {
     page.wait_until(NAMES, |names| names.len() == 50 && names[0] == "q0050")?;
     page.click("#exchanges .name")?;
     page.click("[value=explain]")?;
-    page.wait_until(".verdict", |texts| texts.concat().starts_with("10,000 queues would get it"))?;
+    page.expect_part(VERDICTS, "10,000 queues would keep it")?;
     assert!(page.texts("body *")?.len() < 3000);
 
     page.click("#detail h2 button")?;
