@@ -4,13 +4,18 @@
 use foldhash::HashSet;
 
 use super::bindings::subject;
+use super::queue_type::QueueType;
+use super::queues::WantedQueue;
 use super::report::{Import, NoteKind, Notes};
 use super::settings::WhenFull;
-use super::wanted::{Wanted, WantedExchange, WantedQueue};
+use super::wanted::{Wanted, WantedExchange};
 use super::{Place, fault};
 use crate::error::{Error, Resource, Result};
 use crate::options::{ExchangeOptions, Overflow, QueueOptions};
 use crate::topology::{Hub, Topology};
+
+/// RabbitMQ 4 gives a quorum queue a delivery limit of 20 where nothing sets another.
+const QUORUM_ATTEMPTS: u32 = 21;
 
 pub(super) fn apply(hub: &Hub, topology: &mut Topology, wanted: Wanted) -> Result<Import> {
     topology.check_open()?;
@@ -35,8 +40,14 @@ pub(super) fn apply(hub: &Hub, topology: &mut Topology, wanted: Wanted) -> Resul
         topology.vet_exchange(&name, &options).map_err(at(place))?;
         new_exchanges.push((name, options));
     }
-    for (place, name, queue) in queues.entries {
+    for (place, name, mut queue) in queues.entries {
         let existing = topology.queue(&name).ok().map(|node| &node.spec.options);
+        // The file does not ask for this limit, so a queue that was declared first may keep another.
+        if queue.queue_type == QueueType::Quorum
+            && existing.is_none_or(|it| it.max_attempts == QUORUM_ATTEMPTS)
+        {
+            queue.settings.max_attempts.get_or_insert(QUORUM_ATTEMPTS);
+        }
         let durable = existing.map_or(queue.durable && hub.services.storage.is_some(), |it| it.durable);
         let base = QueueOptions { durable, ..existing.unwrap_or(&hub.defaults.queue).clone() };
         let options = queue_options(&Resource::queue(&name), queue, base, &mut notes);
@@ -96,7 +107,7 @@ fn queue_options(
     base: QueueOptions,
     notes: &mut Notes,
 ) -> QueueOptions {
-    let WantedQueue { settings, auto_delete, durable } = wanted;
+    let WantedQueue { settings, auto_delete, durable, .. } = wanted;
     let (capacity, overflow) = match (settings.max_length, settings.blocking_capacity) {
         (Some(length), _) => (length, settings.when_full.unwrap_or(WhenFull::DropHead).overflow()),
         (None, Some(capacity)) => (capacity, Overflow::Block),

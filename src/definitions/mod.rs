@@ -18,7 +18,10 @@ mod apply;
 mod bindings;
 mod export;
 mod file;
+mod pattern;
 mod policy;
+mod queue_type;
+mod queues;
 mod report;
 mod settings;
 mod wanted;
@@ -39,8 +42,8 @@ impl Broker {
     ///
     /// What it declares has no type until the first typed call, such as
     /// [`open`](crate::QueueBuilder::open) or a publish. Two things that are bound together must
-    /// get the same one. On a broker with storage, a queue that is durable in the file is durable
-    /// here, and refuses messages until `.durable().open()` has given it a codec.
+    /// get the same one. On a broker with storage, a queue is durable unless the file says
+    /// `"durable": false`, and refuses messages until `.durable().open()` has given it a codec.
     ///
     /// What exists already must agree with the file, but keeps the options that no file can
     /// express. So importing twice changes nothing, and a queue that needs a weigher or an ordering

@@ -66,6 +66,11 @@ impl Notes {
         self.add(NoteKind::NotApplied, subject, text);
     }
 
+    /// For what RabbitMQ would not import, but has a plain meaning here.
+    pub fn beyond_rabbitmq(&mut self, subject: impl ToString, what: impl fmt::Display) {
+        self.add(NoteKind::Assumed, subject, format!("RabbitMQ refuses {what}; it is accepted here"));
+    }
+
     /// Names only: a value may be a password.
     pub fn unused<V>(&mut self, subject: impl fmt::Display, what: &str, rest: &BTreeMap<String, V>) {
         rest.keys()

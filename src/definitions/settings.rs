@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::fault;
 use super::file::Fields;
+use super::queue_type::QueueType;
 use crate::error::Result;
 use crate::options::Overflow;
 
@@ -41,17 +42,10 @@ impl Table {
 }
 
 /// Some JSON writers spell 1000 as `1000.0` or `1e3`.
-pub(super) fn whole(value: &Value) -> Option<i64> {
+fn whole(value: &Value) -> Option<i64> {
     value
         .as_i64()
         .or_else(|| value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i64))
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum QueueType {
-    Classic,
-    Quorum,
-    Stream,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -118,17 +112,27 @@ impl Settings {
         })
     }
 
-    /// As in RabbitMQ, the lower of two limits holds, and otherwise the argument beats the policy.
-    /// The exception is a quorum queue's overflow. Only a quorum queue heeds a policy's delivery limit.
-    pub fn under(self, policy: &Self, queue: QueueType) -> Self {
-        let is_quorum = queue == QueueType::Quorum;
+    /// Merges a policy with an operator policy. The operator's overflow wins.
+    pub fn with_operator_policy(self, operator: Self) -> Self {
+        Self { when_full: operator.when_full.or(self.when_full), ..self.merge(operator) }
+    }
+
+    /// Merges a queue's arguments with its policies. The argument's overflow wins, except on a quorum queue.
+    pub fn with_policy(self, policy: Self, queue: QueueType) -> Self {
+        let winning_overflow = policy.when_full.filter(|_| queue == QueueType::Quorum);
+        let merged = self.merge(policy);
+        Self { when_full: winning_overflow.or(merged.when_full), ..merged }
+    }
+
+    /// The lower of two limits holds. For any other setting, `self` wins.
+    fn merge(self, other: Self) -> Self {
         Self {
-            max_length: lower(self.max_length, policy.max_length),
-            when_full: policy.when_full.filter(|_| is_quorum).or(self.when_full).or(policy.when_full),
-            ttl: lower(self.ttl, policy.ttl),
-            dead_letter: self.dead_letter.or_else(|| policy.dead_letter.clone()),
-            dead_letter_key: self.dead_letter_key.or_else(|| policy.dead_letter_key.clone()),
-            max_attempts: lower(self.max_attempts, policy.max_attempts.filter(|_| is_quorum)),
+            max_length: lower(self.max_length, other.max_length),
+            when_full: self.when_full.or(other.when_full),
+            ttl: lower(self.ttl, other.ttl),
+            dead_letter: self.dead_letter.or(other.dead_letter),
+            dead_letter_key: self.dead_letter_key.or(other.dead_letter_key),
+            max_attempts: lower(self.max_attempts, other.max_attempts),
             ..self
         }
     }

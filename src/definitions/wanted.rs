@@ -5,9 +5,10 @@ use serde::Deserialize;
 
 use super::bindings::WantedBinding;
 use super::file::{self, File, is_blank};
-use super::policy::Policies;
+use super::policy::{Policies, Policy};
+use super::queues::{NO_TYPE, WantedQueue};
 use super::report::{NoteKind, Notes};
-use super::settings::{QueueType, Settings, Table, WhenFull};
+use super::settings::Table;
 use super::{Place, fault};
 use crate::error::{Resource, Result};
 use crate::options::ExchangeKind;
@@ -32,13 +33,6 @@ pub(super) struct WantedExchange {
     pub internal: Option<bool>,
 }
 
-#[derive(PartialEq)]
-pub(super) struct WantedQueue {
-    pub settings: Settings,
-    pub auto_delete: bool,
-    pub durable: bool,
-}
-
 /// Entries in the order of the file, each name once.
 pub(super) struct Named<W> {
     pub entries: Vec<(Place, String, W)>,
@@ -57,8 +51,8 @@ pub(super) struct Wanted {
     pub skipped: HashSet<Resource>,
     /// Whether a server may have written the file, and left out what it binds.
     pub may_omit: bool,
-    policies: Policies,
-    operator_policies: Policies,
+    pub policies: Policies,
+    pub operator_policies: Policies,
     pub notes: Notes,
 }
 
@@ -71,20 +65,19 @@ impl Wanted {
         // and leaves the internal ones out.
         let tells_internal = file.exchanges.iter().flatten().any(|exchange| exchange.internal.is_some());
         wanted.may_omit = file.rabbit_version.is_some() && !tells_internal;
-        let default_type = file.vhosts.iter().flatten().find(|entry| entry.name == vhost).and_then(|entry| {
-            entry.default_queue_type.as_deref().or_else(|| entry.metadata.get("default_queue_type")?.as_str())
-        });
+        let listed_vhost = file.vhosts.iter().flatten().find(|entry| entry.name == vhost);
+        let default_type = listed_vhost.and_then(|entry| wanted.default_queue_type(entry));
 
         for (place, policy) in ours("policies", file.policies, &vhost, |entry| &entry.vhost) {
-            let subject = format!("policy {:?}", policy.name);
-            wanted.policies.add(place.to_string(), subject, policy, &mut wanted.notes)?;
+            let policy = Policy::read(place.to_string(), policy, &mut wanted.notes)?;
+            wanted.policies.add(policy, &mut wanted.notes);
         }
         for (place, parameter) in ours("parameters", file.parameters, &vhost, |entry| &entry.vhost) {
             wanted.add_parameter(place, parameter)?;
         }
         let mut has_durable = false;
         for (place, exchange) in ours("exchanges", file.exchanges, &vhost, |entry| &entry.vhost) {
-            has_durable |= exchange.durable == Some(true);
+            has_durable |= exchange.durable.unwrap_or(true);
             wanted.add_exchange(place, exchange)?;
         }
         if has_durable {
@@ -120,15 +113,30 @@ impl Wanted {
         }
     }
 
+    /// An export has the default both in `metadata` and beside it. RabbitMQ reads only the first.
+    fn default_queue_type<'a>(&mut self, vhost: &'a file::Vhost) -> Option<&'a str> {
+        let is_set = |name: &&str| *name != NO_TYPE;
+        let default = vhost.metadata.get("default_queue_type").and_then(|name| name.as_str()).filter(is_set);
+        let ignored = vhost.default_queue_type.as_deref().filter(is_set);
+        if ignored.is_some_and(|ignored| ignored != default.unwrap_or("classic")) {
+            let text = "as in RabbitMQ, default_queue_type counts only inside \"metadata\"";
+            self.notes.not_applied(format!("vhost {:?}", vhost.name), text);
+        }
+        default
+    }
+
     fn add_parameter(&mut self, place: Place, entry: file::Parameter) -> Result<()> {
-        let subject = format!("{} {:?}", entry.component.escape_debug(), entry.name);
         if entry.component != "operator_policy" {
+            let subject = format!("{} {:?}", entry.component.escape_debug(), entry.name);
             self.notes.not_applied(subject, "it has no meaning here");
             return Ok(());
         }
-        let policy =
-            file::Policy::deserialize(entry.value).map_err(|cause| fault(place.field("value"), cause))?;
-        self.operator_policies.add(place.field("value"), subject, policy, &mut self.notes)
+        let place = place.field("value");
+        let value = file::Policy::deserialize(entry.value).map_err(|cause| fault(&place, cause))?;
+        let named = file::Policy { name: entry.name, ..value };
+        let policy = Policy::read_operator_policy(place, named, &mut self.notes)?;
+        self.operator_policies.add(policy, &mut self.notes);
+        Ok(())
     }
 
     fn add_exchange(&mut self, place: Place, entry: file::Exchange) -> Result<()> {
@@ -181,66 +189,13 @@ impl Wanted {
         Ok(self.policies.find(exchange, None, &mut self.notes)?.and_then(|policy| policy.alternate.clone()))
     }
 
-    fn add_queue(&mut self, place: Place, entry: file::Queue, default_type: Option<&str>) -> Result<()> {
-        let resource = Resource::queue(&entry.name);
-        if is_reserved(&entry.name) {
-            self.skip(resource, RESERVED.into());
-            return Ok(());
-        }
-        let notes = &mut self.notes;
-        let mut table = Table { rest: entry.arguments, place: place.field("arguments"), prefix: "x-" };
-        let queue_type = match table.text("queue-type")?.or(entry.kind).as_deref().or(default_type) {
-            Some("quorum" | "rabbit_quorum_queue") => {
-                notes.not_applied(&resource, "a quorum queue is not replicated here");
-                QueueType::Quorum
-            }
-            Some("stream" | "rabbit_stream_queue") => {
-                notes.not_applied(&resource, "a stream is a plain queue here: an ack removes the message");
-                QueueType::Stream
-            }
-            None | Some("classic" | "rabbit_classic_queue" | "undefined") => QueueType::Classic,
-            Some(other) => {
-                notes.not_applied(
-                    &resource,
-                    format!("there is no queue type {other:?} here; it is a plain queue"),
-                );
-                QueueType::Classic
-            }
-        };
-        let mut settings = Settings::of_arguments(&mut table)?;
-        for policies in [&mut self.policies, &mut self.operator_policies] {
-            if let Some(policy) = policies.find(&resource, Some(queue_type), notes)? {
-                settings = settings.under(&policy.settings, queue_type);
-            }
-        }
-        match settings.when_full {
-            Some(_) if settings.max_length.is_none() => {
-                notes.not_applied(&resource, "its overflow needs a max-length");
-            }
-            Some(WhenFull::RejectPublishDlx) => {
-                notes.not_applied(
-                    &resource,
-                    "reject-publish-dlx acts as reject-publish: nothing is dead-lettered",
-                );
-            }
-            _ => {}
-        }
-        if settings.dead_letter.is_none() && settings.dead_letter_key.take().is_some() {
-            notes.not_applied(&resource, "its dead-letter-routing-key needs a dead-letter-exchange");
-        }
-        notes.unused(&resource, "the argument", &table.rest);
-        notes.unused(&resource, "the field", &entry.rest);
-        let (auto_delete, durable) = (entry.auto_delete.unwrap_or(false), entry.durable.unwrap_or(false));
-        self.queues.add(place, entry.name, WantedQueue { settings, auto_delete, durable })
-    }
-
-    fn skip(&mut self, resource: Resource, why: String) {
+    pub fn skip(&mut self, resource: Resource, why: String) {
         self.notes.not_applied(&resource, why);
         self.skipped.insert(resource);
     }
 }
 
-const RESERVED: &str = "the name is reserved, so it cannot be declared or changed";
+pub(super) const RESERVED: &str = "the name is reserved, so it cannot be declared or changed";
 
 fn ours<'a, E: 'a>(
     section: &'static str,

@@ -57,7 +57,7 @@ fn a_bad_file_gets_the_place_and_the_cause() {
         (b"{\"queues\": [\n{\"name\": \"a\"},\n]}", "queues", "trailing comma at line 3"),
         (br#"{"queues": [{"name": "a"}, {"vhost": "/"}]}"#, "queues[1]", "missing field `name`"),
         (br#"{"queues": [{"name": "a", "durable": "yes"}]}"#, "queues[0].durable", r#"true or false, not "yes""#),
-        (br#"{"queues": [{"name": "a"}, {"name": "a", "durable": true}]}"#, "queues[1]", "is also queues[0]"),
+        (br#"{"queues": [{"name": "a"}, {"name": "a", "durable": false}]}"#, "queues[1]", "is also queues[0]"),
         (br#"{"queues": [{"name": "a", "arguments": {"x-message-ttl": "9"}}]}"#, "queues[0].arguments.x-message-ttl", r#"without quotes, not "9""#),
         (br#"{"queues": [{"name": "a", "arguments": {"x-max-length": -1}}]}"#, "queues[0].arguments.x-max-length", "from 0"),
         (br#"{"queues": [{"name": "a", "arguments": {"x-max-priority": 256}}]}"#, "queues[0].arguments.x-max-priority", "0 to 255"),

@@ -6,6 +6,7 @@ mod files;
 mod import;
 mod policies;
 mod rabbitmq;
+mod recorded;
 mod types;
 
 use leveret::definitions::Import;

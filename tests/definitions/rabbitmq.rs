@@ -12,13 +12,16 @@ struct Server {
     vhost: &'static str,
 }
 
-const GUEST: &str = "Basic Z3Vlc3Q6Z3Vlc3Q=";
+pub const GUEST: &str = "Basic Z3Vlc3Q6Z3Vlc3Q=";
+
+pub fn api() -> Outcome<String> {
+    Ok(std::env::var("AMQP_MANAGEMENT_URL").map_err(|_| "run this under .ci/with-rabbitmq")? + "/api")
+}
 
 impl Server {
     /// Imports `file`, which must create `vhost`.
     fn with(file: &Value, vhost: &'static str) -> Outcome<Self> {
-        let url = std::env::var("AMQP_MANAGEMENT_URL").map_err(|_| "run this under .ci/with-rabbitmq")?;
-        let server = Self { api: format!("{url}/api"), vhost };
+        let server = Self { api: api()?, vhost };
         server.post("definitions", file)?;
         let all = json!({"user": "guest", "vhost": vhost, "configure": ".*", "write": ".*", "read": ".*"});
         server.post("definitions", &json!({"permissions": [all]}))?;

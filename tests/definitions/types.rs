@@ -77,10 +77,10 @@ fn declaring_an_imported_queue_needs_the_same_options() -> Outcome {
 
 #[cfg(feature = "durable")]
 #[test]
-fn an_imported_durable_queue_is_opened_with_its_codec_and_survives_a_restart() -> Outcome {
+fn a_queue_is_durable_unless_the_file_says_not_and_is_opened_with_its_codec() -> Outcome {
     let folder = tempfile::tempdir()?;
     let file = json!({
-        "queues": [{"name": "jobs", "durable": true}, {"name": "scratch", "durable": false}],
+        "queues": [{"name": "jobs"}, {"name": "scratch", "durable": false}],
         "bindings": [{"source": "amq.fanout", "destination": "jobs"}],
     });
     let start = || -> Outcome<Broker> {
