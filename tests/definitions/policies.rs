@@ -158,6 +158,7 @@ fn a_pattern_that_cannot_be_read_as_rabbitmq_reads_it_is_an_error() {
         (r"(a)\1", r"because of `\1`"),
         (r"\p{L}", r"because of `\p`"),
         ("(*UTF8)a", "because of `(*`"),
+        (r"^\S+\h$", r"because of `\h`"),
         ("(?x)a", "because of `(?x`"),
         ("a{,2}", "because of `{,2}`"),
         ("*.orders", "`.*` is any text"),

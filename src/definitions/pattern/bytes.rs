@@ -4,12 +4,14 @@ use std::fmt;
 
 use super::INNER_LINE_FEED;
 
+/// One bit for each byte.
 #[derive(Clone, Copy)]
-pub(super) struct ByteSet([bool; 256]);
+pub(super) struct ByteSet([u128; 2]);
 
 impl ByteSet {
     pub fn of(contains: impl Fn(u8) -> bool) -> Self {
-        Self(std::array::from_fn(|byte| contains(byte as u8)))
+        let bits = |first: u8| (0..128).filter(|bit| contains(first + bit)).map(|bit| 1_u128 << bit).sum();
+        Self([bits(0), bits(128)])
     }
 
     pub fn range(first: u8, last: u8) -> Self {
@@ -17,13 +19,14 @@ impl ByteSet {
     }
 
     /// The set of an escape such as `\d`, or of its opposite `\D`.
+    ///
+    /// `\h` and `\v` are left out. PCRE assumes that they share no byte with `\S`, though they do, and
+    /// so misses some matches of `\S+\h`.
     pub fn of_escape(letter: u8) -> Option<Self> {
         let set = match letter.to_ascii_lowercase() {
             b'd' => Self::named(b"digit")?,
             b's' => Self::named(b"space")?,
             b'w' => Self::named(b"word")?,
-            b'h' => Self::of(|byte| matches!(byte, b'\t' | b' ' | 0xA0)),
-            b'v' => Self::of(|byte| matches!(byte, b'\n'..=b'\r' | 0x85)),
             _ => return None,
         };
         Some(set.negated_if(letter.is_ascii_uppercase()))
@@ -66,7 +69,7 @@ impl ByteSet {
     }
 
     fn contains(&self, byte: u8) -> bool {
-        self.0[usize::from(byte)]
+        (self.0[usize::from(byte / 128)] >> (byte % 128)) & 1 == 1
     }
 }
 
