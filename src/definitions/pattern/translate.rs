@@ -264,9 +264,17 @@ impl<'a> Translator<'a> {
 
     /// Reads the rest of `[:digit:]`, or of the forms `[.a.]` and `[=a=]`, which PCRE refuses.
     fn posix_class(&mut self) -> Option<&'a [u8]> {
-        let [mark @ (b':' | b'.' | b'='), after @ ..] = self.rest else { return None };
-        let inside = leading(after, |byte| byte != b']');
-        (inside.ends_with(&[*mark]) && inside.len() < after.len()).then(|| self.take(inside.len() + 2))
+        let [mark @ (b':' | b'.' | b'='), ..] = *self.rest else { return None };
+        let mut length = 1;
+        loop {
+            length += match self.rest[length..] {
+                [b'\\', b']' | b'\\', ..] => 2,
+                [b'[', next, ..] if next == mark => return None,
+                [] | [b']', ..] => return None,
+                [last, b']', ..] if last == mark => return Some(self.take(length + 2)),
+                _ => 1,
+            };
+        }
     }
 
     fn set_of(&self, member: Member) -> ByteSet {
