@@ -96,8 +96,12 @@ fn tie_breaks(file: &Value) -> Outcome<Vec<Imported>> {
     for policy in 0..count("policies") {
         for operator_policy in 0..count("parameters") {
             let mut file = file.clone();
-            file["policies"].get_mut(policy).map(raise);
-            file["parameters"].get_mut(operator_policy).map(|parameter| raise(&mut parameter["value"]));
+            if let Some(policy) = file["policies"].get_mut(policy) {
+                raise(policy);
+            }
+            if let Some(parameter) = file["parameters"].get_mut(operator_policy) {
+                raise(&mut parameter["value"]);
+            }
             imports.push(Imported::new(&file)?);
         }
     }
