@@ -13,5 +13,6 @@ mod durable;
 mod export;
 mod import;
 mod interop;
+mod json;
 mod share;
 mod support;

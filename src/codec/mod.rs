@@ -2,8 +2,12 @@
 //!
 //! Durable queues, the bridge to RabbitMQ and the dashboard all take any [`Codec`].
 
+mod nulls;
+
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+
+use nulls::count_some_nulls;
 
 /// Why a body could not be encoded or decoded.
 pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
@@ -53,7 +57,20 @@ pub trait Codec<T>: Send + Sync + 'static {
     fn decode(&self, bytes: &[u8]) -> Result<T, CodecError>;
 }
 
-/// JSON, which programs in any language can read. It has no NaN or infinity, and keys maps by text.
+/// JSON, which programs in any language can read. The keys of its maps are text.
+///
+/// `encode` fails for a value that JSON would turn into `null`: NaN, an infinity, and a `Some` that
+/// would be read as `None`, such as `Some(None)`. JSON does not name the variant of an untagged enum,
+/// so `decode` gives the first variant that fits.
+///
+/// # Examples
+///
+/// ```
+/// # use leveret::codec::{Codec, Json};
+/// assert_eq!(Json.encode(&Some(1.5))?, b"1.5");
+/// assert!(Json.encode(&Some(f64::INFINITY)).is_err());
+/// # Ok::<(), leveret::codec::CodecError>(())
+/// ```
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Json;
 
@@ -63,7 +80,14 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     }
 
     fn encode(&self, body: &T) -> Result<Vec<u8>, CodecError> {
-        Ok(serde_json::to_vec(body)?)
+        let (some_nulls, bytes) = (count_some_nulls(body)?, serde_json::to_vec(body)?);
+        // A type may read `null` as `Some(None)` by its own rule, so only reading it back can tell.
+        if some_nulls > 0 && count_some_nulls(&serde_json::from_slice::<T>(&bytes)?)? != some_nulls {
+            return Err("it holds a `Some` that JSON would turn into `None`, such as `Some(None)`; \
+                change its type, or use another codec"
+                .into());
+        }
+        Ok(bytes)
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {
