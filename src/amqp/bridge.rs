@@ -9,12 +9,11 @@ use futures_util::StreamExt;
 use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 
-use super::BridgeErrorKind;
 use super::error::Fault;
 use super::link::{Common, Link};
 use super::share::Tap;
 use crate::broker::Broker;
-use crate::error::{Error, Resource, Result};
+use crate::error::{BridgeErrorKind, Error, Resource, Result};
 use crate::stats::{Direction, LinkInfo};
 use crate::sync::run_blocking;
 use crate::timer::{Caller, Deadline};
@@ -153,7 +152,8 @@ impl Bridge {
             let ended = self.links.iter().any(|link| link.has_stopped()).then_some(Error::Closed);
             first_error.lock().clone().map(Error::from).or(ended)
         };
-        hub.until(caller, Duration::MAX, || error().is_some() || self.laggard(generation).is_none()).await;
+        let has_connected = |link: &Arc<Link>| link.is_ready(generation) || link.met_unreadable.load(SeqCst);
+        hub.until(caller, Duration::MAX, || error().is_some() || self.links.iter().all(has_connected)).await;
         if let Some(error) = error() {
             self.stop(caller).await;
             return Err(error);

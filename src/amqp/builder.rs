@@ -7,9 +7,10 @@ use futures_util::FutureExt;
 use super::bridge::{Assembly, Bridge};
 use super::error::Fault;
 use super::export::{Exporter, Outbound, Sharing};
-use super::import::{Destination, Importer};
+use super::import::Importer;
+use super::intake::Inbound;
 use super::link::Common;
-use super::plans::{Export, Import, ImportTerms, Share};
+use super::plans::{Destination, Export, Import, ImportTerms, Share};
 use super::server::{Declaration, Server};
 use super::share::{Mirror, Tap};
 use crate::broker::Broker;
@@ -84,6 +85,8 @@ impl BridgeBuilder {
     }
 
     /// Declares a durable exchange on the server. Declarations are made in order, on every connection.
+    ///
+    /// An exchange that exists already may have an alternate exchange, or be auto-deleted.
     pub fn declare_exchange(self, name: impl Into<String>, kind: ExchangeKind) -> Self {
         self.declare(Declaration::Exchange { name: name.into(), kind })
     }
@@ -139,7 +142,7 @@ impl BridgeBuilder {
                 return Err(Error::InvalidOption { subject, option: "prefetch", problem });
             }
             let remote = Resource::queue(&terms.queue);
-            assembly.import(remote, Importer { terms, destination, codec: Arc::new(codec), mirror: None });
+            assembly.import(remote, Inbound { terms, destination, codec: Arc::new(codec), mirror: None });
             Ok(())
         })
     }
@@ -171,7 +174,7 @@ impl BridgeBuilder {
             };
             assembly.import(
                 both_ends,
-                Importer { terms, destination: Box::new(exchange), codec, mirror: Some(mirror) },
+                Inbound { terms, destination: Box::new(exchange), codec, mirror: Some(mirror) },
             );
             Ok(())
         })
@@ -236,9 +239,10 @@ impl BridgeBuilder {
                 (format!("bridge to {}", server.address()), "are none; add an export, an import or a share");
             return Err(Error::InvalidOption { subject, option: "links", problem });
         }
-        let (crew, started, first_error) = Default::default();
+        let (crew, started, unprepared, first_error) = Default::default();
         let hub = Arc::clone(self.broker.hub());
-        let common = Arc::new(Common { hub, server, backoff: self.backoff, crew, started, first_error });
+        let common =
+            Arc::new(Common { hub, server, backoff: self.backoff, crew, started, unprepared, first_error });
         let mut assembly = Assembly { common, links: Vec::new(), taps: Vec::new() };
         self.steps.into_iter().try_for_each(|step| step(&mut assembly))?;
         assembly.launch(self.broker)
@@ -257,10 +261,10 @@ impl Assembly {
         });
     }
 
-    fn import<T: Send + 'static>(&mut self, remote: Resource, importer: Importer<T>) {
-        let (local, is_mirrored) = (importer.destination.resource(), importer.mirror.is_some());
+    fn import<T: Send + 'static>(&mut self, remote: Resource, inbound: Inbound<T>) {
+        let (local, is_mirrored) = (inbound.destination.resource(), inbound.mirror.is_some());
         let link = self.add(Direction::Import, local, remote, |link| {
-            async move { link.run(importer).await }.boxed_local()
+            async move { link.run(Importer::new(inbound)).await }.boxed_local()
         });
         if is_mirrored {
             Mirror::invalidate(link);

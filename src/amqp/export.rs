@@ -16,19 +16,21 @@ use lapin::options::{BasicPublishOptions, ExchangeDeclareOptions};
 use lapin::types::{FieldTable, ShortString};
 use lapin::{BasicProperties, Channel, Confirmation};
 
-use super::BridgeErrorKind;
-use super::error::Fault;
+use super::error::{Fault, Scope};
 use super::link::{Carrier, Link};
-use super::server::GRACE;
+use super::server::{GRACE, Session};
 use super::wire::{self, short};
 use crate::codec::Codec;
 use crate::consume::{Consumer, Delivery};
-use crate::queue::Phase;
+use crate::error::BridgeErrorKind;
 use crate::sync::catch_panic;
 
 /// The most messages, and about the most bytes, that wait for a confirm.
 const WINDOW: usize = 1024;
 const WINDOW_BYTES: usize = 32 << 20;
+
+/// How the keys of RabbitMQ's direct reply-to begin.
+const DIRECT_REPLY: &str = "amq.rabbitmq.reply-to.";
 
 /// Where an export's messages go, and how they are written.
 pub(super) struct Outbound<T: Send + 'static> {
@@ -63,11 +65,14 @@ pub(super) struct Exporter<T: Send + 'static> {
     bytes: usize,
     /// One of this many at the front made the server hang up. They go one at a time, to find which.
     suspects: usize,
+    /// The size of the largest frame on this connection.
+    frame_max: usize,
 }
 
 impl<T: Send + 'static> Exporter<T> {
     pub fn new(outbound: Outbound<T>) -> Self {
-        Self { outbound, flights: VecDeque::new(), confirms: VecDeque::new(), bytes: 0, suspects: 0 }
+        let (flights, confirms) = Default::default();
+        Self { outbound, flights, confirms, bytes: 0, suspects: 0, frame_max: 0 }
     }
 
     fn has_room(&self) -> bool {
@@ -124,12 +129,19 @@ impl<T: Send + 'static> Exporter<T> {
         exchange: &ShortString,
     ) -> Result<LocalBoxFuture<'static, lapin::Result<Confirmation>>, Fault> {
         let (key, properties) = (short("routing key", self.key(flight))?, self.properties(flight)?);
-        // That no other process wants a shared message is no fault.
-        let options = BasicPublishOptions { mandatory: self.outbound.share.is_none(), immediate: false };
+        if properties.headers().is_some() {
+            wire::check_size(&properties, self.frame_max)?;
+        }
+        // A shared message that no other process wants has not failed. Before RabbitMQ 4.2, a
+        // mandatory direct reply is returned although it was delivered.
+        let is_direct_reply = exchange.as_str().is_empty() && key.as_str().starts_with(DIRECT_REPLY);
+        let mandatory = self.outbound.share.is_none() && !is_direct_reply;
+        let options = BasicPublishOptions { mandatory, immediate: false };
         let (channel, exchange, payload) = (channel.clone(), exchange.clone(), Rc::clone(&flight.payload));
-        let mut confirm =
-            async move { channel.basic_publish(exchange, key, options, &payload, properties).await?.await }
-                .boxed_local();
+        let confirm =
+            async move { channel.basic_publish(exchange, key, options, &payload, properties).await?.await };
+        // Fused, because `interrupted` polls again a confirm that may have failed already.
+        let mut confirm = confirm.fuse().boxed_local();
         // The first poll queues the frames, which fixes their order. Waiting until they are written,
         // as awaiting `basic_publish` does, would cost a system call for each message.
         match (&mut confirm).now_or_never() {
@@ -178,33 +190,13 @@ impl<T: Send + 'static> Exporter<T> {
     /// How many more messages to take once told to stop.
     fn last_call(&self, link: &Link) -> usize {
         // A shutdown has already waited for as long as its caller allowed.
-        let is_shut_down = link.common.hub.read(|topology| topology.phase() >= Phase::Stopped);
-        let share = self.outbound.share.as_ref().filter(|_| link.has_started() && !is_shut_down);
+        let share =
+            self.outbound.share.as_ref().filter(|_| link.has_started() && !link.is_broker_shut_down());
         share.map_or(0, |share| (share.backlog)())
     }
-}
 
-fn fail<T: Send + 'static>(link: &Link, delivery: Delivery<T>, error: &str) -> Delivery<T> {
-    link.report_failed(error);
-    delivery.with_error(error)
-}
-
-impl<T: Send + 'static> Carrier for Exporter<T> {
-    type Prepared = ShortString;
-
-    async fn prepare(&mut self, channel: &Channel) -> Result<ShortString, Fault> {
+    async fn send_until_end(&mut self, link: &Link, channel: &Channel) -> Result<(), Fault> {
         let exchange = short("exchange name", &self.outbound.exchange)?;
-        if !exchange.is_empty() {
-            let exists = ExchangeDeclareOptions { passive: true, ..Default::default() };
-            channel
-                .exchange_declare(exchange.clone(), Default::default(), exists, FieldTable::default())
-                .await?;
-        }
-        channel.confirm_select(Default::default()).await?;
-        Ok(exchange)
-    }
-
-    async fn carry(&mut self, link: &Link, channel: &Channel, exchange: ShortString) -> Result<(), Fault> {
         link.until(|| link.has_started() || link.is_stopping()).await;
         let mut stopping = pin!(link.stopping());
         // How many more to take, once the end is in sight.
@@ -246,16 +238,46 @@ impl<T: Send + 'static> Carrier for Exporter<T> {
             tokio::task::consume_budget().await;
         }
     }
+}
+
+fn fail<T: Send + 'static>(link: &Link, delivery: Delivery<T>, error: &str) -> Delivery<T> {
+    link.report_failed(error);
+    delivery.with_error(error)
+}
+
+impl<T: Send + 'static> Carrier for Exporter<T> {
+    async fn prepare(&mut self, channel: &Channel) -> Result<(), Fault> {
+        let exchange = short("exchange name", &self.outbound.exchange)?;
+        if !exchange.is_empty() {
+            let exists = ExchangeDeclareOptions { passive: true, ..Default::default() };
+            channel.exchange_declare(exchange, Default::default(), exists, FieldTable::default()).await?;
+        }
+        channel.confirm_select(Default::default()).await?;
+        Ok(())
+    }
+
+    async fn carry(&mut self, link: &Link, session: &mut Session) -> Result<(), Fault> {
+        self.frame_max = session.frame_max();
+        link.set_connected();
+        link.while_connected(&mut session.events, self.send_until_end(link, &session.channel)).await
+    }
 
     fn interrupted(&mut self, link: &Link, fault: &Fault) {
+        // A message that was confirmed just before the fault must not be sent again.
+        while let Some(Ok(confirmation)) = self.confirms.front_mut().and_then(FutureExt::now_or_never) {
+            self.conclude(link, confirmation);
+        }
         let sent = std::mem::take(&mut self.confirms).len();
         self.flights.iter_mut().for_each(|flight| flight.returned = false);
-        if sent == 1 && fault.may_be_one_message() {
-            return fail(link, self.land(0).delivery, &fault.cause).reject();
-        }
-        link.count(|stats| stats.repeated += sent as u64);
-        if fault.may_be_one_message() {
-            self.suspects = sent;
+        match (sent, fault.scope) {
+            (1, Scope::Request) => fail(link, self.land(0).delivery, &fault.cause).reject(),
+            (1, Scope::Unknown) => fail(link, self.land(0).delivery, &fault.cause).retry(),
+            (_, scope) => {
+                link.count(|stats| stats.repeated += sent as u64);
+                if scope != Scope::Link {
+                    self.suspects = sent;
+                }
+            }
         }
     }
 }

@@ -1,119 +1,122 @@
-//! Publishing an import's deliveries here, one at a time and in order.
+//! Publishes an import's deliveries locally, one at a time and in order.
 //!
-//! Those that reach a durable queue board a [`Flight`], which goes to disk with one sync as soon as
-//! there is a reason to wait.
+//! Messages for a durable queue are collected in a [`Flight`]. They go to disk with one sync as soon
+//! as the intake would have to wait for anything else.
 
+use std::mem;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{mem, thread};
 
+use futures_util::FutureExt;
 use futures_util::future::LocalBoxFuture;
-use futures_util::{FutureExt, StreamExt};
 use lapin::message::Delivery;
 
-use super::BridgeErrorKind;
-use super::error::Fault;
-use super::import::Importer;
-use super::ledger::{Ledger, Ticket, Verdict};
+use super::ledger::Ledger;
 use super::link::Link;
+use super::plans::{Destination, ImportTerms};
+use super::share::Mirror;
+use super::subscription::BrokenLedger;
+use super::ticket::{Ticket, Verdict};
 use super::wire;
+use crate::codec::Codec;
 use crate::error::Error;
-use crate::message::{Claim, Claimant, Fate};
+use crate::message::Claim;
 use crate::publish::{Flight, Terms};
 use crate::sync::catch_panic;
 use crate::timer::Caller;
 
-/// With this many deliveries unacknowledged, the next can bear to be a nap late.
-const FLOOD: usize = 16;
-const NAP: Duration = Duration::from_micros(50);
-
-/// Why an intake has ended.
-pub(super) enum Halt {
-    Remote(Fault),
-    Local(Error),
+/// Where an import's messages go, and how they are read.
+pub(super) struct Inbound<T> {
+    pub terms: ImportTerms,
+    pub destination: Box<dyn Destination<T>>,
+    pub codec: Arc<dyn Codec<T>>,
+    /// Set for the incoming half of a shared exchange.
+    pub mirror: Option<Mirror>,
 }
 
 pub(super) struct Intake<'a, T: Send + 'static> {
-    importer: &'a Importer<T>,
+    inbound: &'a Inbound<T>,
     link: &'a Link,
     ledger: &'a Ledger,
+    broken_ledger: &'a BrokenLedger,
+    /// Messages that have room in their queues, and are not on disk yet.
     flight: Flight<T>,
-    /// The ticket of each message on `flight`, and how many queues will get it.
+    /// The ticket of each of those messages, and how many queues will get the message.
     boarded: Vec<(Arc<Ticket>, usize)>,
-    /// Kept here so that a stop can see it through. Abandoned, it would be stored and also requeued.
+    /// The write to disk that is under way. A stop waits for it, or its messages would be both
+    /// stored here and returned to the server.
     landing: Option<LocalBoxFuture<'a, Result<(), Error>>>,
 }
 
 impl<'a, T: Send + 'static> Intake<'a, T> {
-    pub fn new(importer: &'a Importer<T>, link: &'a Link, ledger: &'a Ledger) -> Self {
-        Self { importer, link, ledger, flight: Flight::new(), boarded: Vec::new(), landing: None }
+    pub fn new(
+        inbound: &'a Inbound<T>,
+        link: &'a Link,
+        ledger: &'a Ledger,
+        broken_ledger: &'a BrokenLedger,
+    ) -> Self {
+        let (flight, boarded, landing) = (Flight::new(), Vec::new(), None);
+        Self { inbound, link, ledger, broken_ledger, flight, boarded, landing }
     }
 
-    pub async fn run(&mut self, consumer: &mut lapin::Consumer) -> Halt {
+    /// Runs until the local end is closed or deleted, and returns that error. After any other
+    /// error, such as a full disk, the same deliveries are tried again.
+    pub async fn run(&mut self) -> Error {
+        let mut failures = 0;
         loop {
-            let outcome = match self.next(consumer).await {
-                Ok(delivery) => self.take(delivery).await.map_err(Halt::Local),
-                Err(halt) => Err(halt),
-            };
-            if let Err(halt) = outcome {
-                return halt;
+            match self.step().await {
+                Ok(()) if failures > 0 && self.flight.is_empty() => {
+                    failures = 0;
+                    self.link.set_unblocked();
+                }
+                Ok(()) => {}
+                Err(error @ (Error::Closed | Error::Deleted(_) | Error::Internal(_))) => return error,
+                Err(error) => {
+                    failures = u32::saturating_add(failures, 1);
+                    self.link.set_blocked(format!("{error}; the server keeps its messages meanwhile"));
+                    self.link.back_off(failures).await;
+                    self.ledger.rewind();
+                }
             }
-            // The server may always have another message ready, and the other links share this thread.
+            // Another delivery may always be ready, and the other links share this thread.
             tokio::task::consume_budget().await;
         }
     }
 
-    async fn next(&mut self, consumer: &mut lapin::Consumer) -> Result<Delivery, Halt> {
+    /// Takes the next delivery, or stores what has been collected.
+    async fn step(&mut self) -> Result<(), Error> {
         let link = self.link;
         // A shutdown waits for the queues to be idle, which they never are while more comes in.
         let may_take = || link.has_started() && !link.common.hub.is_draining();
-        let may_join = !self.flight.is_empty() && !self.flight.is_full() && may_take();
-        let next = match may_join.then(|| consumer.next().now_or_never()).flatten() {
-            Some(next) => next,
-            None => {
-                self.fly().await.map_err(Halt::Local)?;
-                let next = self.wait_for(consumer).await;
-                link.until(may_take).await;
-                next
-            }
-        };
-        let cancelled = || Fault::new(BridgeErrorKind::NotFound, "the server cancelled the subscription");
-        next.ok_or_else(cancelled).and_then(|delivery| Ok(delivery?)).map_err(Halt::Remote)
-    }
-
-    /// In a flood, lapin's thread would wake this one for every message that it parses, and this one
-    /// the consumers. A nap lets a run build up. Tokio's timers are too coarse for it.
-    async fn wait_for(&self, consumer: &mut lapin::Consumer) -> Option<lapin::Result<Delivery>> {
-        if self.ledger.len() >= FLOOD {
-            match consumer.next().now_or_never() {
-                Some(next) => return next,
-                None => thread::sleep(NAP),
-            }
+        if self.flight.is_empty() {
+            self.ledger.until_any_waits().await;
+            link.until(may_take).await;
+        } else if self.flight.is_full() || !may_take() {
+            return self.fly().await;
         }
-        consumer.next().await
+        match self.ledger.next_waiting() {
+            Some(delivery) => self.take(&delivery).await,
+            None => self.fly().await,
+        }
     }
 
     /// Fails only for a cause that the next message would meet too.
-    async fn take(&mut self, delivery: Delivery) -> Result<(), Error> {
-        let (Importer { codec, mirror, .. }, delivery) = (self.importer, self.ledger.enter(delivery));
-        self.link.count(|stats| {
-            stats.in_flight = self.ledger.len();
-            stats.repeated += u64::from(delivery.redelivered);
-        });
-        if mirror.as_ref().is_some_and(|mirror| wire::is_from(&delivery.properties, &mirror.origin)) {
-            self.ledger.decide(&delivery, Verdict::Ignored);
+    async fn take(&mut self, delivery: &Delivery) -> Result<(), Error> {
+        self.link.count(|stats| stats.in_flight = self.ledger.in_flight());
+        if let Some(verdict) = self.known_verdict(delivery).await {
+            self.ledger.decide(delivery, verdict);
             return Ok(());
         }
-        let ticket = self.ledger.ticket(&delivery);
-        let failure = match catch_panic(|| codec.decode(&delivery.data).map_err(|error| error.to_string()))
-            .flatten()
-        {
+        let ticket = self.ledger.ticket(delivery);
+        let decode = || self.inbound.codec.decode(&delivery.data).map_err(|error| error.to_string());
+        let failure = match catch_panic(decode).flatten() {
             Err(error) => format!("its body cannot be decoded: {error}"),
-            Ok(body) => match AssertUnwindSafe(self.publish(&delivery, body, &ticket)).catch_unwind().await {
+            Ok(body) => match AssertUnwindSafe(self.publish(delivery, body, &ticket)).catch_unwind().await {
                 Ok(Err(
                     error @ (Error::Unroutable { .. }
                     | Error::TooHeavy { .. }
+                    | Error::TooLong { .. }
                     | Error::TypeMismatch { .. }
                     | Error::Unstorable { .. }),
                 )) => error.to_string(),
@@ -121,22 +124,32 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
                 Err(_) => "copying, weighing, keying or storing it panicked".into(),
             },
         };
-        ticket.note(Fate::Failed(failure));
+        self.ledger.decide(delivery, Verdict::SetAside(failure));
         Ok(())
     }
 
+    /// The verdict for a delivery that must not be published, because this process has it already.
+    async fn known_verdict(&self, delivery: &Delivery) -> Option<Verdict> {
+        let mirror = self.inbound.mirror.as_ref();
+        if mirror.is_some_and(|mirror| wire::is_from(&delivery.properties, &mirror.origin)) {
+            return Some(Verdict::Ignored);
+        }
+        let broken_ledger = self.broken_ledger.borrow().clone().filter(|_| delivery.redelivered)?;
+        broken_ledger.take_verdict_for(delivery).await
+    }
+
     async fn publish(&mut self, delivery: &Delivery, mut body: T, ticket: &Arc<Ticket>) -> Result<(), Error> {
-        let (Importer { terms, destination, mirror, .. }, link) = (self.importer, self.link);
-        let (hub, key) = (&link.common.hub, delivery.routing_key.as_str());
+        let (Inbound { terms, destination, mirror, .. }, link) = (self.inbound, self.link);
+        let (hub, (_, key)) = (&link.common.hub, wire::exchange_and_key(delivery));
         loop {
             let mut draft = wire::incoming(&delivery.properties);
             draft.properties_mut().claim =
                 (!terms.ack_on_arrival).then(|| Claim::new(Arc::clone(ticket) as _));
-            // Room may come only from consumers that get the flight's messages, so it goes first.
+            // Room may come only when consumers get the collected messages, so store them before waiting.
             let may_wait = self.flight.is_empty();
             let terms = Terms {
                 draft,
-                // A shared message that nobody wants was only overtaken by an unbind.
+                // A shared message that matches no binding was only overtaken by an unbind.
                 mandatory: mirror.is_none(),
                 untapped: mirror.is_some(),
                 timeout: Some(if may_wait { Duration::MAX } else { Duration::ZERO }),
@@ -147,7 +160,7 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
                 Err(refused) => refused.into_parts(),
                 Ok(receipt) => {
                     match self.flight.is_empty() {
-                        true => ticket.published(receipt.queued),
+                        true => self.ledger.published(ticket, receipt.queued),
                         false => self.boarded.push((Arc::clone(ticket), receipt.queued)),
                     }
                     return Ok(());
@@ -167,15 +180,15 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
         }
     }
 
-    /// Waits until all that has been admitted is on disk.
+    /// Waits until every collected message is on disk.
     pub async fn fly(&mut self) -> Result<(), Error> {
         if !self.flight.is_empty() {
             let (flight, boarded) =
                 (mem::replace(&mut self.flight, Flight::new()), mem::take(&mut self.boarded));
-            let hub = &self.link.common.hub;
+            let (hub, ledger) = (&self.link.common.hub, self.ledger);
             self.landing = Some(Box::pin(async move {
                 flight.fly(hub, Caller::Task).await.map_err(|(error, _)| error)?;
-                boarded.into_iter().for_each(|(ticket, copies)| ticket.published(copies));
+                boarded.into_iter().for_each(|(ticket, copies)| ledger.published(&ticket, copies));
                 Ok(())
             }));
         }

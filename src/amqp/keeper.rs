@@ -1,114 +1,211 @@
-//! Setting aside, in a queue on the server, the imported messages that have failed here.
+//! Publishes copies of imported messages back to the server, so that the server loses none.
 //!
-//! Rejecting one would destroy it unless its queue had a dead-letter exchange, requeuing it would
-//! loop, and leaving it unacknowledged would use up the prefetch.
+//! An original is acknowledged only once the server has confirmed its copy. There are two cases:
+//!
+//! - A message that has failed here is **set aside** in another queue. A reject would destroy the
+//!   message unless its queue had a dead-letter exchange. A requeue would loop. Holding the message
+//!   would use up the prefetch.
+//! - A message that is near its delivery limit is **renewed**: a fresh copy goes to the back of the
+//!   same queue. A quorum queue drops a message after 20 redeliveries by default, and each stop of
+//!   an import is a redelivery for every prefetched message.
 
+use std::collections::VecDeque;
+use std::ops::RangeInclusive;
 use std::rc::Rc;
+use std::slice;
+use std::time::Duration;
 
-use lapin::BasicProperties;
+use futures_util::future::join_all;
 use lapin::message::Delivery;
 use lapin::options::{BasicPublishOptions, QueueDeclareOptions};
-use lapin::types::{AMQPValue, FieldTable, ShortString};
+use lapin::types::FieldTable;
+use lapin::{BasicProperties, Confirmation};
 use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::timeout;
 
-use super::BridgeErrorKind;
+use super::copy;
 use super::error::Fault;
-use super::ledger::{Ledger, Verdict};
+use super::ledger::Ledger;
 use super::link::Link;
+use super::plans::ImportTerms;
 use super::server::{Declaration, Session};
-use super::wire::{PERSISTENT, short};
+use super::ticket::Verdict;
+use super::wire::{self, short};
+use crate::error::BridgeErrorKind;
 use crate::message::Headers;
 
-/// Headers must fit in one frame, and a decoder's error may quote the whole body.
-const MAX_REASON: usize = 1000;
+/// Half of RabbitMQ's default limit. The other half allows for renewals that a crash cuts short.
+const RENEW_FROM: i64 = 10;
 
-/// Copies each delivery to `queue`, and only then has it acknowledged. It connects on first need.
+/// With this many redeliveries, a message that cannot be renewed is set aside. A higher count shows
+/// that the queue does not have the default limit.
+const LAST_CHANCES: RangeInclusive<i64> = 18..=20;
+
+/// How long a renewal may hold messages up. A server that is short of memory confirms nothing until
+/// its queues have been drained.
+const RENEWAL_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub(super) fn needs_renewal(delivery: &Delivery) -> bool {
+    wire::redeliveries(delivery) >= RENEW_FROM
+}
+
+/// Renews each delivery from `near_limit`. A delivery that cannot be renewed is imported as it is.
+pub(super) async fn renew(
+    link: &Link,
+    ledger: &Ledger,
+    terms: &ImportTerms,
+    mut near_limit: UnboundedReceiver<Rc<Delivery>>,
+) {
+    let (mut same_queue, mut aside) =
+        (Copier::new(link, &terms.queue), Copier::declaring(link, &terms.set_aside_in));
+    let mut batch = Vec::new();
+    while near_limit.recv_many(&mut batch, usize::MAX).await > 0 {
+        let outcomes = same_queue.send_in_time(&batch, copy::renewed).await;
+        let mut last_chance = Vec::new();
+        for (delivery, outcome) in batch.drain(..).zip(outcomes) {
+            let Err(fault) = outcome else {
+                ledger.decide(&delivery, Verdict::Ignored);
+                continue;
+            };
+            link.report_trouble(fault.about("cannot renew a message near its delivery limit").to_string());
+            match LAST_CHANCES.contains(&wire::redeliveries(&delivery)) {
+                true => last_chance.push(delivery),
+                false => ledger.give_up_renewing(delivery),
+            }
+        }
+        if last_chance.is_empty() {
+            continue;
+        }
+        let reason = "it was about to reach its queue's delivery limit, and could not be renewed";
+        let annotate = |delivery: &Delivery, frame_max| Ok(copy::set_aside(delivery, reason, frame_max));
+        let outcomes = aside.send_in_time(&last_chance, annotate).await;
+        for (delivery, outcome) in last_chance.into_iter().zip(outcomes) {
+            match outcome {
+                Ok(()) => conclude_set_aside(link, ledger, &delivery, reason, aside.queue),
+                Err(_) => ledger.give_up_renewing(delivery),
+            }
+        }
+    }
+}
+
+/// Sets aside each delivery from `failed` in `queue`, trying for as long as it takes.
 pub(super) async fn keep(
     link: &Link,
     ledger: &Ledger,
     queue: &str,
     mut failed: UnboundedReceiver<(Rc<Delivery>, String)>,
 ) {
-    let mut session = None;
-    while let Some((delivery, mut reason)) = failed.recv().await {
-        reason.truncate(reason.floor_char_boundary(MAX_REASON));
-        let mut failures = 0;
-        while let Err(fault) = copy(link, &mut session, queue, &delivery, &reason).await {
+    let (mut copier, mut failures) = (Copier::declaring(link, queue), 0);
+    // A copy that the server refuses goes to the back, so that it holds up no other.
+    let mut refused = VecDeque::new();
+    loop {
+        let next = match failed.try_recv().ok().or_else(|| refused.pop_front()) {
+            None => failed.recv().await,
+            next => next,
+        };
+        let Some((delivery, mut reason)) = next else { return };
+        reason.truncate(reason.floor_char_boundary(copy::MAX_NOTE));
+        let annotate = |delivery: &Delivery, frame_max| Ok(copy::set_aside(delivery, &reason, frame_max));
+        let outcomes = copier.send(slice::from_ref(&delivery), annotate).await;
+        if let Some(fault) = outcomes.into_iter().find_map(Result::err) {
             link.report_trouble(
                 fault.about(format_args!("cannot set a message aside in {queue:?}")).to_string(),
             );
-            (session, failures) = (None, u32::saturating_add(failures, 1));
+            refused.push_back((delivery, reason));
+            failures = u32::saturating_add(failures, 1);
             link.back_off(failures).await;
+        } else {
+            conclude_set_aside(link, ledger, &delivery, &reason, queue);
+            failures = 0;
         }
-        ledger.decide(&delivery, Verdict::Ignored);
-        link.report_failed(&format!("{reason}; it is kept in the server's queue {queue:?}"));
     }
 }
 
-async fn copy(
-    link: &Link,
-    session: &mut Option<Session>,
-    queue: &str,
-    delivery: &Delivery,
-    reason: &str,
-) -> Result<(), Fault> {
-    let session = match session {
-        Some(session) => session,
-        None => session.insert(link.common.server.in_time(open(link, queue)).await?),
-    };
-    let (key, mandatory) =
-        (short("queue name", queue)?, BasicPublishOptions { mandatory: true, immediate: false });
-    let sent =
-        session.channel.basic_publish("".into(), key, mandatory, &delivery.data, annotate(delivery, reason));
-    match sent.await?.await? {
-        lapin::Confirmation::Ack(None) => Ok(()),
-        _ => Err(Fault::new(BridgeErrorKind::NotFound, "the queue is gone or full")),
-    }
+fn conclude_set_aside(link: &Link, ledger: &Ledger, delivery: &Delivery, reason: &str, queue: &str) {
+    ledger.decide(delivery, Verdict::Ignored);
+    link.report_failed(&format!("{reason}; it is kept in the server's queue {queue:?}"));
 }
 
-async fn open(link: &Link, queue: &str) -> Result<Session, Fault> {
-    let (server, name) = (&link.common.server, format!("leveret: setting aside in {queue:?}"));
-    let mut session = server.connect(&name).await?;
-    // A queue that the operator has made may have any options.
-    let exists = QueueDeclareOptions { passive: true, ..Default::default() };
-    if session
-        .channel
-        .queue_declare(short("queue name", queue)?, exists, FieldTable::default())
-        .await
-        .is_err()
-    {
-        session = server.connect(&name).await?;
-        Declaration::Queue { name: queue.into(), arguments: Headers::new() }.make(&session.channel).await?;
-    }
-    session.channel.confirm_select(Default::default()).await?;
-    Ok(session)
+/// Publishes to one queue on the server. It connects on first need, and not by the import's own
+/// connection, which a refused copy would close.
+struct Copier<'a> {
+    link: &'a Link,
+    queue: &'a str,
+    declares_queue: bool,
+    session: Option<Session>,
 }
 
-/// The original properties, less those that would expire the copy (`expiration`), have it refused
-/// (`user_id`) or route it further (`CC`).
-fn annotate(delivery: &Delivery, reason: &str) -> BasicProperties {
-    let original = &delivery.properties;
-    let mut headers = original.headers().as_ref().map(|headers| headers.inner().clone()).unwrap_or_default();
-    headers.remove("CC");
-    for (name, text) in [
-        ("x-leveret-error", reason),
-        ("x-leveret-exchange", delivery.exchange.as_str()),
-        ("x-leveret-key", delivery.routing_key.as_str()),
-    ] {
-        headers.insert(ShortString::from(name), AMQPValue::LongString(text.into()));
+impl<'a> Copier<'a> {
+    fn new(link: &'a Link, queue: &'a str) -> Self {
+        Self { link, queue, declares_queue: false, session: None }
     }
-    let mut copy = BasicProperties::default().with_headers(headers.into()).with_delivery_mode(PERSISTENT);
-    macro_rules! carry_over {
-        ($($get:ident $set:ident),+) => {$(
-            if let Some(value) = original.$get() {
-                copy = copy.$set(value.to_owned());
-            }
-        )+};
+
+    /// Also declares the queue, unless the queue exists.
+    fn declaring(link: &'a Link, queue: &'a str) -> Self {
+        Self { declares_queue: true, ..Self::new(link, queue) }
     }
-    carry_over!(
-        content_type with_content_type, content_encoding with_content_encoding, priority with_priority,
-        correlation_id with_correlation_id, reply_to with_reply_to, message_id with_message_id,
-        timestamp with_timestamp, kind with_type, app_id with_app_id
-    );
-    copy
+
+    async fn send_in_time(
+        &mut self,
+        deliveries: &[Rc<Delivery>],
+        properties: impl Fn(&Delivery, usize) -> Result<BasicProperties, Fault>,
+    ) -> Vec<Result<(), Fault>> {
+        let outcomes = timeout(RENEWAL_TIMEOUT, self.send(deliveries, properties)).await;
+        outcomes.unwrap_or_else(|_| vec![Err(Fault::no_answer(RENEWAL_TIMEOUT)); deliveries.len()])
+    }
+
+    /// Returns for each delivery whether the server has confirmed its copy. `properties` is given a
+    /// delivery and the size of the largest frame.
+    async fn send(
+        &mut self,
+        deliveries: &[Rc<Delivery>],
+        properties: impl Fn(&Delivery, usize) -> Result<BasicProperties, Fault>,
+    ) -> Vec<Result<(), Fault>> {
+        let fail_all = |fault| vec![Err(fault); deliveries.len()];
+        let session = match self.session.take().filter(|session| session.channel.status().connected()) {
+            Some(session) => session,
+            None => match self.link.common.server.in_time(self.open()).await {
+                Ok(session) => session,
+                Err(fault) => return fail_all(fault),
+            },
+        };
+        let publish = async |delivery: &Rc<Delivery>| {
+            let (key, properties) =
+                (short("queue name", self.queue)?, properties(delivery, session.frame_max())?);
+            let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
+            Ok(session
+                .channel
+                .basic_publish("".into(), key, mandatory, &delivery.data, properties)
+                .await?
+                .await?)
+        };
+        let confirms: Vec<Result<_, Fault>> = join_all(deliveries.iter().map(publish)).await;
+        // lapin may hand a returned message to another message's confirm, so a return fails them all.
+        let is_returned =
+            |confirm: &_| matches!(confirm, Confirmation::Ack(Some(_)) | Confirmation::Nack(Some(_)));
+        if confirms.iter().flatten().any(is_returned) {
+            return fail_all(Fault::new(BridgeErrorKind::NotFound, "the queue is gone"));
+        }
+        self.session = Some(session);
+        let full = || Fault::new(BridgeErrorKind::LimitReached, "the queue is full or unavailable");
+        confirms.into_iter().map(|confirm| confirm?.is_ack().then_some(()).ok_or_else(full)).collect()
+    }
+
+    async fn open(&self) -> Result<Session, Fault> {
+        let (server, name) = (&self.link.common.server, format!("leveret: copies for {:?}", self.queue));
+        let mut session = server.connect(&name).await?;
+        // A queue that the operator has made may have any options, so look before declaring.
+        let (queue, exists) =
+            (short("queue name", self.queue)?, QueueDeclareOptions { passive: true, ..Default::default() });
+        if self.declares_queue
+            && session.channel.queue_declare(queue, exists, FieldTable::default()).await.is_err()
+        {
+            session = server.connect(&name).await?;
+            Declaration::Queue { name: self.queue.into(), arguments: Headers::new() }
+                .make(&session.channel)
+                .await?;
+        }
+        session.channel.confirm_select(Default::default()).await?;
+        Ok(session)
+    }
 }

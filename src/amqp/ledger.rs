@@ -1,156 +1,146 @@
-//! The deliveries that an import has not yet acknowledged, and what decides each.
-//!
-//! A [`Ticket`] stands for one delivery. Every local copy of the message that lives only in memory
-//! holds it, and the last to let go sends the verdict.
+//! The deliveries that an import has not acknowledged yet, and how far each has come.
 
 use std::cell::RefCell;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
 
 use futures_util::future::try_join_all;
 use lapin::Channel;
 use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
-use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::timeout;
 
+use super::copy;
 use super::error::Fault;
 use super::link::Link;
-use crate::message::{Claimant, Fate};
+use super::ticket::{Ticket, Tray, Verdict};
 
-pub(super) enum Verdict {
-    /// It is safe here, or done with.
-    Transferred,
-    /// It is safe in the server's queue of messages set aside, or is this process's own.
-    Ignored,
-    /// Nothing here has dealt with it, so another process may.
-    Requeue,
-    /// It has failed here for this reason, and the server must keep it.
-    SetAside(String),
+enum Stage {
+    /// The message is in no local queue yet.
+    Waiting,
+    /// A fresh copy is on its way to the server.
+    Renewing,
+    /// A verdict will come, once the local copies are settled.
+    Published,
+    /// The verdict has come, and the server has not been told.
+    Decided(Verdict),
 }
 
-/// Verdicts on their way to the server.
-///
-/// Waking the bridge and the server for each would cost more than the message did. So they wait
-/// for one another, until they stand for a quarter of the prefetch or a moment has passed.
-struct Tray {
-    verdicts: Mutex<Vec<(u64, Verdict)>>,
-    enough: usize,
-    bell: Notify,
+struct Entry {
+    delivery: Rc<Delivery>,
+    stage: Stage,
 }
 
-impl Tray {
-    const MOMENT: Duration = Duration::from_millis(1);
-
-    fn put(&self, tag: u64, verdict: Verdict) {
-        let mut verdicts = self.verdicts.lock();
-        verdicts.push((tag, verdict));
-        let is_news = verdicts.len() == 1 || verdicts.len() == self.enough;
-        drop(verdicts);
-        if is_news {
-            self.bell.notify_one();
-        }
-    }
-
-    async fn take(&self) -> Vec<(u64, Verdict)> {
-        self.holds(1).await;
-        _ = timeout(Self::MOMENT, self.holds(self.enough)).await;
-        std::mem::take(&mut self.verdicts.lock())
-    }
-
-    async fn holds(&self, count: usize) {
-        while self.verdicts.lock().len() < count {
-            self.bell.notified().await;
-        }
-    }
-}
-
-pub(super) struct Ticket {
-    tag: u64,
-    tray: Arc<Tray>,
-    story: Mutex<Story>,
-}
-
-#[derive(Default)]
-struct Story {
-    /// How many queues took it. `None` until the publish has succeeded, so one that is cancelled
-    /// is never taken for settled.
-    copies: Option<usize>,
-    orphans: usize,
-    failure: Option<String>,
-}
-
-impl Ticket {
-    pub fn published(&self, copies: usize) {
-        self.story.lock().copies = Some(copies);
-    }
-}
-
-impl Claimant for Ticket {
-    fn note(&self, fate: Fate) {
-        let mut story = self.story.lock();
-        match fate {
-            Fate::Failed(reason) => story.failure = Some(reason),
-            Fate::Orphaned => story.orphans += 1,
-        }
-    }
-}
-
-impl Drop for Ticket {
-    fn drop(&mut self) {
-        let verdict = match std::mem::take(self.story.get_mut()) {
-            Story { failure: Some(reason), .. } => Verdict::SetAside(reason),
-            // One subscriber leaving is no reason to send the others a duplicate.
-            Story { copies: Some(copies), orphans, .. } if orphans == 0 || orphans < copies => {
-                Verdict::Transferred
-            }
-            _ => Verdict::Requeue,
-        };
-        // If the connection has gone, so has the tag, and the server delivers the message again.
-        self.tray.put(self.tag, verdict);
-    }
-}
-
-/// Good for one channel, as its tags are. The prefetch limit bounds it.
+/// Belongs to one channel, as delivery tags do. The prefetch bounds its size.
 pub(super) struct Ledger {
-    open: RefCell<BTreeMap<u64, Rc<Delivery>>>,
+    entries: RefCell<BTreeMap<u64, Entry>>,
+    /// The waiting deliveries that nobody has tried to publish yet, oldest first.
+    untried: RefCell<VecDeque<Rc<Delivery>>>,
     tray: Arc<Tray>,
-    emptied: Notify,
+    /// Notified when `untried` grows.
+    arrived: Notify,
+    /// Notified when entries are removed, or a renewal is given up.
+    progressed: Notify,
 }
 
 impl Ledger {
     pub fn new(prefetch: u16) -> Self {
-        let tray = Tray { verdicts: Mutex::default(), enough: (prefetch / 4).into(), bell: Notify::new() };
-        Self { open: RefCell::default(), tray: Arc::new(tray), emptied: Notify::new() }
+        let (entries, untried, arrived, progressed) = Default::default();
+        Self { entries, untried, tray: Arc::new(Tray::new(prefetch)), arrived, progressed }
     }
 
-    /// Deliveries must be entered in the order in which they came.
-    pub fn enter(&self, delivery: Delivery) -> Rc<Delivery> {
-        let delivery = Rc::new(delivery);
-        self.open.borrow_mut().insert(delivery.delivery_tag, Rc::clone(&delivery));
-        delivery
+    /// Deliveries must be added in the order of their tags, since one ack may cover all older tags.
+    fn add(&self, delivery: &Rc<Delivery>, stage: Stage) {
+        let entry = Entry { delivery: Rc::clone(delivery), stage };
+        self.entries.borrow_mut().insert(delivery.delivery_tag, entry);
+    }
+
+    pub fn add_waiting(&self, delivery: Rc<Delivery>) {
+        self.add(&delivery, Stage::Waiting);
+        self.untried.borrow_mut().push_back(delivery);
+        self.arrived.notify_one();
+    }
+
+    pub fn add_renewing(&self, delivery: &Rc<Delivery>) {
+        self.add(delivery, Stage::Renewing);
+    }
+
+    /// Has a delivery published like any other, after all.
+    pub fn give_up_renewing(&self, delivery: Rc<Delivery>) {
+        self.add_waiting(delivery);
+        self.progressed.notify_waiters();
+    }
+
+    pub fn next_waiting(&self) -> Option<Rc<Delivery>> {
+        self.untried.borrow_mut().pop_front()
+    }
+
+    /// Makes [`next_waiting`](Self::next_waiting) start again from the oldest waiting delivery.
+    pub fn rewind(&self) {
+        let entries = self.entries.borrow();
+        let waiting = entries.values().filter(|entry| matches!(entry.stage, Stage::Waiting));
+        self.untried.replace(waiting.map(|entry| Rc::clone(&entry.delivery)).collect());
     }
 
     pub fn ticket(&self, delivery: &Delivery) -> Arc<Ticket> {
-        Arc::new(Ticket { tag: delivery.delivery_tag, tray: Arc::clone(&self.tray), story: Mutex::default() })
+        Ticket::new(delivery.delivery_tag, &self.tray)
     }
 
+    /// Records that `copies` local queues have the ticket's message.
+    pub fn published(&self, ticket: &Ticket, copies: usize) {
+        ticket.set_copies(copies);
+        self.set_stage(ticket.tag, Stage::Published);
+    }
+
+    /// Gives the verdict for a delivery that has no local copy.
     pub fn decide(&self, delivery: &Delivery, verdict: Verdict) {
+        self.set_stage(delivery.delivery_tag, Stage::Decided(verdict.clone()));
         self.tray.put(delivery.delivery_tag, verdict);
     }
 
-    pub fn len(&self) -> usize {
-        self.open.borrow().len()
+    fn set_stage(&self, tag: u64, stage: Stage) {
+        if let Some(entry) = self.entries.borrow_mut().get_mut(&tag) {
+            entry.stage = stage;
+        }
     }
 
-    /// Waits until the server has been told of every delivery.
-    pub async fn emptied(&self) {
-        while self.len() > 0 {
-            self.emptied.notified().await;
+    /// How many deliveries the import has started on and not finished.
+    pub fn in_flight(&self) -> usize {
+        self.entries.borrow().len() - self.untried.borrow().len()
+    }
+
+    pub async fn until_any_waits(&self) {
+        while self.untried.borrow().is_empty() {
+            self.arrived.notified().await;
         }
+    }
+
+    pub async fn until_empty(&self) {
+        self.until_none_is(|_| true).await;
+    }
+
+    /// Waits until each renewal has failed, or has had its original acknowledged.
+    pub async fn until_renewed(&self) {
+        self.until_none_is(|stage| matches!(stage, Stage::Renewing | Stage::Decided(Verdict::Ignored))).await;
+    }
+
+    /// Waits until the server has been told of every delivery but those that are waiting.
+    pub async fn until_settled(&self) {
+        self.until_none_is(|stage| !matches!(stage, Stage::Waiting)).await;
+    }
+
+    async fn until_none_is(&self, is_awaited: impl Fn(&Stage) -> bool) {
+        while self.entries.borrow().values().any(|entry| is_awaited(&entry.stage)) {
+            self.progressed.notified().await;
+        }
+    }
+
+    /// Waits for verdicts, and records them.
+    async fn receive_verdicts(&self) -> Vec<(u64, Verdict)> {
+        let verdicts = self.tray.take().await;
+        verdicts.iter().for_each(|(tag, verdict)| self.set_stage(*tag, Stage::Decided(verdict.clone())));
+        verdicts
     }
 
     /// Tells the server each verdict, for as long as the channel lasts.
@@ -161,42 +151,64 @@ impl Ledger {
         set_aside: impl Fn(Rc<Delivery>, String),
     ) -> Result<(), Fault> {
         loop {
+            let verdicts = self.receive_verdicts().await;
+            // An entry that stays is known never to have been acknowledged.
+            if !channel.status().connected() {
+                return Err(Fault::connection_ended());
+            }
             let (mut acks, mut transferred) = (Vec::new(), 0);
-            for (tag, verdict) in self.tray.take().await {
+            for (tag, verdict) in verdicts {
                 match verdict {
                     Verdict::Transferred | Verdict::Ignored => {
                         transferred += u64::from(matches!(verdict, Verdict::Transferred));
                         acks.push(tag);
                     }
                     Verdict::Requeue => {
-                        channel.basic_reject(tag, BasicRejectOptions { requeue: true }).await?
+                        channel.basic_reject(tag, BasicRejectOptions { requeue: true }).await?;
+                        self.entries.borrow_mut().remove(&tag);
                     }
                     Verdict::SetAside(reason) => {
-                        set_aside(Rc::clone(&self.open.borrow()[&tag]), reason);
-                        continue;
+                        set_aside(Rc::clone(&self.entries.borrow()[&tag].delivery), reason);
                     }
                 }
-                self.open.borrow_mut().remove(&tag);
             }
-            let oldest_open = self.open.borrow().keys().next().copied().unwrap_or(u64::MAX);
-            acknowledge(channel, &acks, oldest_open).await?;
+            acks.iter().for_each(|tag| drop(self.entries.borrow_mut().remove(tag)));
             link.count(|stats| {
                 stats.transferred += transferred;
-                stats.in_flight = self.len();
+                stats.in_flight = self.in_flight();
             });
-            self.emptied.notify_waiters();
+            let oldest_unsettled = self.entries.borrow().keys().next().copied().unwrap_or(u64::MAX);
+            acknowledge(channel, &acks, oldest_unsettled).await?;
+            self.progressed.notify_waiters();
+        }
+    }
+
+    /// For the ledger of a lost connection: if that connection has already brought the message of
+    /// `redelivery`, waits for the verdict on that first delivery. Each verdict is given out once.
+    pub async fn take_verdict_for(&self, redelivery: &Delivery) -> Option<Verdict> {
+        let is_first_delivery = |entry: &&Entry| {
+            matches!(entry.stage, Stage::Published | Stage::Decided(_))
+                && copy::is_same_message(&entry.delivery, redelivery)
+        };
+        let tag = self.entries.borrow().values().find(is_first_delivery)?.delivery.delivery_tag;
+        while matches!(self.entries.borrow()[&tag].stage, Stage::Published) {
+            self.receive_verdicts().await;
+        }
+        match self.entries.borrow_mut().remove(&tag)?.stage {
+            Stage::Decided(verdict) if !matches!(verdict, Verdict::Requeue) => Some(verdict),
+            _ => None,
         }
     }
 }
 
-/// One frame covers all that is older than `oldest_open`. The rest cannot wait for that one, which
-/// may take minutes, so each gets its own.
-async fn acknowledge(channel: &Channel, tags: &[u64], oldest_open: u64) -> lapin::Result<()> {
-    let run = tags.iter().filter(|tag| **tag < oldest_open).max().map(|tag| (*tag, true));
-    let singles = tags.iter().filter(|tag| **tag > oldest_open).map(|tag| (*tag, false));
-    let acks = run
+/// One frame acknowledges all the tags before `oldest_unsettled`. Each later tag gets its own frame,
+/// because the oldest message may stay unsettled for minutes.
+async fn acknowledge(channel: &Channel, tags: &[u64], oldest_unsettled: u64) -> lapin::Result<()> {
+    let older = tags.iter().filter(|tag| **tag < oldest_unsettled).max().map(|tag| (*tag, true));
+    let newer = tags.iter().filter(|tag| **tag > oldest_unsettled).map(|tag| (*tag, false));
+    let acks = older
         .into_iter()
-        .chain(singles)
+        .chain(newer)
         .map(|(tag, multiple)| channel.basic_ack(tag, BasicAckOptions { multiple }));
     try_join_all(acks).await.map(drop)
 }

@@ -6,20 +6,19 @@
 use std::hash::{BuildHasher, RandomState};
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
 
-use futures_util::stream::BoxStream;
 use futures_util::{FutureExt, StreamExt};
 use lapin::Channel;
 use parking_lot::Mutex;
 
 use super::error::Fault;
-use super::server::Server;
-use super::{BridgeError, BridgeErrorKind};
-use crate::error::Resource;
+use super::server::{Events, Server, Session};
+use crate::error::{BridgeError, BridgeErrorKind, Resource};
 use crate::events::Event;
 use crate::options::Backoff;
+use crate::queue::Phase;
 use crate::stats::{Direction, LinkInfo, LinkState, LinkStats};
 use crate::sync::{Crew, contain};
 use crate::timer::Caller;
@@ -27,6 +26,9 @@ use crate::topology::Hub;
 
 /// The least time between two warnings about messages, and the age at which a connection counts as sound.
 const QUIET: Duration = Duration::from_secs(10);
+
+/// How long to wait for lapin's event after a call has failed without a cause.
+const CAUSE_WAIT: Duration = Duration::from_millis(100);
 
 /// What the links of one bridge have in common. Whoever changes any of it calls [`Hub::stir`].
 pub(super) struct Common {
@@ -36,21 +38,20 @@ pub(super) struct Common {
     pub crew: Arc<Crew>,
     /// No message moves until this is set, so a `connect` that fails has taken none.
     pub started: AtomicBool,
+    /// How many links have never yet connected and made their declarations.
+    pub unprepared: AtomicUsize,
     /// The first reason for which a link could not connect.
     pub first_error: Mutex<Option<BridgeError>>,
 }
 
 /// What a link does with its connection.
 pub(super) trait Carrier {
-    /// What `prepare` hands to `carry`.
-    type Prepared;
-
-    /// Readies a new channel.
-    async fn prepare(&mut self, channel: &Channel) -> Result<Self::Prepared, Fault>;
+    /// Checks the remote end, and readies a new channel. It takes no message.
+    async fn prepare(&mut self, channel: &Channel) -> Result<(), Fault>;
 
     /// Moves messages, and returns `Ok` when there is no more to do, ever. It must return soon after
-    /// the link is told to stop, and may be dropped at any wait.
-    async fn carry(&mut self, link: &Link, channel: &Channel, prepared: Self::Prepared) -> Result<(), Fault>;
+    /// the link is told to stop. It calls [`Link::set_connected`] once messages can cross.
+    async fn carry(&mut self, link: &Link, session: &mut Session) -> Result<(), Fault>;
 
     /// The connection has been lost.
     fn interrupted(&mut self, link: &Link, fault: &Fault);
@@ -61,6 +62,8 @@ pub(super) struct Link {
     info: Arc<Mutex<LinkInfo>>,
     /// The generation of the local topology up to which the server has its bindings.
     pub mirrored: AtomicU64,
+    /// Whether a message that lapin cannot parse has ever ended its connection.
+    pub met_unreadable: AtomicBool,
     /// When a failed message was last logged, and how many have been left out since.
     warned: Mutex<(Option<Instant>, u64)>,
 }
@@ -79,7 +82,9 @@ impl Link {
         };
         let info = Arc::new(Mutex::new(info));
         common.hub.list_link(&info);
-        Self { common: Arc::clone(common), info, mirrored: u64::MAX.into(), warned: Mutex::default() }
+        common.unprepared.fetch_add(1, SeqCst);
+        let (met_unreadable, warned) = Default::default();
+        Self { common: Arc::clone(common), info, mirrored: u64::MAX.into(), met_unreadable, warned }
     }
 
     pub fn info(&self) -> LinkInfo {
@@ -102,6 +107,19 @@ impl Link {
 
     pub fn has_started(&self) -> bool {
         self.common.started.load(SeqCst)
+    }
+
+    /// Whether an import may subscribe: not while another link could still make `connect` fail early.
+    pub fn may_subscribe(&self) -> bool {
+        self.has_started() || self.common.unprepared.load(SeqCst) == 0
+    }
+
+    pub fn is_broker_closed(&self) -> bool {
+        self.common.hub.read(|topology| topology.phase() != Phase::Open)
+    }
+
+    pub fn is_broker_shut_down(&self) -> bool {
+        self.common.hub.read(|topology| topology.phase() >= Phase::Stopped)
     }
 
     /// Waits for a condition on the bridge or on the broker's topology.
@@ -140,6 +158,22 @@ impl Link {
     pub fn report_trouble(&self, error: String) {
         let state = self.info.lock().state;
         self.enter(state, Some(error));
+    }
+
+    pub fn set_connected(&self) {
+        self.enter(LinkState::Connected, None);
+    }
+
+    /// Says why no message can cross for now. A link that is still connecting stays so.
+    pub fn set_blocked(&self, error: String) {
+        let state = self.info.lock().state;
+        self.enter(if state == LinkState::Connected { LinkState::Blocked } else { state }, Some(error));
+    }
+
+    pub fn set_unblocked(&self) {
+        if self.info().state == LinkState::Blocked {
+            self.set_connected();
+        }
     }
 
     fn edit(&self, change: impl FnOnce(&mut LinkInfo)) -> LinkInfo {
@@ -185,7 +219,13 @@ impl Link {
             let (before, began) = (self.info().stats, Instant::now());
             let Err(fault) = self.run_once(&mut carrier).await else { break };
             let error = fault.about(self.info());
-            self.common.first_error.lock().get_or_insert_with(|| error.clone());
+            // One message must not make `connect` fail. A program that was restarted again and again
+            // would use up the delivery limit of the messages around it.
+            if error.kind() == BridgeErrorKind::Unreadable {
+                self.met_unreadable.store(true, SeqCst);
+            } else {
+                self.common.first_error.lock().get_or_insert_with(|| error.clone());
+            }
             self.enter(LinkState::Connecting, Some(error.to_string()));
 
             // A server that accepts the connection and then refuses the work must not be hammered.
@@ -203,25 +243,19 @@ impl Link {
     async fn run_once(&self, carrier: &mut impl Carrier) -> Result<(), Fault> {
         let server = &self.common.server;
         let open = server.in_time(async {
-            let session = server.connect(&format!("leveret: {}", self.info())).await?;
-            for declaration in &server.declarations {
-                declaration.make(&session.channel).await?;
-            }
-            Ok((carrier.prepare(&session.channel).await?, session))
+            let session = server.connect_and_declare(&format!("leveret: {}", self.info())).await?;
+            carrier.prepare(&session.channel).await?;
+            Ok(session)
         });
-        let (prepared, mut session) = tokio::select! {
+        let mut session = tokio::select! {
             opened = open => opened?,
             () = self.stopping() => return Ok(()),
         };
-        self.count(|stats| stats.connections += 1);
-        self.enter(LinkState::Connected, None);
-
-        // The events come first because they have the cause, where a call may only say "closed".
-        let outcome = tokio::select! {
-            biased;
-            fault = self.watch(&mut session.events) => Err(fault),
-            outcome = carrier.carry(self, &session.channel, prepared) => outcome,
-        };
+        if self.edit(|info| info.stats.connections += 1).stats.connections == 1 {
+            self.common.unprepared.fetch_sub(1, SeqCst);
+            self.common.hub.stir();
+        }
+        let outcome = carrier.carry(self, &mut session).await;
         match &outcome {
             Ok(()) => session.close().await,
             Err(fault) => carrier.interrupted(self, fault),
@@ -229,17 +263,37 @@ impl Link {
         outcome
     }
 
-    async fn watch(&self, events: &mut BoxStream<'static, lapin::Event>) -> Fault {
+    /// Runs `work`, and drops it if the channel or the connection fails first.
+    pub async fn while_connected(
+        &self,
+        events: &mut Events,
+        work: impl Future<Output = Result<(), Fault>>,
+    ) -> Result<(), Fault> {
+        // An event has the cause, where a failed call may only say "closed".
+        let outcome = tokio::select! {
+            biased;
+            fault = self.watch(events) => return Err(fault),
+            outcome = work => outcome,
+        };
+        match outcome {
+            Err(fault) if fault.kind == BridgeErrorKind::Unreachable => {
+                Err(tokio::time::timeout(CAUSE_WAIT, self.watch(events)).await.unwrap_or(fault))
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn watch(&self, events: &mut Events) -> Fault {
         while let Some(event) = events.next().await {
             match event {
                 lapin::Event::Error(error) => return error.into(),
                 lapin::Event::ConnectionBlocked(reason) => {
-                    self.enter(LinkState::Blocked, Some(format!("the server blocks publishers: {reason}")));
+                    self.set_blocked(format!("the server blocks publishers: {reason}"));
                 }
-                lapin::Event::ConnectionUnblocked => self.enter(LinkState::Connected, None),
+                lapin::Event::ConnectionUnblocked => self.set_unblocked(),
                 _ => {}
             }
         }
-        Fault::new(BridgeErrorKind::Unreachable, "the connection has ended")
+        Fault::connection_ended()
     }
 }

@@ -27,6 +27,7 @@
 
 mod bridge;
 mod builder;
+mod copy;
 mod error;
 mod export;
 mod import;
@@ -37,6 +38,8 @@ mod link;
 mod plans;
 mod server;
 mod share;
+mod subscription;
+mod ticket;
 mod wire;
 
 pub use crate::error::{BridgeError, BridgeErrorKind};

@@ -3,7 +3,6 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::import::Destination;
 use crate::broker::{Broker, Exchange, MessageBuilder, Queue};
 use crate::codec::Json;
 use crate::error::Resource;
@@ -61,6 +60,9 @@ impl<T, C> Export<T, C> {
 ///
 /// A message that fails here is [set aside](Self::set_aside_in) on the server: one that cannot be
 /// decoded, matches none of the exchange's bindings, or is parked or dead-lettered from memory.
+///
+/// A quorum queue drops a message after 20 redeliveries. So the import replaces a message that has
+/// had 10 with a fresh copy, at the back of the same queue. A stream cannot be imported from.
 ///
 /// # Examples
 ///
@@ -203,6 +205,13 @@ impl<T, C> Share<T, C> {
     pub fn codec<D>(self, codec: D) -> Share<T, D> {
         Share { exchange: self.exchange, backlog: self.backlog, linger: self.linger, codec }
     }
+}
+
+/// The local exchange or queue that an import publishes to.
+pub(super) trait Destination<T>: Send {
+    fn broker(&self) -> &Broker;
+    fn resource(&self) -> Resource;
+    fn start<'a>(&'a self, key: &'a str, body: T) -> MessageBuilder<'a, T>;
 }
 
 impl<T: Send + 'static> Destination<T> for Queue<T> {

@@ -16,9 +16,9 @@ use lapin::{Channel, Connection, ConnectionProperties};
 use tokio::sync::watch;
 use tokio::time::timeout;
 
-use super::BridgeErrorKind;
 use super::error::Fault;
 use super::wire::{self, short};
+use crate::error::BridgeErrorKind;
 use crate::message::Headers;
 use crate::options::ExchangeKind;
 use crate::routing::Binding;
@@ -72,11 +72,30 @@ impl Server {
             Ok(uri.connect_with_config_async(tls.as_ref(), &runtime).await?)
         };
         let properties = ConnectionProperties::default().with_connection_name(name.into());
-        let connection =
-            Connection::connector(self.uri.clone(), default_runtime()?, dial, properties).await?;
+        let connection = Connection::connector(self.uri.clone(), default_runtime()?, dial, properties)
+            .await
+            .map_err(|error| match error.kind() {
+                lapin::ErrorKind::ParsingError(_) => {
+                    Fault::new(BridgeErrorKind::Unreachable, "the answer is not AMQP 0-9-1")
+                }
+                _ => error.into(),
+            })?;
         let events = connection.events_listener().boxed();
         let channel = connection.create_channel().await?;
         Ok(Session { connection, channel, events })
+    }
+
+    /// Connects, and makes every declaration.
+    pub async fn connect_and_declare(&self, name: &str) -> Result<Session, Fault> {
+        let mut session = self.connect(name).await?;
+        for declaration in &self.declarations {
+            match declaration.make(&session.channel).await {
+                // The refusal has closed the channel.
+                Err(fault) if declaration.is_met_despite(&fault) => session = self.connect(name).await?,
+                outcome => outcome?,
+            }
+        }
+        Ok(session)
     }
 
     /// Waits for the thread that lapin gives each connection. One that is still dialling would panic
@@ -88,20 +107,28 @@ impl Server {
     /// Fails `work` if it takes longer than connecting may.
     pub async fn in_time<R>(&self, work: impl Future<Output = Result<R, Fault>>) -> Result<R, Fault> {
         let limit = self.connect_timeout;
-        timeout(limit, work).await.unwrap_or_else(|_| {
-            Err(Fault::new(BridgeErrorKind::Unreachable, format_args!("no answer within {limit:?}")))
-        })
+        timeout(limit, work).await.unwrap_or_else(|_| Err(Fault::no_answer(limit)))
     }
 }
+
+pub(super) type Events = BoxStream<'static, lapin::Event>;
 
 /// One connection with one channel. An error on either ends both.
 pub(super) struct Session {
     connection: Connection,
     pub channel: Channel,
-    pub events: BoxStream<'static, lapin::Event>,
+    pub events: Events,
 }
 
 impl Session {
+    /// The size of the largest frame that may be sent.
+    pub fn frame_max(&self) -> usize {
+        match self.connection.configuration().frame_max() {
+            0 => usize::MAX,
+            limit => limit as usize,
+        }
+    }
+
     /// The server answers only once it has dealt with every ack sent before.
     pub async fn close(self) {
         let close = async {
@@ -124,6 +151,14 @@ pub(super) enum Declaration {
 }
 
 impl Declaration {
+    /// Whether the server has this exchange already, with options that are the operator's to choose.
+    /// The server compares the kind and the durability first, so those are as declared.
+    fn is_met_despite(&self, fault: &Fault) -> bool {
+        let differs_in = |option| fault.cause.contains(&format!("inequivalent arg '{option}'"));
+        matches!(self, Self::Exchange { .. })
+            && ["auto_delete", "alternate-exchange"].into_iter().any(differs_in)
+    }
+
     pub async fn make(&self, channel: &Channel) -> Result<(), Fault> {
         match self {
             Self::Exchange { name, kind } => {

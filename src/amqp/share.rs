@@ -13,14 +13,12 @@ use std::time::Duration;
 use foldhash::HashSet;
 use lapin::Channel;
 
-use super::BridgeErrorKind;
-use super::error::Fault;
-use super::intake::Halt;
+use super::error::{Fault, Scope};
 use super::link::Link;
 use super::server::{Declaration, GRACE};
 use super::wire::{self, short};
 use crate::broker::{Broker, Queue};
-use crate::error::{Error, Resource, Result};
+use crate::error::{BridgeErrorKind, Error, Resource, Result};
 use crate::message::Headers;
 use crate::options::{ExchangeKind, Overflow, QueueOptions};
 use crate::routing::{Binding, HeaderMatch};
@@ -86,6 +84,10 @@ pub(super) struct Mirror {
     linger: Duration,
     /// Every binding that the queue may have. It outlives a connection, as the queue does.
     bound: RefCell<HashSet<Binding>>,
+    /// The binding that the server has been asked for and has not answered.
+    requested: RefCell<Option<Binding>>,
+    /// The bindings that the server has closed the channel over.
+    refused: RefCell<HashSet<Binding>>,
 }
 
 impl Mirror {
@@ -93,12 +95,26 @@ impl Mirror {
         let origin = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
         let name = &exchange.name[..exchange.name.floor_char_boundary(200)];
         let queue = format!("leveret.{name}.{origin}");
-        Self { exchange, origin, queue, linger, bound: RefCell::default() }
+        let (bound, requested, refused) = Default::default();
+        Self { exchange, origin, queue, linger, bound, requested, refused }
     }
 
     /// Says that the server's bindings are not known to match the local ones.
     pub fn invalidate(link: &Link) {
         link.mirrored.store(0, SeqCst);
+    }
+
+    /// If the server refused one binding, later connections do without it. After any other fault,
+    /// every binding is tried again.
+    pub fn interrupted(&self, link: &Link, fault: &Fault) {
+        Self::invalidate(link);
+        match self.requested.take().filter(|_| fault.scope == Scope::Request) {
+            Some(binding) => {
+                self.bound.borrow_mut().remove(&binding);
+                self.refused.borrow_mut().insert(binding);
+            }
+            None => self.refused.borrow_mut().clear(),
+        }
     }
 
     /// An exclusive queue would go with the connection, and each blip would be a gap.
@@ -114,23 +130,22 @@ impl Mirror {
             .await;
     }
 
-    /// Keeps the server's bindings like the local ones, until the local exchange is deleted.
+    /// Keeps the server's bindings like the local ones, until the local exchange is deleted. Then
+    /// returns the error that says so.
     ///
     /// It compares whole sets where it could follow events, because a feed of events may drop some.
-    pub async fn follow(&self, link: &Link, channel: &Channel) -> Halt {
+    pub async fn follow(&self, link: &Link, channel: &Channel) -> Result<Error, Fault> {
         let hub = &link.common.hub;
         let (mut in_force, mut last_change) = (HashSet::default(), None);
         loop {
             let generation = hub.generation();
             if self.exchange.is_deleted() {
-                return Halt::Local(Error::Deleted(Resource::exchange(&self.exchange.name)));
+                return Ok(Error::Deleted(Resource::exchange(&self.exchange.name)));
             }
             let change = Some(hub.generation_of(&self.exchange));
             if change != last_change {
                 let wanted = hub.bindings_from(&self.exchange.name, |binding| self.essence(binding));
-                if let Err(fault) = self.reconcile(link, channel, &in_force, &wanted).await {
-                    return Halt::Remote(fault);
-                }
+                self.reconcile(link, channel, &in_force, &wanted).await?;
                 (in_force, last_change) = (wanted, change);
             }
             link.mirrored.store(generation, SeqCst);
@@ -143,7 +158,8 @@ impl Mirror {
     fn essence(&self, binding: &Binding) -> Binding {
         match self.exchange.options.kind {
             ExchangeKind::Fanout => "".into(),
-            ExchangeKind::Direct | ExchangeKind::Topic => binding.key().into(),
+            ExchangeKind::Direct => binding.key().into(),
+            ExchangeKind::Topic => with_two_hashes_at_most(binding.key()).into(),
             ExchangeKind::Headers => binding.headers().cloned().unwrap_or(HeaderMatch::all()).into(),
         }
     }
@@ -158,7 +174,11 @@ impl Mirror {
     ) -> Result<(), Fault> {
         let (queue, exchange) = (&self.queue, &*self.exchange.name);
         for binding in wanted.difference(in_force) {
+            if self.refused.borrow().contains(binding) {
+                continue;
+            }
             self.bound.borrow_mut().insert(binding.clone());
+            self.requested.replace(Some(binding.clone()));
             let bind = Declaration::Binding {
                 queue: queue.clone(),
                 exchange: exchange.into(),
@@ -172,6 +192,7 @@ impl Mirror {
                 }
                 outcome => outcome?,
             }
+            self.requested.take();
         }
         let stale: Vec<_> = self.bound.borrow().difference(wanted).cloned().collect();
         for binding in stale {
@@ -183,4 +204,15 @@ impl Mirror {
         }
         Ok(())
     }
+}
+
+/// From 4.3.5, RabbitMQ refuses a pattern with more than two `#`. So `a.#.b.#.c.#.d` becomes
+/// `a.#.b.#.d`, which matches more keys. The local exchange then applies the exact pattern.
+fn with_two_hashes_at_most(pattern: &str) -> String {
+    let mut words: Vec<_> = pattern.split('.').collect();
+    let hashes: Vec<_> = (0..words.len()).filter(|index| words[*index] == "#").collect();
+    if let [_, second, .., last] = hashes[..] {
+        words.drain(second..last);
+    }
+    words.join(".")
 }

@@ -3,6 +3,8 @@
 use std::time::Duration;
 
 use lapin::BasicProperties;
+use lapin::message::Delivery;
+use lapin::protocol::basic::gen_properties;
 use lapin::types::{AMQPValue, FieldTable, ShortString};
 
 use super::error::Fault;
@@ -11,6 +13,15 @@ use crate::routing::Binding;
 
 /// The header by which a process knows its own messages when a shared exchange sends them back.
 const ORIGIN: &str = "x-leveret-origin";
+
+/// The header of a renewed message that lists the exchange and the key of the original.
+pub(super) const RENEWED: &str = "x-leveret-renewed";
+
+/// The header in which a quorum queue counts a message's redeliveries.
+pub(super) const DELIVERY_COUNT: &str = "x-delivery-count";
+
+/// The header that lists more routing keys. The server obeys it each time the message is published.
+pub(super) const CC: &str = "CC";
 
 /// The delivery mode that makes RabbitMQ write a message to disk before it confirms.
 pub(super) const PERSISTENT: u8 = 2;
@@ -61,7 +72,9 @@ pub(super) fn outgoing<T>(
 pub(super) fn incoming(properties: &BasicProperties) -> Draft {
     let text = |field: &Option<ShortString>| field.as_ref().map(|text| text.as_str().into());
     let mut headers = properties.headers().as_ref().map(headers).unwrap_or_default();
-    headers.remove(ORIGIN);
+    for name in [ORIGIN, RENEWED, CC] {
+        headers.remove(name);
+    }
     let millis = properties.expiration().as_ref().and_then(|millis| millis.as_str().parse().ok());
     let mut draft = Draft::BLANK;
     draft.priority = properties.priority().unwrap_or(0);
@@ -76,9 +89,52 @@ pub(super) fn incoming(properties: &BasicProperties) -> Draft {
     draft
 }
 
+fn header<'a>(properties: &'a BasicProperties, name: &str) -> Option<&'a AMQPValue> {
+    properties.headers().as_ref()?.inner().get(name)
+}
+
+fn as_text(field: &AMQPValue) -> Option<&str> {
+    str::from_utf8(field.as_long_string()?.as_bytes()).ok()
+}
+
 pub(super) fn is_from(properties: &BasicProperties, origin: &str) -> bool {
-    let header = properties.headers().as_ref().and_then(|headers| headers.inner().get(ORIGIN));
-    matches!(header, Some(AMQPValue::LongString(sender)) if sender.as_bytes() == origin.as_bytes())
+    header(properties, ORIGIN).and_then(as_text) == Some(origin)
+}
+
+/// How often a quorum queue has taken the message back. On a first delivery the header can only be
+/// the publisher's own.
+pub(super) fn redeliveries(delivery: &Delivery) -> i64 {
+    let count = header(&delivery.properties, DELIVERY_COUNT).filter(|_| delivery.redelivered);
+    count.and_then(|count| value(count).as_i64()).unwrap_or(0)
+}
+
+/// Where the message was published to, before any renewal.
+pub(super) fn exchange_and_key(delivery: &Delivery) -> (&str, &str) {
+    if delivery.exchange.as_str().is_empty()
+        && let Some(AMQPValue::FieldArray(original)) = header(&delivery.properties, RENEWED)
+        && let [exchange, key] = original.as_slice()
+        && let Some(original) = as_text(exchange).zip(as_text(key))
+        && original.0.len().max(original.1.len()) <= u8::MAX.into()
+    {
+        return original;
+    }
+    (delivery.exchange.as_str(), delivery.routing_key.as_str())
+}
+
+/// The size of the one frame that must hold all of a message's properties.
+pub(super) fn frame_size(properties: &BasicProperties) -> Result<usize, Fault> {
+    /// The frame's own header and end, then the class, the weight and the size of the body.
+    const OVERHEAD: usize = 8 + 12;
+    let written = gen_properties(properties)(Vec::new().into()).map_err(Fault::does_not_fit)?;
+    Ok(written.write.len() + OVERHEAD)
+}
+
+/// lapin ends the connection over properties that are too large.
+pub(super) fn check_size(properties: &BasicProperties, frame_max: usize) -> Result<(), Fault> {
+    match frame_size(properties)? {
+        size if size <= frame_max => Ok(()),
+        size => Err(Fault::does_not_fit(format_args!("its properties take {size} bytes, over {frame_max}"))),
+    }
 }
 
 /// The routing key and the arguments of a binding.

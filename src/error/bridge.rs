@@ -35,8 +35,14 @@ pub enum BridgeErrorKind {
     NotFound,
     /// A name, key or argument cannot be written in AMQP.
     Unsendable,
-    /// The trouble is in this process: it has no thread for the bridge, or cannot store what comes in.
+    /// The trouble is in this process, which has no thread for the bridge.
     Local,
+    /// The server allows no more connections, channels or queues, or a queue there is full.
+    LimitReached,
+    /// The queue to import from is a stream.
+    Stream,
+    /// A queue on the server holds a message that the AMQP client cannot parse.
+    Unreadable,
 }
 
 impl BridgeErrorKind {
@@ -50,6 +56,9 @@ impl BridgeErrorKind {
             Self::NotFound => "declare it with `declare_exchange` or `declare_queue`, or check the name",
             Self::Unsendable => "keep names and keys to 255 bytes with no NUL, and numbers to 64 bits",
             Self::Local => "the server is not at fault, and keeps its messages meanwhile",
+            Self::LimitReached => "raise that limit on the server, or use less; each link has one connection",
+            Self::Stream => "import from a classic or quorum queue that is bound as the stream is",
+            Self::Unreadable => "remove that message with another client, and mend its publisher",
         }
     }
 }

@@ -278,3 +278,26 @@ fn tls_carries_messages_only_to_a_server_that_is_trusted() -> Outcome {
     assert_eq!(rabbit.drain_numbers("outbox"), [7]);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_limit_on_the_server_is_named() {
+    for (limit, named) in [("/max-connections", "connection limit"), ("/max-queues", "queue limit")] {
+        let rabbit = Rabbit::new();
+        rabbit.manage("vhost-limits", limit, serde_json::json!({"value": 0}));
+        let (kind, text) = refusal(exporting(&rabbit.url).declare_queue("jobs").connect());
+        assert!(kind == BridgeErrorKind::LimitReached && text.contains(named), "{text}");
+        assert!(!text.contains("create the virtual host"), "{text}");
+    }
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_stream_is_refused_as_a_stream() -> Outcome {
+    let (rabbit, broker) = (Rabbit::new(), Broker::new());
+    rabbit.declare_as("log", "stream");
+    let import = Import::to_queue("log", &broker.queue::<u32>("log").declare()?);
+    let (kind, text) = refusal(broker.bridge(&rabbit.url).import(import).connect());
+    assert!(kind == BridgeErrorKind::Stream && text.contains("it is a stream"), "{text}");
+    Ok(())
+}

@@ -1,6 +1,9 @@
 use std::time::Duration;
 
-use leveret::amqp::Export;
+use futures_lite::StreamExt;
+use futures_lite::future::block_on;
+use lapin::options::BasicConsumeOptions;
+use leveret::amqp::{Export, Import};
 use leveret::codec::{Codec, CodecError, Raw};
 use leveret::{Backoff, Broker, DeathReason, Event, ExchangeKind, LinkState};
 
@@ -126,9 +129,9 @@ fn a_message_that_can_never_be_sent_is_parked_and_the_rest_go_on() -> Outcome {
         (outbox.message("nul".into()).id("\0"), "AMQP frame"),
         (outbox.message("wide".into()).header("count", u64::MAX), "cannot carry"),
         (outbox.message("nan".into()).header("ratio", f64::NAN), "cannot carry"),
-        // These three make the connection or the channel end.
-        (outbox.message("cc".into()).header("CC", "not a list"), "CC"),
         (outbox.message("header".into()).header("note", "x".repeat(200_000)), "AMQP frame"),
+        // These two make the server close the channel.
+        (outbox.message("cc".into()).header("CC", "not a list"), "CC"),
         (outbox.message(vec![0; 17 << 20]), "larger than configured max size"),
     ];
     let mut causes = Vec::new();
@@ -170,5 +173,47 @@ fn a_shutdown_waits_for_the_confirms() -> Outcome {
 
     assert!(broker.shutdown(PATIENCE).is_clean());
     assert_eq!((rabbit.depth("elsewhere"), bridge.links()[0].state), (5000, LinkState::Stopped));
+    Ok(())
+}
+
+/// Before 4.2, RabbitMQ returns every mandatory direct reply. From 4.2 it returns those whose caller has gone.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_direct_reply_is_sent_once() -> Outcome {
+    let (rabbit, broker) = (Rabbit::new(), Broker::new());
+    rabbit.declare("questions");
+    let mut replies = rabbit.on_channel(async |channel| {
+        let (direct, no_ack) =
+            ("amq.rabbitmq.reply-to", BasicConsumeOptions { no_ack: true, ..Default::default() });
+        let replies = channel.basic_consume(direct.into(), "".into(), no_ack, Default::default()).await?;
+        let asking = lapin::BasicProperties::default().with_reply_to(direct.into());
+        channel.basic_publish("".into(), "questions".into(), Default::default(), b"6", asking).await?.await?;
+        Ok(replies)
+    });
+    let caller = rabbit.drain("questions")[0].properties.reply_to().clone().unwrap();
+    let answers = broker.queue("answers").max_attempts(1).declare()?;
+    let bridge =
+        broker.bridge(&rabbit.url).export(Export::new(&answers, "").key(caller.as_str())).connect()?;
+    answers.send(7)?;
+    assert_eq!(block_on(replies.next()).unwrap()?.data, b"7");
+
+    rabbit.on_channel(async |channel| channel.basic_cancel(replies.tag(), Default::default()).await);
+    answers.send(8)?;
+    broker.wait_idle(PATIENCE)?;
+    assert_eq!((answers.stats().acked, stats(&bridge).failed), (2, 0));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn an_imported_message_is_not_sent_to_its_cc_again() -> Outcome {
+    let (rabbit, broker) = (Rabbit::new(), Broker::new());
+    ["in", "out", "audit"].into_iter().for_each(|queue| rabbit.declare(queue));
+    rabbit.publish_with_pika("in", &[("7", "cc_audit")]);
+    let relay = broker.queue::<u32>("relay").declare()?;
+    let builder = broker.bridge(&rabbit.url).import(Import::to_queue("in", &relay));
+    let _bridge = builder.export(Export::new(&relay, "").key("out")).connect()?;
+    eventually("it is confirmed", || relay.stats().acked == 1);
+    assert_eq!([rabbit.drain_numbers("out"), rabbit.drain_numbers("audit")], [[7], [7]]);
     Ok(())
 }

@@ -1,6 +1,5 @@
 //! pika, a Python client that shares no code with the bridge, at the other end.
 
-use std::process::Command;
 use std::time::Duration;
 
 use leveret::amqp::{Export, Import};
@@ -35,13 +34,6 @@ fn headers() -> Headers {
     ])
 }
 
-fn pika(rabbit: &Rabbit, arguments: &[&str]) -> Vec<u8> {
-    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/amqp/pika_client.py");
-    let output = Command::new("python3").args([script, &rabbit.url]).args(arguments).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    output.stdout
-}
-
 #[test]
 #[ignore = "needs RabbitMQ"]
 fn pika_reads_what_is_exported() -> Outcome {
@@ -67,7 +59,7 @@ fn pika_reads_what_is_exported() -> Outcome {
     raw.send(vec![0, 255])?;
     broker.wait_idle(PATIENCE)?;
 
-    let got = |queue| serde_json::from_slice::<serde_json::Value>(&pika(&rabbit, &["get", queue]));
+    let got = |queue| serde_json::from_slice::<serde_json::Value>(&rabbit.pika(&["get", queue]));
     let expected = json!({
         "key": "north.harbin", "body": {"city": "哈尔滨", "degrees": -10}, "content_type": "application/json",
         "delivery_mode": 2, "priority": 4, "expiration": "600000",
@@ -101,7 +93,7 @@ fn what_pika_publishes_is_imported_and_can_be_answered() -> Outcome {
         .declare_queue("answers");
     let _bridge =
         builder.import(Import::to_queue("portal", &inbox)).export(Export::new(&outbox, "")).connect()?;
-    pika(&rabbit, &["publish"]);
+    rabbit.pika(&["publish"]);
 
     let message = inbox.listen()?.recv_timeout(PATIENCE)?;
     let mut expected = headers();
@@ -120,7 +112,7 @@ fn what_pika_publishes_is_imported_and_can_be_answered() -> Outcome {
         .correlation_id(message.correlation_id().unwrap())
         .publish()?;
     broker.wait_idle(PATIENCE)?;
-    let answer: serde_json::Value = serde_json::from_slice(&pika(&rabbit, &["get", "answers"]))?;
+    let answer: serde_json::Value = serde_json::from_slice(&rabbit.pika(&["get", "answers"]))?;
     assert_eq!((&answer["body"], &answer["correlation_id"]), (&json!(true), &json!("c-1")));
     Ok(())
 }

@@ -5,8 +5,10 @@
 //! ```
 #![cfg(feature = "amqp")]
 
+mod bad_messages;
 mod chaos;
 mod connecting;
+mod delivery_limit;
 mod differential;
 #[cfg(feature = "durable")]
 mod durable;

@@ -6,6 +6,7 @@ use std::thread;
 
 use leveret::amqp::{Bridge, Share};
 use leveret::{Broker, Error, Exchange, ExchangeKind, LinkState, Listener, Overflow, RecvError};
+use serde_json::json;
 
 use crate::support::{Cable, Outcome, PATIENCE, Process, Rabbit, await_state, eventually};
 
@@ -131,6 +132,55 @@ fn sharing_leaves_the_alternate_exchange_at_work() -> Outcome {
     let news = broker.exchange::<u32>("news").alternate("strays").declare(ExchangeKind::Topic)?;
     let _bridge = broker.bridge(&rabbit.url).share(&news).connect()?;
     assert_eq!((news.publish("any", 7)?.queued, strays.try_recv()?.into_body()), (2, 7));
+    Ok(())
+}
+
+/// The server's exchange is as a definitions file would make it.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn an_exchange_is_shared_whatever_alternate_it_has_on_the_server() -> Outcome {
+    for auto_delete in [false, true] {
+        let (rabbit, arguments) = (Rabbit::new(), json!({"alternate-exchange": "strays"}));
+        let exchange =
+            json!({"type": "topic", "durable": true, "auto_delete": auto_delete, "arguments": arguments});
+        rabbit.manage("exchanges", "/news", exchange);
+        let [near, far] = [(); 2].map(|()| Peer::join(&rabbit.url, ExchangeKind::Topic));
+        let mut listener = far.listen("#");
+        near.news.publish("any", 7)?;
+        assert_eq!(take(&mut listener, 1), [7]);
+
+        let broker = Broker::new();
+        let of_another_kind = broker.exchange::<u32>("news").declare(ExchangeKind::Fanout)?;
+        let error = broker.bridge(&rabbit.url).share(&of_another_kind).connect().unwrap_err();
+        assert!(error.to_string().contains("inequivalent arg 'type'"), "{error}");
+    }
+    Ok(())
+}
+
+/// The permission stands in for RabbitMQ 4.3.5, which refuses a pattern with three `#`.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_pattern_with_three_hashes_hears_exactly_its_keys() -> Outcome {
+    let rabbit = Rabbit::new();
+    let two_at_most = json!({"exchange": "news", "write": ".*", "read": "^([^#]*#){0,2}[^#]*$"});
+    let [near, far] = [(); 2].map(|()| Peer::join(&rabbit.url, ExchangeKind::Topic));
+    rabbit.manage("topic-permissions", "/guest", two_at_most);
+    let mut listener = far.listen("a.#.b.#.c.#.d");
+    near.news.publish_batch([("a.b.c.d", 1), ("a.b.x.d", 2), ("a.x.b.x.c.x.d", 3)])?;
+    assert_eq!(take(&mut listener, 2), [1, 3]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_binding_that_the_server_refuses_stops_no_other() -> Outcome {
+    let rabbit = Rabbit::new();
+    let [near, far] = [(); 2].map(|()| Peer::join(&rabbit.url, ExchangeKind::Topic));
+    rabbit.manage("topic-permissions", "/guest", json!({"exchange": "news", "write": ".*", "read": "^eu"}));
+    let (_refused, mut allowed) = (far.listen("us.*"), far.listen("eu.*"));
+    near.news.publish("eu.paid", 7)?;
+    assert_eq!(take(&mut allowed, 1), [7]);
+    assert!(far.bridge.links()[1].last_error.as_ref().unwrap().contains("access to topic 'us.*'"));
     Ok(())
 }
 

@@ -10,6 +10,7 @@ use std::{env, thread};
 
 use lapin::message::Delivery;
 use lapin::options::{BasicGetOptions, QueueDeclareOptions};
+use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Channel, Connection};
 use leveret::amqp::Bridge;
 use leveret::{LinkState, LinkStats};
@@ -49,6 +50,12 @@ pub fn await_state(bridge: &Bridge, state: LinkState) {
 pub fn run(program: &str, arguments: &[&str]) {
     let output = Command::new(setting(program)).args(arguments).stderr(Stdio::inherit()).output().unwrap();
     assert!(output.status.success(), "{program} {arguments:?} failed");
+}
+
+fn put(path: &str, body: serde_json::Value) {
+    let request = ureq::put(format!("{}/api/{path}", setting("AMQP_MANAGEMENT_URL")));
+    // guest:guest
+    request.header("Authorization", "Basic Z3Vlc3Q6Z3Vlc3Q=").send_json(body).unwrap();
 }
 
 /// A child process that does not outlive a failed test.
@@ -94,9 +101,7 @@ impl Rabbit {
     ) -> Self {
         static COUNT: AtomicUsize = AtomicUsize::new(0);
         let vhost = format!("test-{}-{}", std::process::id(), COUNT.fetch_add(1, Ordering::Relaxed));
-        let request = ureq::put(format!("{}/api/vhosts/{vhost}", setting("AMQP_MANAGEMENT_URL")));
-        // guest:guest
-        request.header("Authorization", "Basic Z3Vlc3Q6Z3Vlc3Q=").send_json(serde_json::json!({})).unwrap();
+        put(&format!("vhosts/{vhost}"), serde_json::json!({}));
         let runtime =
             tokio::runtime::Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap();
         Self {
@@ -124,11 +129,33 @@ impl Rabbit {
         outcome.unwrap()
     }
 
+    /// Sets something of this virtual host's through the management API, at `/api/KIND/VHOST` and `rest`.
+    pub fn manage(&self, kind: &str, rest: &str, body: serde_json::Value) {
+        put(&format!("{kind}/{}{rest}", self.url.rsplit('/').next().unwrap()), body);
+    }
+
+    /// Runs `pika_client.py`, and returns what it prints.
+    pub fn pika(&self, arguments: &[&str]) -> Vec<u8> {
+        let script = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/amqp/pika_client.py");
+        let output = Command::new("python3").args([script, &self.url]).args(arguments).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        output.stdout
+    }
+
+    /// Publishes what lapin cannot. Each message is a body, and the name of some properties in the script.
+    pub fn publish_with_pika(&self, queue: &str, messages: &[(&str, &str)]) {
+        self.pika(&["publish_odd", queue, &serde_json::to_string(messages).unwrap()]);
+    }
+
     pub fn declare(&self, queue: &str) {
+        self.declare_as(queue, "classic");
+    }
+
+    pub fn declare_as(&self, queue: &str, queue_type: &str) {
         let durable = QueueDeclareOptions { durable: true, ..Default::default() };
-        self.on_channel(async |channel| {
-            channel.queue_declare(queue.into(), durable, Default::default()).await
-        });
+        let mut arguments = FieldTable::default();
+        arguments.insert("x-queue-type".into(), AMQPValue::LongString(queue_type.into()));
+        self.on_channel(async |channel| channel.queue_declare(queue.into(), durable, arguments).await);
     }
 
     pub fn publish(&self, exchange: &str, key: &str, bodies: impl IntoIterator<Item = impl ToString>) {
