@@ -53,21 +53,24 @@ mod observe;
 mod options;
 mod publish;
 mod queue;
+mod resource;
 mod routing;
 mod stats;
 mod sync;
 mod timer;
 mod topology;
+mod validation;
 
 pub use broker::{Broker, BrokerBuilder, Exchange, ExchangeBuilder, MessageBuilder, Queue, QueueBuilder};
 pub use consume::{Batch, BatchIter, Consumer, Deliveries, Delivery, Listener, Messages, Workers};
 /// The version that [`Consumer::ready`] and [`Events`] are channels of, for its `select!`.
 pub use crossbeam_channel;
-pub use error::{BatchError, Error, PublishError, RecvError, Resource, Result, StorageError};
+pub use error::{BatchError, Error, PublishError, RecvError, Result, StorageError};
 pub use events::{Event, Events};
 pub use message::{Death, DeathReason, HeaderValue, Headers, Message, Obstacle, Parking};
 pub use observe::Snapshot;
 pub use options::{Backoff, DeleteIf, ExchangeKind, ExchangeOptions, Overflow, QueueOptions};
+pub use resource::Resource;
 pub use routing::{Binding, BindingInfo, HeaderMatch, MatchMode};
 pub use stats::{
     BatchReceipt, Direction, ExchangeInfo, ExchangeStats, LinkInfo, LinkState, LinkStats, QueueInfo,

@@ -1,12 +1,7 @@
 //! What a declaration says about an exchange or a queue.
 
-use std::fmt::{self, Debug};
+use std::fmt;
 use std::time::Duration;
-
-use crate::error::{Error, Resource, Result};
-
-/// What the broker starts the name of a temporary queue with.
-pub(crate) const TEMPORARY_PREFIX: &str = "amq.gen-";
 
 /// How an exchange chooses among its bindings.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -84,6 +79,10 @@ impl Backoff {
         Self { jitter, ..self }
     }
 
+    pub(crate) fn starts_above_max(&self) -> bool {
+        self.first > self.max
+    }
+
     /// The wait once `attempt`, counted from 1, has failed. `luck` is any random number.
     pub(crate) fn wait(&self, attempt: u32, luck: u64) -> Duration {
         let doublings = attempt.saturating_sub(1).min(96);
@@ -158,36 +157,9 @@ pub struct QueueOptions {
     pub durable: bool,
 }
 
-/// Fails on the first listed field that differs, naming it.
-macro_rules! compare {
-    ($resource:expr, $existing:ident, $requested:ident: $($option:ident),+) => {{
-        // No `..`, so that a new option cannot be left out of the comparison.
-        let Self { $($option),+ } = $existing;
-        $(same(|| $resource, stringify!($option), $option, &$requested.$option)?;)+
-        Ok(())
-    }};
-}
-
-fn same<V: PartialEq + Debug>(
-    resource: impl FnOnce() -> Resource,
-    option: &'static str,
-    existing: &V,
-    requested: &V,
-) -> Result<()> {
-    if existing == requested {
-        return Ok(());
-    }
-    let (existing, requested) = (format!("{existing:?}"), format!("{requested:?}"));
-    Err(Error::Conflict { resource: resource(), option, existing, requested })
-}
-
 impl ExchangeOptions {
     pub(crate) fn new(kind: ExchangeKind) -> Self {
         Self { kind, alternate: None, auto_delete: false, internal: false }
-    }
-
-    pub(crate) fn check_same(&self, name: &str, requested: &Self) -> Result<()> {
-        compare!(Resource::exchange(name), self, requested: kind, alternate, auto_delete, internal)
     }
 }
 
@@ -216,39 +188,5 @@ impl QueueOptions {
             ordered_by: false,
             durable: false,
         }
-    }
-
-    pub(crate) fn check_same(&self, name: &str, requested: &Self) -> Result<()> {
-        compare!(Resource::queue(name), self, requested:
-            capacity, overflow, auto_delete, exclusive, temporary, ttl, max_priority, max_attempts, backoff,
-            dead_letter, dead_letter_key, max_weight, ordered_by, durable)
-    }
-
-    pub(crate) fn validate(&self, subject: &dyn fmt::Display) -> Result<()> {
-        let invalid =
-            |option, problem| Err(Error::InvalidOption { subject: subject.to_string(), option, problem });
-        if self.capacity == 0 && self.overflow == Overflow::Block {
-            return invalid(
-                "capacity",
-                "0 would block every publisher; raise it, or choose an overflow that drops",
-            );
-        }
-        if self.max_attempts == 0 {
-            return invalid("max_attempts", "0 would deliver nothing; use 1 for no retries");
-        }
-        if self.durable && self.temporary {
-            return invalid(
-                "durable",
-                "needs a name to find the queue by after a restart; use `Broker::queue`",
-            );
-        }
-        if self.backoff.first > self.backoff.max {
-            return invalid("backoff", "starts above its maximum; give the first wait, then the longest");
-        }
-        if self.dead_letter_key.is_some() && self.dead_letter.is_none() {
-            return invalid("dead_letter_key", "needs a dead-letter exchange; name one with `dead_letter`");
-        }
-        Error::check_length("dead-letter exchange name", self.dead_letter.as_deref().unwrap_or_default())?;
-        Error::check_length("dead-letter key", self.dead_letter_key.as_deref().unwrap_or_default())
     }
 }

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::ops::AddAssign;
 
-use crate::error::Resource;
 use crate::options::{ExchangeOptions, QueueOptions};
+use crate::resource::Resource;
 
 /// What became of a published message.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -4,8 +4,8 @@ use std::cmp::Ordering;
 use std::fmt;
 use std::sync::Arc;
 
-use crate::error::Resource;
 use crate::message::{HeaderValue, Headers};
+use crate::resource::Resource;
 
 /// The condition on a binding: a key or pattern, a match on headers, or both.
 ///

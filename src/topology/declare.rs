@@ -6,8 +6,9 @@ use std::sync::{Arc, OnceLock};
 use super::{ExchangeNode, ExchangeSpec, QueueNode, Topology, TypeTag, is_reserved};
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
-use crate::options::{ExchangeOptions, QueueOptions, TEMPORARY_PREFIX};
+use crate::options::{ExchangeOptions, QueueOptions};
 use crate::queue::Spec;
+use crate::resource::TEMPORARY_PREFIX;
 use crate::routing::Index;
 use crate::sync::{AtomicBool, AtomicU64};
 
