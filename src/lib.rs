@@ -61,11 +61,13 @@ mod timer;
 mod topology;
 mod validation;
 
-pub use broker::{Broker, BrokerBuilder, Exchange, ExchangeBuilder, MessageBuilder, Queue, QueueBuilder};
+pub use broker::{
+    Broker, BrokerBuilder, Exchange, ExchangeBuilder, MessageBuilder, Queue, QueueBuilder, ShutdownReport,
+};
 pub use consume::{Batch, BatchIter, Consumer, Deliveries, Delivery, Listener, Messages, Workers};
 /// The version that [`Consumer::ready`] and [`Events`] are channels of, for its `select!`.
 pub use crossbeam_channel;
-pub use error::{BatchError, Error, PublishError, RecvError, Result, StorageError};
+pub use error::{BatchError, Error, FullDetails, PublishError, RecvError, Result, StorageError};
 pub use events::{Event, Events};
 pub use message::{Death, DeathReason, HeaderValue, Headers, Message, Obstacle, Parking};
 pub use observe::Snapshot;
@@ -74,7 +76,7 @@ pub use resource::Resource;
 pub use routing::{Binding, BindingInfo, HeaderMatch, MatchMode};
 pub use stats::{
     BatchReceipt, Direction, ExchangeInfo, ExchangeStats, LinkInfo, LinkState, LinkStats, QueueInfo,
-    QueueStats, Receipt, ShutdownReport,
+    QueueStats, Receipt,
 };
 pub use timer::ManualClock;
 pub use topology::{Explanation, Hop};

@@ -127,8 +127,10 @@ pub struct ExchangeOptions {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueOptions {
-    /// How many ready, delayed and parked messages it may hold.
+    /// How many ready, retrying and parked messages it may hold.
     pub capacity: usize,
+    /// How many scheduled messages it may hold. `None` stands for ten times the capacity.
+    pub max_delayed: Option<usize>,
     /// What it does when full.
     pub overflow: Overflow,
     /// Whether it goes with its last consumer.
@@ -137,7 +139,7 @@ pub struct QueueOptions {
     pub exclusive: bool,
     /// Whether the broker named it.
     pub temporary: bool,
-    /// How long a message may stay.
+    /// How long a message may stay once its delay has ended.
     pub ttl: Option<Duration>,
     /// The highest priority that it tells apart.
     pub max_priority: Option<u8>,
@@ -170,10 +172,21 @@ impl QueueOptions {
         self.max_priority.map_or(0, |max| max.max(1))
     }
 
+    /// The bound on scheduled messages that is in force.
+    pub(crate) fn max_scheduled(&self) -> usize {
+        self.max_delayed.unwrap_or(self.capacity.saturating_mul(10))
+    }
+
+    /// Whether it is the queue of a `listen_latest`, or one like it, whose messages are there to be lost.
+    pub(crate) fn keeps_only_the_latest(&self) -> bool {
+        self.temporary && self.auto_delete && self.overflow == Overflow::DropOldest
+    }
+
     /// The options of a queue that sets none, on a broker that sets no defaults.
     pub(crate) fn standard() -> Self {
         Self {
             capacity: 10_000,
+            max_delayed: None,
             overflow: Overflow::Block,
             auto_delete: false,
             exclusive: false,

@@ -78,8 +78,12 @@ impl AddAssign for BatchReceipt {
 pub struct QueueStats {
     /// Waiting for a consumer, including those behind an earlier message with their ordering key.
     pub ready: usize,
-    /// Waiting for their delay or their retry backoff to pass.
+    /// Not yet due: the sum of `scheduled` and `retrying`.
     pub delayed: usize,
+    /// Published with a delay that has not ended, or that ended while the queue was full.
+    pub scheduled: usize,
+    /// Put off by a failure, and waiting for the backoff to pass.
+    pub retrying: usize,
     /// Given up on, and kept until someone replays or takes them.
     pub parked: usize,
     /// Delivered and not yet settled, or on their way to a dead-letter exchange.
@@ -104,12 +108,16 @@ pub struct QueueStats {
 
     /// How many times a message has been requeued or set to retry. This is no term of the books.
     pub retried: u64,
+    /// Stored messages that this run cannot decode. They stay on disk, and are no term of the books.
+    pub unreadable: usize,
     /// Consumers, listeners and callback workers.
     pub consumers: usize,
     /// Publishers waiting for room.
     pub blocked_publishers: usize,
     /// The limit on [`depth`](Self::depth).
     pub capacity: usize,
+    /// The limit on `scheduled`.
+    pub max_delayed: usize,
     /// What the ready, delayed and parked messages weigh; 0 without a weigher.
     pub weight: usize,
     /// The limit on `weight`.
@@ -118,17 +126,22 @@ pub struct QueueStats {
 
 impl QueueStats {
     pub(crate) fn empty(options: &QueueOptions) -> Self {
-        Self { capacity: options.capacity, max_weight: options.max_weight, ..Self::default() }
+        Self {
+            capacity: options.capacity,
+            max_delayed: options.max_scheduled(),
+            max_weight: options.max_weight,
+            ..Self::default()
+        }
     }
 
-    /// The messages that count against the capacity: ready, delayed and parked.
+    /// The messages that count against the capacity: ready, retrying and parked.
     pub fn depth(&self) -> usize {
-        self.ready + self.delayed + self.parked
+        self.ready + self.retrying + self.parked
     }
 
-    /// The messages that the queue still answers for: its depth, and the unsettled.
+    /// The messages that the queue still answers for: its depth, the scheduled and the unsettled.
     pub fn held(&self) -> usize {
-        self.depth() + self.unsettled
+        self.depth() + self.scheduled + self.unsettled
     }
 
     /// Whether no work is left. Parked messages are not work.
@@ -269,40 +282,4 @@ pub struct LinkStats {
     pub repeated: u64,
     /// How many times it has connected.
     pub connections: u64,
-}
-
-/// What [`Broker::shutdown`](crate::Broker::shutdown) left undone.
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct ShutdownReport {
-    /// Each queue that still holds a message, parked ones included, in order of name.
-    pub left: Vec<QueueInfo>,
-}
-
-impl ShutdownReport {
-    /// Whether every queue is empty.
-    pub fn is_clean(&self) -> bool {
-        self.left.is_empty()
-    }
-
-    /// How many messages are left in all.
-    pub fn total(&self) -> usize {
-        self.left.iter().map(|queue| queue.stats.held()).sum()
-    }
-}
-
-impl fmt::Display for ShutdownReport {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.is_clean() {
-            return f.write_str("nothing left");
-        }
-        write!(f, "{} left", self.total())?;
-        self.left.iter().try_for_each(|QueueInfo { name, stats, .. }| {
-            let QueueStats { ready, delayed, parked, unsettled, .. } = stats;
-            write!(
-                f,
-                "; queue {name:?}: {ready} ready, {delayed} delayed, {parked} parked, {unsettled} unsettled"
-            )
-        })
-    }
 }

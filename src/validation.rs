@@ -37,9 +37,12 @@ impl ExchangeOptions {
 
 impl QueueOptions {
     pub(crate) fn check_same(&self, name: &str, requested: &Self) -> Result<()> {
-        compare!(Resource::queue(name), self, requested:
+        let in_force =
+            |options: &Self| Self { max_delayed: Some(options.max_scheduled()), ..options.clone() };
+        let (existing, requested) = (&in_force(self), &in_force(requested));
+        compare!(Resource::queue(name), existing, requested:
             capacity, overflow, auto_delete, exclusive, temporary, ttl, max_priority, max_attempts, backoff,
-            dead_letter, dead_letter_key, max_weight, ordered_by, durable)
+            dead_letter, dead_letter_key, max_weight, ordered_by, durable, max_delayed)
     }
 
     pub(crate) fn validate(&self, subject: &dyn fmt::Display) -> Result<()> {
@@ -49,6 +52,12 @@ impl QueueOptions {
             return invalid(
                 "capacity",
                 "0 would block every publisher; raise it, or choose an overflow that drops",
+            );
+        }
+        if self.max_delayed == Some(0) && self.overflow == Overflow::Block {
+            return invalid(
+                "max_delayed",
+                "0 would block every delayed publish; raise it, or choose an overflow that drops",
             );
         }
         if self.max_attempts == 0 {

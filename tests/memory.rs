@@ -208,13 +208,15 @@ fn messages_that_expire_behind_one_that_stays_leave_nothing() {
     let (broker, clock) = unbounded();
     let (jobs, brief) = (broker.queue("jobs").declare().unwrap(), Duration::from_millis(1));
     jobs.message(0).ttl(HOUR).publish().unwrap();
-    jobs.message(0).delay(HOUR).publish().unwrap();
+    let retries = broker.queue("retries").declare().unwrap();
+    retries.message(0).delay(HOUR).publish().unwrap();
     stays_flat(|round| {
         jobs.message(round).ttl(brief).publish().unwrap();
-        jobs.message(round).ttl(brief).delay(HOUR).publish().unwrap();
+        retries.message(round).ttl(brief).publish().unwrap();
+        retries.try_recv().unwrap().retry_after(HOUR);
         clock.advance(brief);
     });
-    assert_eq!((jobs.stats().expired, jobs.stats().held()), (10_000, 2));
+    assert_eq!([jobs, retries].map(|queue| (queue.stats().expired, queue.stats().held())), [(5_000, 1); 2]);
 }
 
 #[test]

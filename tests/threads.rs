@@ -102,14 +102,16 @@ fn shutdown_ends_every_wait_and_every_thread() -> Result<()> {
     let (before, mut kept) = (count(""), Vec::new());
     for _ in 0..100 {
         let broker = Broker::new();
-        let full = broker.queue("full").capacity(1).declare()?;
+        let full = broker.queue("full").max_delayed(1).declare()?;
         full.message(1).delay(HOUR).publish()?;
         let mut consumer = full.subscribe()?;
         let workers = full.handle(2, |_| Ok::<_, Error>(()))?;
 
         thread::scope(|scope| {
-            let (receive, publish) =
-                (scope.spawn(|| consumer.recv().map(drop)), scope.spawn(|| full.send(2)));
+            let (receive, publish) = (
+                scope.spawn(|| consumer.recv().map(drop)),
+                scope.spawn(|| full.message(2).delay(HOUR).publish()),
+            );
             until(|| full.stats().blocked_publishers == 1);
             assert_eq!(broker.shutdown(Duration::ZERO).total(), 1);
             assert_eq!(receive.join().unwrap(), Err(RecvError::Closed));

@@ -85,7 +85,7 @@ impl BrokerBuilder {
         self.defaults.queue.validate(&"the broker's defaults")?;
         let clocks = Clocks::new(self.clock);
         let storage = self.storage.map(|(folder, open)| open(&folder, &clocks)).transpose()?;
-        let hub = Arc::new(Hub::new(self.defaults, Services { clocks, storage, feeds: Default::default() }));
+        let hub = Arc::new(Hub::new(self.defaults, Services::new(clocks, storage)));
         Ok(Broker(Arc::new(Owner { hub, directory: Directory::new() })))
     }
 }

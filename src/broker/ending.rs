@@ -1,21 +1,33 @@
-//! Closing, draining and shutting down.
+//! Closing and shutting down.
+//!
+//! A shutdown has three steps: it drains the queues, stops them, and ends the threads.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
-use std::task::Poll;
 use std::time::Duration;
 
-use super::Broker;
-use crate::error::{Error, Result};
-use crate::options::{Overflow, QueueOptions};
-use crate::queue::{AnyQueue, Phase};
-use crate::stats::{LinkInfo, QueueStats, ShutdownReport};
-use crate::sync::{Ticket, contain, run_blocking, yield_sometimes};
-use crate::timer::{Caller, Deadline};
+use super::{Broker, ShutdownReport, idle};
+use crate::queue::{Goal, Phase};
+use crate::stats::QueueInfo;
+use crate::sync::{CALLBACK_GRACE, Crew, contain, run_blocking};
+use crate::timer::{Caller, Clocks, Deadline};
+use crate::topology::Hub;
+
+/// How long the store, a bridge or a dashboard gets to end. They wait for a disk or a server, but
+/// they also run user code, such as a codec, which might never return.
+const SERVICE_GRACE: Duration = Duration::from_secs(15);
 
 impl Broker {
     /// Makes every publish, declaration and bind fail from now on, blocked publishes included.
     ///
-    /// Consumers get what is ready or delayed, then [`RecvError::Closed`](crate::RecvError::Closed).
+    /// A consumer gets [`RecvError::Closed`](crate::RecvError::Closed) once its queue has no ready,
+    /// delayed or unsettled message, so it also gets every retry. It does not wait for the delayed
+    /// messages of a durable queue, which stay on disk.
+    ///
+    /// Code that holds deliveries while it waits for the end would wait for itself. So a consumer
+    /// also ends, with a warning, when only unsettled messages are left and none has been settled for
+    /// 30 s of real time. The workers of [`Queue::handle`](crate::Queue::handle) have no such limit.
+    ///
     /// To let one stage of a pipeline go on publishing to the next, use [`shutdown`](Self::shutdown).
     pub fn close(&self) {
         self.hub().change(|editor| editor.advance_to(Phase::Closed));
@@ -26,38 +38,19 @@ impl Broker {
         self.hub().read(|topology| topology.phase() != Phase::Open)
     }
 
-    /// Every link of every live bridge to RabbitMQ, oldest first. Without the feature `amqp` there are none.
-    pub fn links(&self) -> Vec<LinkInfo> {
-        self.hub().links()
-    }
-
-    /// Waits for a moment at which no queue has a ready, delayed or unsettled message.
-    ///
-    /// A stage that publishes before it acks is never missed between two queues. Parked messages do
-    /// not count, unless they wait only for room in a dead-letter queue. After a shutdown nothing does.
-    ///
-    /// # Errors
-    ///
-    /// [`Error::Busy`], naming a busy queue, if `timeout` passes first.
-    pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
-        run_blocking(self.idle(timeout, Caller::Thread, |_, _| true))
-    }
-
-    /// Like [`wait_idle`](Self::wait_idle), on any executor. Dropping the future changes nothing.
-    ///
-    /// # Errors
-    ///
-    /// Those of [`wait_idle`](Self::wait_idle).
-    pub async fn wait_idle_async(&self, timeout: Duration) -> Result<()> {
-        self.idle(timeout, Caller::Task, |_, _| true).await
-    }
-
     /// Waits up to `timeout` until idle, then closes, ends every thread that the broker started,
     /// and reports what is left. Imports from RabbitMQ pause as soon as it starts.
     ///
-    /// It does not wait for a `listen_latest`, nor for a durable queue that has no consumer.
-    /// Callbacks that are running finish first, however long they take; called from a callback, it
-    /// waits for no thread. Afterwards time stands still in the queues. Consumers get what is ready
+    /// - It does not wait for a `listen_latest`, nor for a message that is due after the timeout.
+    /// - It does not wait for a durable queue's delayed messages, nor for a durable queue that has
+    ///   no consumer.
+    /// - In the second half of the timeout, durable queues hand out nothing and admit beyond their
+    ///   capacity. So a job that takes less than half the timeout is finished, and never repeated.
+    /// - A callback that is running at the timeout gets one second more. Then its thread is left
+    ///   behind, and reported. To wait for callbacks without limit, drop their
+    ///   [`Workers`](crate::Workers) first. Called from a callback, it waits for no thread.
+    ///
+    /// Afterwards time stands still in the queues. Consumers get what is ready
     /// and then `Closed`, and [`Queue::take_all`](crate::Queue::take_all) takes out everything.
     /// A durable queue instead gives out nothing more: what it holds stays on disk for the next run,
     /// and the storage folder is free again.
@@ -72,7 +65,7 @@ impl Broker {
     /// unattended.send("letter")?;
     ///
     /// let report = broker.shutdown(Duration::from_millis(10));
-    /// assert_eq!((report.total(), report.left[0].name.as_str()), (1, "unattended"));
+    /// assert_eq!((report.lost(), report.left[0].name.as_str()), (1, "unattended"));
     /// assert_eq!(*unattended.take_all()[0].body(), "letter");
     /// # Ok::<(), leveret::Error>(())
     /// ```
@@ -84,113 +77,148 @@ impl Broker {
     ///
     /// # Cancel safety
     ///
-    /// Dropped while it waits for the queues, it changes nothing. After that the broker is closed
-    /// and its threads end by themselves.
+    /// Dropped while it waits for the queues, it leaves the broker open, and durable queues hand out
+    /// messages again. After that the broker is closed and its threads end by themselves.
     pub async fn shutdown_async(&self, timeout: Duration) -> ShutdownReport {
         self.shut_down(timeout, Caller::Task).await
     }
 
     async fn shut_down(&self, timeout: Duration, caller: Caller) -> ShutdownReport {
         let hub = self.hub();
-        let drain = hub.drain();
-        // The report says what is still busy.
-        _ = self.idle(timeout, caller, is_worth_draining).await;
-        hub.change(|editor| editor.advance_to(Phase::Stopped));
+        // The broker's timer thread is among those to end, and user code may have it stuck.
+        let clocks = hub.services.clocks.with_own_thread();
+        let imports_paused = hub.drain();
+        let mut deadline = Deadline::new(&clocks, timeout);
+        let winding_down = drain_queues(hub, &clocks, &mut deadline, timeout, caller).await;
 
-        let mut crews: Vec<_> = hub.crews.lock().iter().filter_map(Weak::upgrade).collect();
+        // Workers stop first. Otherwise each would spend an attempt of every ready message on a
+        // callback that can no longer publish.
+        crews(hub).iter().filter(|crew| crew.runs_callbacks()).for_each(|crew| crew.stop());
+        hub.change(|editor| editor.advance_to(Phase::Stopped));
+        drop(winding_down);
+        let mut crews = crews(hub);
         crews.push(Arc::clone(hub.services.clocks.crew()));
         crews.iter().for_each(|crew| crew.stop());
         // This also wakes the bridges, which wait on the hub and would not notice an unpark.
-        drop(drain);
-        // The store goes last, so that it has the acks of the callbacks that were running.
-        crews.extend(hub.services.storage.iter().map(|storage| Arc::clone(storage.crew())));
-        if crews.iter().any(|crew| crew.includes_this_thread()) {
-            hub.services.storage.iter().for_each(|storage| storage.flush());
-        } else {
-            let mut forever = Deadline::new(&hub.services.clocks, Duration::MAX);
-            for crew in &crews {
-                crew.stop();
-                forever.wait(caller, |waker| crew.poll_joined(waker)).await;
-            }
-        }
-        let mut left = self.queues();
-        left.retain(|queue| queue.stats.held() > 0 && !keeps_only_the_latest(&queue.options));
-        let report = ShutdownReport { left };
-        if report.left.iter().any(|queue| !queue.options.durable) {
-            contain(
-                || tracing::warn!(target: "leveret", "the broker shut down with {report}; see `take_all`"),
-            );
+        drop(imports_paused);
+
+        let threads_left = end_threads(hub, &crews, &clocks, deadline.remaining(), caller).await;
+        let storage_error = hub.services.storage.as_ref().and_then(|storage| storage.failure());
+        let report = ShutdownReport { left: queues_with_messages(hub), threads_left, storage_error };
+        if report.lost() > 0 || !report.threads_left.is_empty() {
+            let cure = if report.lost() > 0 { "; see `take_all`" } else { "" };
+            contain(|| tracing::warn!(target: "leveret", "the broker shut down with {report}{cure}"));
         }
         hub.services.feeds.end();
+
+        clocks.crew().stop();
+        Deadline::new(&clocks, Duration::MAX).wait(caller, |waker| clocks.crew().poll_joined(waker)).await;
         report
     }
+}
 
-    /// Finds each queue idle in turn, until two rounds in a row see the same traffic. Then no queue
-    /// had work between them, so there was one moment at which all were idle.
-    async fn idle(
-        &self,
-        timeout: Duration,
-        caller: Caller,
-        counts: fn(&QueueOptions, &dyn AnyQueue) -> bool,
-    ) -> Result<()> {
-        let hub = self.hub();
-        let mut deadline = Deadline::new(&hub.services.clocks, timeout);
-        let mut earlier = None;
-        loop {
-            let queues: Vec<_> = hub.read(|topology| topology.typed_queues().collect());
-            let mut traffic = Vec::new();
-            for (spec, queue) in queues.into_iter().filter(|(spec, queue)| counts(&spec.options, &**queue)) {
-                let busy = || Error::Busy { queue: spec.name.to_string(), stats: Box::new(queue.stats()) };
-                let mut idler = Idler { queue: &*queue, ticket: None };
-                let count = match queue.poll_idle(&mut idler.ticket, None) {
-                    Poll::Ready(count) => count,
-                    Poll::Pending => {
-                        let idle =
-                            deadline.wait(caller, |waker| queue.poll_idle(&mut idler.ticket, Some(waker)));
-                        idle.await.ok_or_else(busy)?
-                    }
-                };
-                let seen = (spec.serial, count);
-                let has_changed = |earlier: &Vec<_>| earlier.get(traffic.len()) != Some(&seen);
-                if count > 0 {
-                    if earlier.as_ref().is_some_and(has_changed) && deadline.has_passed() {
-                        return Err(busy());
-                    }
-                    traffic.push(seen);
-                }
-            }
-            if earlier.as_ref() == Some(&traffic) {
-                return Ok(());
-            }
-            earlier = Some(traffic);
-            if caller == Caller::Task {
-                yield_sometimes(64).await;
-            }
-        }
+/// Waits until the queues have done what they can by `deadline`. The report tells of the rest.
+async fn drain_queues<'a>(
+    hub: &'a Hub,
+    clocks: &Clocks,
+    deadline: &mut Deadline<'_>,
+    timeout: Duration,
+    caller: Caller,
+) -> Option<WindingDown<'a>> {
+    let goal = Goal::Drained { by: clocks.timer().now().after(timeout) };
+    let mut winding_down = None;
+    if hub.services.storage.is_some() {
+        _ = idle::reach(hub, goal, &mut Deadline::new(clocks, timeout / 2), caller).await;
+        // Even queues that were idle just now wind down, since a job may have been handed out since.
+        winding_down = Some(WindingDown::start(hub));
+    }
+    _ = idle::reach(hub, goal, deadline, caller).await;
+    winding_down
+}
+
+/// While this lives, durable queues hand out nothing and admit beyond their capacity.
+struct WindingDown<'a>(&'a Hub);
+
+impl<'a> WindingDown<'a> {
+    fn start(hub: &'a Hub) -> Self {
+        hub.services.winding_down.fetch_add(1, Relaxed);
+        let this = Self(hub);
+        this.tell_queues();
+        this
+    }
+
+    fn tell_queues(&self) {
+        let queues: Vec<_> = self.0.read(|topology| topology.typed_queues().collect());
+        queues.iter().filter(|(spec, _)| spec.options.durable).for_each(|(_, queue)| queue.refresh());
     }
 }
 
-/// Whether it is the queue of a `listen_latest`, or one like it, whose messages are there to be lost.
-fn keeps_only_the_latest(options: &QueueOptions) -> bool {
-    options.temporary && options.auto_delete && options.overflow == Overflow::DropOldest
-}
-
-/// A durable queue that nobody reads loses nothing by a shutdown, and would only make it time out.
-fn is_worth_draining(options: &QueueOptions, queue: &dyn AnyQueue) -> bool {
-    let is_unread = || matches!(queue.stats(), QueueStats { consumers: 0, unsettled: 0, .. });
-    !(keeps_only_the_latest(options) || options.durable && is_unread())
-}
-
-/// Gives up its place among those waiting for a queue to be idle.
-struct Idler<'a> {
-    queue: &'a dyn AnyQueue,
-    ticket: Option<Ticket>,
-}
-
-impl Drop for Idler<'_> {
+impl Drop for WindingDown<'_> {
     fn drop(&mut self) {
-        if let Some(ticket) = self.ticket {
-            self.queue.stop_waiting_for_idle(ticket);
+        self.0.services.winding_down.fetch_sub(1, Relaxed);
+        self.tell_queues();
+    }
+}
+
+fn crews(hub: &Hub) -> Vec<Arc<Crew>> {
+    hub.crews.lock().iter().filter_map(Weak::upgrade).collect()
+}
+
+/// Waits for `crews`, which are stopping, and then closes the store. Returns the names of the
+/// threads that did not end in time. `unused` is what the queues have left of the timeout.
+async fn end_threads(
+    hub: &Hub,
+    crews: &[Arc<Crew>],
+    clocks: &Clocks,
+    unused: Duration,
+    caller: Caller,
+) -> Vec<String> {
+    let storage = hub.services.storage.as_ref();
+    if crews.iter().chain(storage.map(|storage| storage.crew())).any(|crew| crew.includes_this_thread()) {
+        storage.iter().for_each(|storage| storage.flush());
+        return Vec::new();
+    }
+    let mut for_callbacks = Deadline::new(clocks, unused.saturating_add(CALLBACK_GRACE));
+    let mut for_services = Deadline::real(clocks, SERVICE_GRACE);
+    let mut threads_left = Vec::new();
+    for crew in crews {
+        let deadline = if crew.runs_callbacks() { &mut for_callbacks } else { &mut for_services };
+        threads_left.extend(deadline.join(crew, caller).await);
+    }
+    // The store goes last, so that it has the acks of the callbacks that were running.
+    if let Some(storage) = storage {
+        storage.crew().stop();
+        let stuck = Deadline::real(clocks, SERVICE_GRACE).join(storage.crew(), caller).await;
+        if !stuck.is_empty() {
+            storage.flush();
         }
+        threads_left.extend(stuck);
+    }
+    threads_left
+}
+
+fn queues_with_messages(hub: &Hub) -> Vec<QueueInfo> {
+    let mut queues = hub.queues();
+    queues.retain(|QueueInfo { stats, options, .. }| {
+        stats.held() + stats.unreadable > 0 && !options.keeps_only_the_latest()
+    });
+    queues
+}
+
+/// A panic in `main` ends the process while other threads keep the queues alive, so that no queue
+/// would get to warn of its own loss.
+pub(super) fn warn_of_panic(hub: &Hub) {
+    if hub.read(|topology| topology.phase() >= Phase::Stopped) {
+        return;
+    }
+    for QueueInfo { name, stats, .. } in
+        queues_with_messages(hub).iter().filter(|queue| !queue.options.durable)
+    {
+        contain(|| {
+            tracing::warn!(
+                target: "leveret", queue = name, messages = stats.held(),
+                "a panic closed the broker with messages still in a queue; they are lost if the process ends"
+            );
+        });
     }
 }

@@ -112,7 +112,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     }
 
     /// Expires it this long after it is published, or sooner if the queue's own
-    /// [`ttl`](crate::QueueBuilder::ttl) is shorter. A delay counts towards it.
+    /// [`ttl`](crate::QueueBuilder::ttl) is shorter. With a delay, the time starts when the delay ends.
     #[inline]
     pub fn ttl(mut self, ttl: Duration) -> Self {
         self.terms.draft.spans.ttl = Some(ttl);
@@ -120,7 +120,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     }
 
     /// Holds it back for this long, after which it joins the back of its queues. It is routed now,
-    /// and takes up room meanwhile.
+    /// and meanwhile counts against [`max_delayed`](crate::QueueBuilder::max_delayed), not the capacity.
     #[inline]
     pub fn delay(mut self, delay: Duration) -> Self {
         self.terms.draft.spans.delay = Some(delay);

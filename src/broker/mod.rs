@@ -5,9 +5,11 @@ mod by_name;
 mod ending;
 mod exchange;
 mod exchange_builder;
+mod idle;
 mod message_builder;
 mod queue;
 mod queue_builder;
+mod shutdown_report;
 
 use std::fmt;
 use std::panic::{RefUnwindSafe, UnwindSafe};
@@ -19,6 +21,7 @@ pub use exchange_builder::ExchangeBuilder;
 pub use message_builder::MessageBuilder;
 pub use queue::Queue;
 pub use queue_builder::QueueBuilder;
+pub use shutdown_report::ShutdownReport;
 
 use crate::error::Result;
 use crate::events::Events;
@@ -27,7 +30,7 @@ use crate::observe::Snapshot;
 use crate::publish::Directory;
 use crate::queue::Phase;
 use crate::routing::BindingInfo;
-use crate::stats::{ExchangeInfo, QueueInfo};
+use crate::stats::{ExchangeInfo, LinkInfo, QueueInfo};
 use crate::topology::{Explanation, Hub};
 
 /// Owns a set of exchanges and queues. Clones are cheap and share it.
@@ -64,6 +67,9 @@ impl Drop for Owner {
         self.hub.change(|editor| editor.advance_to(Phase::Closed));
         // Consumers may keep the store open, and the process may end without dropping them.
         self.hub.services.storage.iter().for_each(|storage| storage.flush());
+        if std::thread::panicking() {
+            ending::warn_of_panic(&self.hub);
+        }
     }
 }
 
@@ -115,6 +121,11 @@ impl Broker {
     /// Every binding, in order of source, destination and key. The default exchange lists none.
     pub fn bindings(&self) -> Vec<BindingInfo> {
         self.hub().bindings()
+    }
+
+    /// Every link of every live bridge to RabbitMQ, oldest first. Without the feature `amqp` there are none.
+    pub fn links(&self) -> Vec<LinkInfo> {
+        self.hub().links()
     }
 
     /// Every exchange, queue and binding, with their counters. It prints as tables.

@@ -56,7 +56,8 @@ impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
         let queue = &self.lease.queue;
         if queue.remove_handle() && queue.spec.options.temporary {
-            self.broker.hub().delete_if_unused(&queue.spec);
+            // Another thread may open the queue by name before the topology is locked.
+            self.broker.hub().delete_if_unused(&queue.spec, || queue.has_handles());
         }
     }
 }

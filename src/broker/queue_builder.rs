@@ -52,13 +52,32 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// How many ready, delayed and parked messages it may hold: 10,000 by default, allocated as used.
+    /// How many ready, retrying and parked messages it may hold: 10,000 by default, allocated as used.
     ///
     /// Unsettled deliveries do not count, and one that comes back is never refused, so a queue can
     /// go over for a while. It can also go over by one for each publisher that waits on several
     /// queues, and for a dead letter that returns round a cycle of queues which are all full.
     pub fn capacity(mut self, capacity: usize) -> Self {
         self.options.capacity = capacity;
+        self
+    }
+
+    /// How many scheduled messages, those published with a delay, it may hold: by default ten times
+    /// the capacity. They take none of the capacity, so work for later never shuts out work for now.
+    ///
+    /// At this bound the [`overflow`](Self::overflow) policy applies among scheduled messages only.
+    /// A message that falls due in a full queue waits for room, and evicts nothing.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let jobs = leveret::Broker::new().queue("jobs").capacity(1).max_delayed(500).declare()?;
+    /// jobs.message("tomorrow").delay(Duration::from_secs(86_400)).publish()?;
+    /// jobs.try_send("now")?;
+    /// assert_eq!((jobs.stats().scheduled, jobs.stats().ready), (1, 1));
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn max_delayed(mut self, limit: usize) -> Self {
+        self.options.max_delayed = Some(limit);
         self
     }
 
@@ -80,7 +99,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// Expires each message this long after it arrives, wherever it then waits. It is dead-lettered
+    /// Expires each message this long after it arrives or its delay ends. The message is dead-lettered
     /// if the queue has a dead-letter exchange, and otherwise dropped and counted.
     ///
     /// A message does not expire while a consumer has it, nor once it is parked.
@@ -224,6 +243,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
             }
             declare(editor, destination.name(), &self.options)?;
             let node = editor.queue(destination.name())?;
+            // A claim takes the backlog out of the store, so nothing after it may fail.
+            editor.vet_queue_type(node, TypeTag::of::<T>())?;
             let claimed = backlog.as_mut().filter(|_| node.erased().is_none()).map(|backlog| backlog.claim());
             let (journal, messages) = claimed.unzip();
             self.measures.journal = journal.map(Box::new);

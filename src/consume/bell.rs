@@ -36,9 +36,7 @@ impl Bell {
     #[inline(never)]
     pub fn arm<T: Send + 'static>(&mut self, lease: &Lease<T>, has_own: bool) {
         let waiter = Some((&self.waker, Watcher::Casual));
-        if self.receiver.is_empty()
-            && (has_own || lease.queue.poll_ready(&mut self.place, lease.window.as_ref(), waiter).is_ready())
-        {
+        if self.receiver.is_empty() && (has_own || lease.poll_ready(&mut self.place, waiter).is_ready()) {
             self.waker.wake_by_ref();
         }
     }

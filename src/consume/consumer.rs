@@ -42,6 +42,14 @@ impl<T: Send + 'static> Consumer<T> {
         Ok(Self { inlet: Inlet::new(hub, queue)? })
     }
 
+    /// After a close, it waits for unsettled deliveries however long they take, in place of 30 s.
+    /// For the crate's own consumers, which settle all that they take. Call it before any receive.
+    pub(crate) fn without_unsettled_limit(mut self) -> Self {
+        let lease = &self.inlet.lease;
+        self.inlet.lease = lease.renewed(lease.window.as_ref().map(|window| window.limit), true);
+        self
+    }
+
     /// Limits how many unsettled deliveries it may have; at the limit, a receive waits for one to be
     /// settled. There is no limit unless one is set and, as in RabbitMQ, 0 means none.
     ///

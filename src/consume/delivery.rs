@@ -155,9 +155,11 @@ impl<T: Send + 'static> Delivery<T> {
     fn settle(&mut self, outcome: Outcome) {
         match self.0.take() {
             Some((loan, Origin::Lease(lease))) => lease.settle(1, iter::once(loan), outcome),
-            Some((loan, Origin::Tally(tally))) => {
-                _ = tally.queue().map(|queue| queue.settle(iter::once(loan), outcome))
-            }
+            Some((loan, Origin::Tally(tally))) => match tally.queue() {
+                Some(queue) => queue.settle(iter::once(loan), outcome),
+                None if outcome == Outcome::Discard => {}
+                None => tally.report_lost(),
+            },
             None => {}
         }
     }

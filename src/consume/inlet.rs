@@ -49,7 +49,7 @@ impl<T: Send + 'static> Inlet<T> {
     /// Deliveries that are already out do not count against the new limit.
     pub fn set_prefetch(&mut self, limit: Option<usize>) {
         self.stop_waiting();
-        self.lease = Lease::new(&self.lease.hub, &self.lease.queue, limit);
+        self.lease = self.lease.renewed(limit, self.lease.is_patient);
         self.rearm_bell(true, false);
     }
 
@@ -114,7 +114,7 @@ impl<T: Send + 'static> Inlet<T> {
         let mut deadline = Deadline::new(&lease.hub.services.clocks, wait.timeout);
         let outcome = run_blocking(deadline.wait(Caller::Thread, |waker| match interrupted() {
             true => Poll::Ready(Err(RecvError::Timeout)),
-            false => lease.queue.poll_ready(place, lease.window.as_ref(), Some((waker, Watcher::Committed))),
+            false => lease.poll_ready(place, Some((waker, Watcher::Committed))),
         }));
         wait.timeout = deadline.remaining();
         drop(deadline);
@@ -159,8 +159,7 @@ impl<T: Send + 'static> Inlet<T> {
 
     #[cold]
     fn poll_ready(&mut self, waker: &Waker, watcher: Watcher) -> Poll<Result<(), RecvError>> {
-        let poll =
-            self.lease.queue.poll_ready(&mut self.place, self.lease.window.as_ref(), Some((waker, watcher)));
+        let poll = self.lease.poll_ready(&mut self.place, Some((waker, watcher)));
         if poll.is_pending() {
             self.budget = Budget::default();
         }
@@ -219,7 +218,7 @@ impl<T: Send + 'static> Drop for Inlet<T> {
             queue.count_unserved(self.lane.len());
         }
         if queue.remove_consumer() && queue.spec.options.auto_delete {
-            hub.delete_if_unused(&queue.spec);
+            hub.delete_if_unused(&queue.spec, || false);
         }
     }
 }

@@ -1,22 +1,44 @@
 //! What a consumer shares with its deliveries.
 
 use std::sync::Arc;
+use std::task::{Poll, Waker};
 
 use super::delivery::{Delivery, Origin};
 use crate::error::RecvError;
-use crate::queue::{Loan, Outcome, Place, Queue, Slip, Source, Window};
+use crate::queue::{Loan, Outcome, Place, Queue, Slip, Source, Watcher, Window};
 use crate::topology::Hub;
 
 pub(crate) struct Lease<T> {
     pub queue: Arc<Queue<T>>,
     pub window: Option<Window>,
+    /// Whether, after a close, it waits for unsettled deliveries however long they take.
+    pub is_patient: bool,
     /// Kept alive so that a late `reject` still finds its dead-letter exchange.
     pub hub: Arc<Hub>,
 }
 
 impl<T: Send + 'static> Lease<T> {
     pub fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>, prefetch: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { queue: Arc::clone(queue), window: prefetch.map(Window::new), hub: Arc::clone(hub) })
+        Arc::new(Self {
+            queue: Arc::clone(queue),
+            window: prefetch.map(Window::new),
+            is_patient: false,
+            hub: Arc::clone(hub),
+        })
+    }
+
+    /// Another lease on the same queue, with no deliveries out.
+    pub fn renewed(&self, prefetch: Option<usize>, is_patient: bool) -> Arc<Self> {
+        let (queue, hub) = (Arc::clone(&self.queue), Arc::clone(&self.hub));
+        Arc::new(Self { queue, window: prefetch.map(Window::new), is_patient, hub })
+    }
+
+    pub fn poll_ready(
+        &self,
+        place: &mut Place,
+        waiter: Option<(&Waker, Watcher)>,
+    ) -> Poll<Result<(), RecvError>> {
+        self.queue.poll_ready(place, self.window.as_ref(), self.is_patient, waiter)
     }
 
     /// Puts the next message in `slot`, if one is ready and the window has a place for it.
@@ -63,9 +85,9 @@ impl<T: Send + 'static> Lease<T> {
 
     /// After a receive has found nothing: `Ok` if something has come since, or else why not.
     pub fn check(&self) -> Result<(), RecvError> {
-        match self.queue.poll_ready(&mut Place::default(), self.window.as_ref(), None) {
-            std::task::Poll::Ready(outcome) => outcome,
-            std::task::Poll::Pending => Err(RecvError::Empty),
+        match self.poll_ready(&mut Place::default(), None) {
+            Poll::Ready(outcome) => outcome,
+            Poll::Pending => Err(RecvError::Empty),
         }
     }
 

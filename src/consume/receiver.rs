@@ -14,7 +14,8 @@ macro_rules! receiver {
             ///
             /// # Errors
             ///
-            /// - [`RecvError::Closed`] once the broker is closed and the queue has drained.
+            /// - [`RecvError::Closed`] once the broker is [closed](crate::Broker::close) and nothing can
+            ///   come back to the queue.
             /// - [`RecvError::QueueDeleted`] if the queue was deleted before or during the wait.
             #[inline(always)]
             pub fn recv(&mut self) -> Result<$one<T>, RecvError> {

@@ -9,7 +9,7 @@ use super::{Consumer, Delivery};
 use crate::error::{Error, Resource, Result};
 use crate::message::Message;
 use crate::queue::{Concern, Phase, Queue};
-use crate::sync::{Crew, catch_panic, drop_each, run_blocking};
+use crate::sync::{CALLBACK_GRACE, Crew, catch_panic, contain, drop_each, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
 
@@ -17,12 +17,24 @@ use crate::topology::Hub;
 ///
 /// Each finishes the message in its hand, and the drop waits for that; the rest stay in the queue.
 /// Dropped from one of its own callbacks, it stops them without waiting.
+///
+/// A stuck callback never keeps a program from ending. A drop during a panic waits for one second
+/// only, and a drop after a [`shutdown`](crate::Broker::shutdown) does not wait for the threads that
+/// the shutdown left behind.
 #[must_use = "dropping this stops the workers; keep it, or call `join` or `detach`"]
 pub struct Workers {
     crew: Arc<Crew>,
     queue: Arc<str>,
     hub: Arc<Hub>,
-    detached: bool,
+    on_drop: OnDrop,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum OnDrop {
+    StopAndWait,
+    /// A future holds the guard, and dropping a future must not block.
+    Stop,
+    Nothing,
 }
 
 impl Workers {
@@ -48,8 +60,12 @@ impl Workers {
                 problem,
             });
         }
-        let workers =
-            Self { crew: Arc::default(), queue: Arc::clone(name), hub: Arc::clone(hub), detached: false };
+        let workers = Self {
+            crew: Crew::for_callbacks(),
+            queue: Arc::clone(name),
+            hub: Arc::clone(hub),
+            on_drop: OnDrop::StopAndWait,
+        };
         // Enlist before looking, so that a shutdown either finds this crew or is seen here.
         hub.enlist(&workers.crew);
         if hub.read(|topology| topology.phase() >= Phase::Stopped) {
@@ -57,7 +73,8 @@ impl Workers {
         }
         let callback = Arc::new(callback);
         for index in 0..count {
-            let (consumer, callback) = (Consumer::new(hub, queue)?, Arc::clone(&callback));
+            let (consumer, callback) =
+                (Consumer::new(hub, queue)?.without_unsettled_limit(), Arc::clone(&callback));
             let spawned =
                 workers.crew.spawn(&format!("{name}-{index}"), move |crew| work(crew, consumer, &*callback));
             spawned
@@ -72,21 +89,33 @@ impl Workers {
         run_blocking(self.wait(Caller::Thread));
     }
 
-    /// Like [`join`](Self::join), on any executor. Dropping the future stops the workers, and
-    /// blocks until each has finished its message.
-    pub async fn join_async(self) {
-        self.wait(Caller::Task).await;
+    /// Like [`join`](Self::join), on any executor.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future stops the workers without waiting. Each still finishes its message.
+    pub fn join_async(mut self) -> impl Future<Output = ()> + Send {
+        self.on_drop = OnDrop::Stop;
+        async move { self.wait(Caller::Task).await }
     }
 
     /// Stops the workers and waits for them, as dropping does, without blocking the executor.
-    pub async fn stop_async(self) {
-        self.crew.stop();
-        self.join_async().await;
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`join_async`](Self::join_async), so a timeout around this call fires on time.
+    pub fn stop_async(self) -> impl Future<Output = ()> + Send {
+        let crew = Arc::clone(&self.crew);
+        let joined = self.join_async();
+        async move {
+            crew.stop();
+            joined.await;
+        }
     }
 
     /// Lets the workers run until they end by themselves, or the broker shuts down.
     pub fn detach(mut self) {
-        self.detached = true;
+        self.on_drop = OnDrop::Nothing;
     }
 
     async fn wait(&self, caller: Caller) {
@@ -99,9 +128,23 @@ impl Workers {
 
 impl Drop for Workers {
     fn drop(&mut self) {
-        if !self.detached {
-            self.crew.stop();
-            run_blocking(self.wait(Caller::Thread));
+        if self.on_drop == OnDrop::Nothing {
+            return;
+        }
+        self.crew.stop();
+        if self.on_drop == OnDrop::Stop || self.crew.is_left_behind() || self.crew.includes_this_thread() {
+            return;
+        }
+        let limit = if std::thread::panicking() { CALLBACK_GRACE } else { Duration::MAX };
+        let threads =
+            run_blocking(Deadline::new(&self.hub.services.clocks, limit).join(&self.crew, Caller::Thread));
+        if !threads.is_empty() {
+            contain(|| {
+                tracing::warn!(
+                    target: "leveret", queue = &*self.queue, ?threads,
+                    "a panic dropped the workers, and their running callbacks are left behind"
+                );
+            });
         }
     }
 }

@@ -240,3 +240,15 @@ fn a_batch_takes_one_sync_and_tasks_share_theirs() {
     let tasks = || futures_util::future::try_join_all((0..500).map(|n| events.publish_async("", n)));
     assert!(syncs(&|| _ = block_on(tasks()).unwrap()) < 250);
 }
+
+#[test]
+fn a_shutdown_that_cannot_write_the_store_is_not_clean() {
+    let (_turn, folder) = begin();
+    let rig = Rig::start(&folder);
+    rig.events.publish("", 1).unwrap();
+    WRITES.set(0, FOR_EVER);
+    rig.take_all();
+    let report = rig.broker.shutdown(std::time::Duration::ZERO);
+    assert_eq!((report.is_clean(), report.total()), (false, 0));
+    assert!(report.to_string().starts_with("0 left; the store could not be written: "), "{report}");
+}

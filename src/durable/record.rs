@@ -135,6 +135,9 @@ enum ObstacleForm {
     Cycle,
     TargetRefused,
     Panicked,
+    /// Format 1 has no word for it.
+    #[serde(rename(serialize = "TargetRefused"))]
+    NeedsClone,
 }
 
 /// Attempts, whether one was abandoned, when it expires, when it is retried, why it is parked, and

@@ -139,6 +139,10 @@ impl Storage for Store {
         self.writer.flush();
     }
 
+    fn failure(&self) -> Option<String> {
+        self.writer.failure.lock().clone()
+    }
+
     fn dormant(&self, queue: &str) -> Option<usize> {
         let shelves = self.roll.shelves.lock();
         shelves

@@ -32,6 +32,8 @@ pub(super) struct Writer {
     disk: Mutex<Option<Disk>>,
     thread: OnceLock<Thread>,
     pub calendar: Calendar,
+    /// Why the latest commit left changes unwritten, if it did.
+    pub failure: Mutex<Option<String>>,
 }
 
 struct Log {
@@ -83,8 +85,8 @@ impl Writer {
             due: None,
             next_look: None,
         };
-        let (rounds, thread) = Default::default();
-        Self { log: Mutex::new(log), rounds, disk: Mutex::new(Some(disk)), thread, calendar }
+        let (rounds, thread, failure) = Default::default();
+        Self { log: Mutex::new(log), rounds, disk: Mutex::new(Some(disk)), thread, calendar, failure }
     }
 
     /// Returns the queue's number.
@@ -245,6 +247,7 @@ impl Writer {
             changes.gone.extend(changes.messages.drain(behind..).map(|(key, _)| key));
             disk.commit(changes, &self.calendar, is_last).is_ok()
         };
+        *self.failure.lock() = outcome.as_ref().err().filter(|_| !is_written).map(ToString::to_string);
         if is_written {
             *changes = Changes::default();
         }

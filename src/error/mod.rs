@@ -2,15 +2,17 @@
 
 #[cfg(feature = "amqp")]
 mod bridge;
+mod diagnosis;
 mod publish;
 mod storage;
 
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, io};
 
 #[cfg(feature = "amqp")]
 pub use bridge::{BridgeError, BridgeErrorKind};
+pub use diagnosis::FullDetails;
 pub use publish::{BatchError, PublishError};
 pub use storage::StorageError;
 
@@ -140,7 +142,7 @@ pub enum Error {
     Exclusive(Resource),
 
     /// A queue had no room, and no queue took the message.
-    #[error(fmt = full)]
+    #[error(fmt = diagnosis::full)]
     #[non_exhaustive]
     Full {
         /// The queue with no room.
@@ -149,6 +151,8 @@ pub enum Error {
         stats: Box<QueueStats>,
         /// How long the publish waited for room.
         waited: Duration,
+        /// What else explains the lack of room.
+        details: Box<FullDetails>,
     },
 
     /// The message alone weighs more than the queue may hold.
@@ -178,17 +182,15 @@ pub enum Error {
     },
 
     /// The broker was still busy when the time ran out.
-    #[error(
-        "queue {queue:?} is still busy ({} ready, {} delayed, {} unsettled, {}); wait longer, or check \
-         that {}", stats.ready, stats.delayed, stats.unsettled, consumers(stats),
-        if stats.is_idle() { "the dead-letter queue that its parked messages wait for is consumed" } else { "its consumers run and settle" }
-    )]
+    #[error(fmt = diagnosis::busy)]
     #[non_exhaustive]
     Busy {
         /// One of the busy queues.
         queue: String,
         /// What it held at that moment.
         stats: Box<QueueStats>,
+        /// How long until its next delayed message is due, if it has one.
+        next_due: Option<Duration>,
     },
 
     /// The broker has been closed.
@@ -288,37 +290,6 @@ fn cure_for_missing(resource: &Resource, otherwise: &'static str) -> &'static st
         }
         _ => otherwise,
     }
-}
-
-fn consumers(stats: &QueueStats) -> String {
-    format!("{} consumer{}", stats.consumers, if stats.consumers == 1 { "" } else { "s" })
-}
-
-fn full(queue: &String, stats: &QueueStats, waited: &Duration, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-    write!(f, "queue {queue:?} is ")?;
-    if waited.is_zero() { write!(f, "full") } else { write!(f, "still full after {waited:?}") }?;
-    write!(f, " (capacity {}", stats.capacity)?;
-    if let Some(max_weight) = stats.max_weight {
-        write!(f, ", weight {} of {max_weight}", stats.weight)?;
-    }
-    write!(f, ": {} ready, ", stats.ready)?;
-    for (count, state) in [(stats.delayed, "delayed"), (stats.parked, "parked")] {
-        if count > 0 {
-            write!(f, "{count} {state}, ")?;
-        }
-    }
-    let cure = if queue.starts_with(TEMPORARY_PREFIX) && stats.consumers == 1 && stats.ready > stats.delayed {
-        "a listener has fallen behind: receive from it, drop it, use `listen_latest`"
-    } else if stats.parked > stats.ready.max(stats.delayed) {
-        "replay or take the parked messages"
-    } else if stats.delayed > stats.ready {
-        "wait for the delayed messages"
-    } else if stats.consumers == 0 {
-        "start a consumer"
-    } else {
-        "add consumers, publish more slowly"
-    };
-    write!(f, "{}); {cure}, or raise the capacity", consumers(stats))
 }
 
 /// Why a receive returned no message.

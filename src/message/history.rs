@@ -74,15 +74,21 @@ pub struct Parking {
     pub attempts: u32,
 }
 
+impl Parking {
+    /// Why the queue gave up, in words.
+    pub(crate) fn failure(&self) -> String {
+        match self.reason {
+            DeathReason::Rejected => "a consumer rejected it".into(),
+            DeathReason::MaxAttempts => format!("it failed on attempt {0} of {0}", self.attempts),
+            DeathReason::Expired => "it expired".into(),
+            DeathReason::Evicted => "it was evicted".into(),
+        }
+    }
+}
+
 impl fmt::Display for Parking {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.reason {
-            DeathReason::Rejected => write!(f, "a consumer rejected it")?,
-            DeathReason::MaxAttempts => write!(f, "it failed on attempt {0} of {0}", self.attempts)?,
-            DeathReason::Expired => write!(f, "it expired")?,
-            DeathReason::Evicted => write!(f, "it was evicted")?,
-        }
-        write!(f, ", and {}", self.obstacle)
+        write!(f, "{}, and {}", self.failure(), self.obstacle)
     }
 }
 
@@ -103,6 +109,9 @@ pub enum Obstacle {
     TargetRefused,
     /// Its `Clone`, or a target's weigher, key function or codec, panicked.
     Panicked,
+    /// It should reach several queues, and the broker has not seen that its type is `Clone`. Opening
+    /// any exchange with that type, as in `broker.exchange::<T>(name).open()`, is the cure.
+    NeedsClone,
 }
 
 impl fmt::Display for Obstacle {
@@ -114,6 +123,7 @@ impl fmt::Display for Obstacle {
             Self::Cycle => "dead-lettering it would loop with no consumer taking part",
             Self::TargetRefused => "a dead-letter queue cannot take its type or weight, or cannot store it",
             Self::Panicked => "copying, weighing, keying or encoding it for a dead-letter queue panicked",
+            Self::NeedsClone => "it must be cloned for several dead-letter queues: open the dead-letter exchange with its type first, as in `broker.exchange::<T>(name).open()`",
         })
     }
 }

@@ -50,7 +50,7 @@ impl Drop for Background {
         self.crew.stop();
         if !self.crew.includes_this_thread() {
             let mut forever = Deadline::new(&self.hub.services.clocks, Duration::MAX);
-            run_blocking(forever.wait(Caller::Thread, |waker| self.crew.poll_joined(waker)));
+            run_blocking(forever.join(&self.crew, Caller::Thread));
         }
     }
 }

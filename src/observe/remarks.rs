@@ -30,6 +30,7 @@ impl QueueOptions {
                 Overflow::DropOldest => Some("drops oldest".into()),
                 Overflow::DropNewest => Some("drops newest".into()),
             },
+            self.max_delayed.map(|count| format!("max delayed {count}")),
             self.max_weight.map(|weight| format!("max weight {weight}")),
             self.ttl.map(|ttl| format!("ttl {ttl:?}")),
             self.max_priority.map(|priority| format!("max priority {priority}")),

@@ -91,7 +91,9 @@ impl Snapshot {
         let numbers = ["ready", "delayed", "parked", "unsettled", "capacity", "consumers", "blocked"];
         let mut table = Table::new(&["queue"], &numbers, &["options"]);
         for QueueInfo { name, options, stats: s, .. } in &self.queues {
-            let remarks = options.remarks().join(", ");
+            let mut remarks = options.remarks();
+            remarks.extend((s.unreadable > 0).then(|| format!("{} unreadable", s.unreadable)));
+            let remarks = remarks.join(", ");
             table.row(&[
                 name,
                 &s.ready,

@@ -33,11 +33,10 @@ fn carry_one<T: Send + 'static>(hub: &Arc<Hub>, mut letter: Letter<T>, more: &mu
         None => letter.source.conclude_moved(letter.reason, parked_weight, more),
         Some(body) => {
             letter.entry.message.body = body;
-            Queue::conclude_failed(
-                letter,
-                outcome.ok().and_then(Result::err).unwrap_or(Obstacle::Panicked),
-                more,
-            );
+            let obstacle = outcome.ok().and_then(Result::err).unwrap_or(Obstacle::Panicked);
+            let detail = (obstacle == Obstacle::NoRoute)
+                .then(|| hub.read(|topology| topology.why_no_route(envelope.exchange(), envelope.key())));
+            Queue::conclude_failed(letter, obstacle, detail, more);
         }
     }
 }
@@ -70,7 +69,7 @@ fn deliver<T: Send + 'static>(
         match route.len() {
             0 => return Err(Obstacle::Cycle),
             1 => {}
-            _ => offer.clone = Some(hub.cloner().ok_or(Obstacle::TargetRefused)?),
+            _ => offer.clone = Some(hub.cloner().ok_or(Obstacle::NeedsClone)?),
         }
         return match offer.to(&route) {
             Ok(receipt) => {

@@ -8,15 +8,15 @@ use super::flight::{Passenger, Seat};
 use super::{Flight, Route};
 use crate::error::Error;
 use crate::message::Envelope;
-use crate::queue::{Door, Letter, Phase, Queue, Record, RecordKey, Run, Stamp, Verdict};
+use crate::queue::{Door, Letter, Need, Phase, Queue, Record, RecordKey, Run, Stamp, Verdict};
 use crate::stats::Receipt;
 use crate::sync::{Spares, Wakeups, drop_each};
 use crate::topology::Hub;
 
 /// Why no queue took the message.
 pub(super) enum Refusal<T> {
-    /// This queue has no room for a message of this weight.
-    Full(Arc<Queue<T>>, usize),
+    /// This queue has no room for the message.
+    Full(Arc<Queue<T>>, Need),
     /// A queue of the route has just been deleted.
     Stale,
     Failed(Box<Error>),
@@ -96,7 +96,7 @@ impl<T: Send + 'static> Offer<'_, T> {
             }
             match step.verdict {
                 Verdict::Wait if self.promised.binary_search(&queue.spec.serial).is_err() => {
-                    return Err(Refusal::Full(Arc::clone(queue), step.stamp.meta.weight));
+                    return Err(Refusal::Full(Arc::clone(queue), step.stamp.need()));
                 }
                 Verdict::Wait | Verdict::Take => receipt.queued += 1,
                 Verdict::Drop => receipt.dropped += 1,
@@ -104,7 +104,7 @@ impl<T: Send + 'static> Offer<'_, T> {
             doors.push(door);
         }
         if let Some(queue) = route.first().filter(|_| is_dead_letter && receipt.queued == 0) {
-            return Err(Refusal::Full(Arc::clone(queue), 0));
+            return Err(Refusal::Full(Arc::clone(queue), Need::default()));
         }
 
         if !records.is_empty() {

@@ -7,9 +7,9 @@ use std::time::Duration;
 use super::offer::{Errand, Offer, Refusal};
 use super::stamped::put_one;
 use super::{Directory, Flight, Router, dead_letter};
-use crate::error::{Error, PublishError, Resource};
+use crate::error::{Error, FullDetails, PublishError, Resource};
 use crate::message::{Draft, Envelope};
-use crate::queue::{Concern, Queue};
+use crate::queue::{Concern, Need, Queue};
 use crate::stats::Receipt;
 use crate::sync::{Patience, Ticket};
 use crate::timer::{Caller, Deadline};
@@ -96,14 +96,14 @@ pub(crate) struct Publication<'a, T: Send + 'static> {
 /// A place in one queue's line for room. Dropping it passes on any room set aside.
 struct Turn<T: Send + 'static> {
     queue: Arc<Queue<T>>,
-    weight: usize,
+    need: Need,
     ticket: Option<Ticket>,
 }
 
 impl<T: Send + 'static> Drop for Turn<T> {
     fn drop(&mut self) {
         if let Some(ticket) = self.ticket {
-            self.queue.stop_waiting_for_room(ticket, self.weight);
+            self.queue.stop_waiting_for_room(ticket, self.need);
         }
     }
 }
@@ -232,7 +232,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
                     Err(Error::Unroutable { exchange: address.exchange().into(), key: key.into() }.into())
                 }
                 (Ok(receipt), _) => Ok(Ok(receipt)),
-                (Err(Refusal::Full(queue, weight)), _) => Ok(Err(Turn { queue, weight, ticket: None })),
+                (Err(Refusal::Full(queue, need)), _) => Ok(Err(Turn { queue, need, ticket: None })),
                 (Err(Refusal::Stale), Address::Queue(queue, _)) => {
                     Err(Error::Deleted(Resource::queue(&queue.spec.name)).into())
                 }
@@ -250,7 +250,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
         caller: Caller,
     ) -> Result<Receipt, Box<Error>> {
         if timeout.is_zero() {
-            return Err(turn.queue.full_error(timeout).into());
+            return Err(self.full_error(&turn.queue, turn.need, timeout, caller).into());
         }
         if caller == Caller::Thread
             && let Some(receipt) = self.linger(&mut turn)?
@@ -265,17 +265,25 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
             {
                 return outcome;
             }
-            let error = turn.queue.full_error(LONG);
+            let error = self.full_error(&turn.queue, turn.need, LONG, caller);
             turn.queue.warn(Concern::Blocked, |queue, suppressed| {
                 tracing::warn!(target: "leveret", queue, suppressed, "a publisher is blocked: {error}");
             });
         }
         let outcome = deadline.wait(caller, |waker| self.poll(&mut turn, &mut lookout, waker)).await;
         outcome.unwrap_or_else(|| {
-            let queue = Arc::clone(&turn.queue);
+            let (queue, need) = (Arc::clone(&turn.queue), turn.need);
             drop(turn);
-            Err(queue.full_error(timeout).into())
+            Err(self.full_error(&queue, need, timeout, caller).into())
         })
+    }
+
+    #[cold]
+    fn full_error(&self, queue: &Queue<T>, need: Need, waited: Duration, caller: Caller) -> Error {
+        let bindings =
+            if queue.spec.options.temporary { self.hub.bindings_to(&queue.spec.name) } else { Vec::new() };
+        let blocked_thread = caller == Caller::Thread && !waited.is_zero();
+        queue.full_error(need, waited, FullDetails { bindings, blocked_thread, ..FullDetails::default() })
     }
 
     /// Tries again for a few microseconds, since a running consumer makes room sooner than a thread
@@ -302,7 +310,7 @@ impl<'a, T: Send + 'static> Publication<'a, T> {
         waker: &Waker,
     ) -> Poll<Result<Receipt, Box<Error>>> {
         loop {
-            if turn.queue.poll_room(&mut turn.ticket, turn.weight, waker).is_ready() {
+            if turn.queue.poll_room(&mut turn.ticket, turn.need, waker).is_ready() {
                 let serial = turn.queue.spec.serial;
                 self.promised.insert(self.promised.partition_point(|other| *other < serial), serial);
             } else {

@@ -6,8 +6,8 @@ use std::task::{Poll, Waker};
 use std::time::Duration;
 
 use super::entry::{Arrival, Entry, Meta, Stamp};
-use super::{AnyQueue, Inbox, Phase, Queue};
-use crate::error::{Error, Result};
+use super::{Inbox, Phase, Queue};
+use crate::error::{Error, FullDetails, Result};
 use crate::message::{Envelope, Message};
 use crate::options::Overflow;
 use crate::sync::{Guard, Ticket, Wakeups};
@@ -28,6 +28,28 @@ pub(crate) enum Verdict {
     Take,
     Drop,
     Wait,
+}
+
+/// The room that one message takes.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Need {
+    weight: usize,
+    is_scheduled: bool,
+}
+
+impl Need {
+    /// Scheduled messages have a bound of their own, so their publishers wait in a line of their own.
+    #[inline(always)]
+    pub fn line(self) -> usize {
+        self.is_scheduled.into()
+    }
+}
+
+impl Stamp {
+    #[inline(always)]
+    pub fn need(&self) -> Need {
+        Need { weight: self.meta.weight, is_scheduled: self.due.is_some() }
+    }
 }
 
 impl<T: Send + 'static> Queue<T> {
@@ -53,7 +75,7 @@ impl<T: Send + 'static> Queue<T> {
         }
         let now = *now.get_or_insert_with(|| self.services.clocks.timer().now());
         let due = (delay != Nanos::ZERO).then(|| now.after(delay));
-        Ok(Stamp { meta: Meta { expires: now.after(ttl), ..meta }, due })
+        Ok(Stamp { meta: Meta { expires: due.unwrap_or(now).after(ttl), ..meta }, due })
     }
 
     #[cold]
@@ -75,24 +97,24 @@ impl<T: Send + 'static> Queue<T> {
     /// Ready once room has been set aside for this publisher, or the queue has stopped taking messages.
     ///
     /// Whatever the outcome, the publisher must then call [`Self::stop_waiting_for_room`].
-    pub fn poll_room(&self, ticket: &mut Option<Ticket>, weight: usize, waker: &Waker) -> Poll<()> {
+    pub fn poll_room(&self, ticket: &mut Option<Ticket>, need: Need, waker: &Waker) -> Poll<()> {
         let waker = waker.clone();
         self.update(|locked| {
-            if ticket.is_some_and(|ticket| !locked.outbox.publishers.holds(ticket)) {
+            if ticket.is_some_and(|ticket| !locked.outbox.publishers[need.line()].holds(ticket)) {
                 locked.after.wakeups.discard(waker);
                 return Poll::Ready(());
             }
-            locked.outbox.publishers.join(ticket, waker, weight, &mut locked.after.wakeups);
+            locked.outbox.publishers[need.line()].join(ticket, waker, need.weight, &mut locked.after.wakeups);
             Poll::Pending
         })
     }
 
     /// Room that was set aside and not used goes to the next in line.
-    pub fn stop_waiting_for_room(&self, ticket: Ticket, weight: usize) {
+    pub fn stop_waiting_for_room(&self, ticket: Ticket, need: Need) {
         self.update(|locked| {
-            if !locked.outbox.publishers.leave(ticket, &mut locked.after.wakeups) {
-                let (count, total) = locked.outbox.granted;
-                locked.outbox.granted = (count - 1, total - weight as u128);
+            if !locked.outbox.publishers[need.line()].leave(ticket, &mut locked.after.wakeups) {
+                let (count, total) = locked.outbox.granted[need.line()];
+                locked.outbox.granted[need.line()] = (count - 1, total - need.weight as u128);
             }
         });
     }
@@ -103,15 +125,34 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     #[cold]
-    pub fn full_error(&self, waited: Duration) -> Error {
-        Error::Full { queue: self.spec.name.to_string(), stats: Box::new(self.stats()), waited }
+    pub fn full_error(&self, need: Need, waited: Duration, details: FullDetails) -> Error {
+        let (stats, last_error) =
+            self.update(|locked| (locked.stats(), locked.outbox.last_error.as_deref().map(Into::into)));
+        let details = Box::new(FullDetails { is_scheduled: need.is_scheduled, last_error, ..details });
+        Error::Full { queue: self.spec.name.to_string(), stats: Box::new(stats), waited, details }
     }
 }
 
 impl<T> Inbox<T> {
+    #[inline(always)]
+    fn take_room(&mut self, stamp: &Stamp) {
+        if stamp.due.is_some() {
+            self.pushed_scheduled += 1;
+            self.scheduled_room -= 1;
+        } else {
+            self.pushed += 1;
+        }
+    }
+
     fn unreserve(&mut self, stamp: &Stamp) {
         let weight = stamp.meta.weight as u128;
-        self.pushed -= 1;
+        if stamp.due.is_some() {
+            self.pushed_scheduled -= 1;
+            self.scheduled_room += 1;
+            self.reserved_scheduled -= 1;
+        } else {
+            self.pushed -= 1;
+        }
         self.weight -= weight;
         self.reserved = (self.reserved.0 - 1, self.reserved.1 - weight);
     }
@@ -176,9 +217,11 @@ impl<T: Send + 'static> Door<'_, T> {
 
     #[inline(always)]
     fn fits(&mut self, stamp: &Stamp) -> bool {
-        self.room(1) > 0
-            && !self.inbox.publishers_wait
+        let has_room = if stamp.due.is_some() { self.inbox.scheduled_room > 0 } else { self.room(1) > 0 };
+        has_room
+            && !self.inbox.publishers_wait[stamp.need().line()]
             && self.queue.bears(self.inbox.weight + stamp.meta.weight as u128)
+            || self.inbox.winding_down
     }
 
     #[inline(always)]
@@ -227,7 +270,7 @@ impl<T: Send + 'static> Door<'_, T> {
         if level > 0 && level > queue.signals.top_level.load(Relaxed) {
             queue.signals.top_level.store(level, Relaxed);
         }
-        inbox.pushed += 1;
+        inbox.take_room(&stamp);
         inbox.quick = false;
         inbox.weight += stamp.meta.weight as u128;
         // Made once there is room for it, it is written in place. Otherwise the copy would stall.
@@ -250,7 +293,8 @@ impl<T: Send + 'static> Door<'_, T> {
     /// Sets room aside for a message that must reach the disk before it comes in.
     pub fn reserve(&mut self, stamp: &Stamp) {
         let (inbox, weight) = (&mut *self.inbox, stamp.meta.weight as u128);
-        inbox.pushed += 1;
+        inbox.take_room(stamp);
+        inbox.reserved_scheduled += usize::from(stamp.due.is_some());
         inbox.weight += weight;
         inbox.reserved = (inbox.reserved.0 + 1, inbox.reserved.1 + weight);
     }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::journal::Change;
-use super::schedule::Due;
+use super::schedule::{Due, Schedule};
 use super::update::Locked;
 use super::{Phase, Queue};
 use crate::message::{DeathReason, Obstacle};
@@ -33,6 +33,22 @@ impl<T: Send + 'static> Locked<'_, T> {
         {
             self.run_next();
         }
+        if self.scheduled(Schedule::has_overdue) && self.inbox.phase < Phase::Stopped {
+            self.admit_overdue();
+        }
+    }
+
+    /// A closed queue has room for all. Parked messages could otherwise keep its consumers waiting for ever.
+    fn room_for_due(&self) -> usize {
+        if self.inbox.phase == Phase::Open { self.room_left().max(0) as usize } else { usize::MAX }
+    }
+
+    #[cold]
+    fn admit_overdue(&mut self) {
+        for _ in 0..self.room_for_due() {
+            let Some(entry) = self.schedule().take_overdue() else { return };
+            self.rejoin(entry);
+        }
     }
 
     #[inline(never)]
@@ -48,8 +64,9 @@ impl<T: Send + 'static> Locked<'_, T> {
             Due::Expired(entry) => self.give_up(entry, DeathReason::Expired),
             Due::DelayOver => {
                 queue.schedule_lanes(self.outbox, self.inbox);
+                let room = self.room_for_due();
                 if let Some(schedule) = &mut self.outbox.schedule {
-                    schedule.end_delays(now, &mut self.outbox.next_seq, |meta| {
+                    schedule.end_delays(now, room, &mut self.outbox.next_seq, |meta| {
                         queue.note(meta, || Change::JoinsBack)
                     });
                 }

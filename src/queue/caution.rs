@@ -86,6 +86,9 @@ impl<T: Send + 'static> Queue<T> {
 impl<T: Send + 'static> Locked<'_, T> {
     /// Returns whether any of the next `max` messages needed it.
     fn note_attempts_ahead(&mut self, max: usize, caution: &Caution) -> bool {
+        if self.hands_out_nothing() {
+            return false;
+        }
         let (queue, schedule) = (self.queue, self.schedule());
         let next: Vec<_> = std::iter::from_fn(|| schedule.lend()).take(max).map(Entry::from).collect();
         let is_needed = next.iter().any(|entry| entry.meta.needs_caution()) && caution.may_wait();

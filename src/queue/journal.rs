@@ -92,6 +92,9 @@ pub(crate) trait Storage: Any + Send + Sync {
     /// Waits until all that was noted so far is on disk, or has failed to get there.
     fn flush(&self);
 
+    /// Why the latest commit left changes unwritten, if it did.
+    fn failure(&self) -> Option<String>;
+
     /// How many messages it has for a queue that are not in memory, or `None` if it has no such queue.
     fn dormant(&self, queue: &str) -> Option<usize>;
 
@@ -242,7 +245,16 @@ impl<T: Send + 'static> Locked<'_, T> {
         self.inbox.phase == Phase::Stopped && self.queue.journal().is_some()
     }
 
+    /// Whether a shutdown keeps consumers from taking messages.
+    #[inline]
+    pub fn hands_out_nothing(&self) -> bool {
+        self.inbox.winding_down || self.is_sealed()
+    }
+
     fn take_back(&mut self, Recovered { message, meta, position }: Recovered<T>) {
+        if matches!(position, Position::Retrying(_)) {
+            self.outbox.last_error = message.last_error().map(Into::into);
+        }
         self.inbox.pushed += 1;
         let entry = Entry { message, seq: self.outbox.take_seq(), meta };
         match position {

@@ -212,7 +212,7 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     #[inline(always)]
     fn lend_scheduled(&mut self, slot: &mut Option<Loan<T>>) {
-        if !self.is_sealed()
+        if !self.hands_out_nothing()
             && let Some(schedule) = &mut self.outbox.schedule
         {
             schedule.lend_if(slot, |_, _| true);

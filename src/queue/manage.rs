@@ -5,12 +5,13 @@ use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Acquire;
 use std::task::{Poll, Waker};
+use std::time::Duration;
 
 use super::entry::{Entry, Meta};
 use super::journal::Change;
 use super::schedule::Schedule;
 use super::update::{Aftermath, Locked};
-use super::{Lane, Phase, Queue};
+use super::{Goal, Lane, Phase, Queue};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Fate, Message, Parking};
 use crate::options::DeleteIf;
@@ -25,6 +26,12 @@ pub(crate) type Cleanup = Box<dyn FnOnce()>;
 pub(crate) trait AnyQueue: Any + Send + Sync {
     fn stats(&self) -> QueueStats;
 
+    /// Takes note of what has changed outside the queue's locks, and wakes whom that concerns.
+    fn refresh(&self);
+
+    /// How long until a delay or a backoff next ends.
+    fn next_due(&self) -> Option<Duration>;
+
     #[cfg(feature = "dashboard")]
     fn purge(&self) -> Result<usize>;
 
@@ -37,8 +44,8 @@ pub(crate) trait AnyQueue: Any + Send + Sync {
     /// Returns how many messages went with it. Like `advance_to`, it runs no user code.
     fn delete(self: Arc<Self>, condition: Option<DeleteIf>) -> (Result<usize>, Cleanup);
 
-    /// Ready once no work is left or none can be done, with a count that rises whenever work comes.
-    fn poll_idle(&self, ticket: &mut Option<Ticket>, waker: Option<&Waker>) -> Poll<u64>;
+    /// Ready once the queue is at `goal`, with a count that rises whenever work comes.
+    fn poll_idle(&self, goal: Goal, ticket: &mut Option<Ticket>, waker: Option<&Waker>) -> Poll<u64>;
 
     fn stop_waiting_for_idle(&self, ticket: Ticket);
 }
@@ -164,7 +171,21 @@ impl<T: Send + 'static> Queue<T> {
 
 impl<T: Send + 'static> AnyQueue for Queue<T> {
     fn stats(&self) -> QueueStats {
-        self.update(|locked| locked.stats())
+        let (stats, phase) = self.update(|locked| (locked.stats(), locked.inbox.phase));
+        let journal = self.journal().filter(|_| phase != Phase::Deleted);
+        let unreadable = journal.and_then(|journal| journal.storage.dormant(&self.spec.name));
+        QueueStats { unreadable: unreadable.unwrap_or(0), ..stats }
+    }
+
+    fn refresh(&self) {
+        self.catch_up();
+    }
+
+    fn next_due(&self) -> Option<Duration> {
+        self.update(|locked| {
+            let due = locked.outbox.schedule.as_ref()?.next_waking();
+            (due != Time::NEVER).then(|| due.since(locked.now()))
+        })
     }
 
     #[cfg(feature = "dashboard")]
@@ -192,8 +213,9 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
             if stats.consumers > 0 && matches!(condition, Some(DeleteIf::Unused | DeleteIf::UnusedAndEmpty)) {
                 return Err(Error::InUse(Resource::queue(name)));
             }
-            if stats.depth() > 0 && matches!(condition, Some(DeleteIf::Empty | DeleteIf::UnusedAndEmpty)) {
-                return Err(Error::NotEmpty { queue: name.to_string(), held: stats.depth() });
+            let held = stats.held() - stats.unsettled;
+            if held > 0 && matches!(condition, Some(DeleteIf::Empty | DeleteIf::UnusedAndEmpty)) {
+                return Err(Error::NotEmpty { queue: name.to_string(), held });
             }
             locked.inbox.phase = Phase::Deleted;
             Ok(locked.purge())
@@ -206,17 +228,21 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
         (count, Box::new(cleanup))
     }
 
-    fn poll_idle(&self, ticket: &mut Option<Ticket>, waker: Option<&Waker>) -> Poll<u64> {
+    fn poll_idle(&self, goal: Goal, ticket: &mut Option<Ticket>, waker: Option<&Waker>) -> Poll<u64> {
         let mut waker = waker.cloned();
         self.update(|locked| {
-            if locked.is_idle() {
-                return Poll::Ready(locked.inbox.pushed as u64 + locked.outbox.next_seq);
+            if locked.is_at(goal) {
+                // What comes to a queue that is winding down is no work for this run.
+                let inbox = &locked.inbox;
+                let is_work = goal == Goal::Idle || !inbox.winding_down;
+                let traffic = inbox.pushed as u64 + inbox.pushed_scheduled + locked.outbox.next_seq;
+                return Poll::Ready(if is_work { traffic } else { 0 });
             }
             if let Some(waker) = waker.take() {
                 // The update looks at the count again before it ends, so an ack just now is seen.
                 self.tally.set_watched(true);
                 locked.outbox.acks_watched = true;
-                locked.outbox.idlers.join(ticket, waker, (), &mut locked.after.wakeups);
+                locked.outbox.idlers.join(ticket, waker, goal, &mut locked.after.wakeups);
             }
             Poll::Pending
         })
@@ -232,21 +258,32 @@ impl<T: Send + 'static> Locked<'_, T> {
         let (inbox, outbox) = (&*self.inbox, &*self.outbox);
         let acked = self.queue.tally.count();
         let served = self.queue.progress.served.load(Acquire);
-        let (delayed, parked) =
-            (self.scheduled(Schedule::sleeping_len), self.scheduled(Schedule::parked_len));
+        let (delayed, parked) = (self.scheduled(Schedule::delayed_len), self.scheduled(Schedule::parked_len));
+        let scheduled = self.scheduled(Schedule::scheduled_len);
         QueueStats {
             ready: self.stored() - delayed - parked + (outbox.handed_over - served) as usize,
             delayed,
+            scheduled,
+            retrying: delayed - scheduled,
             parked: parked + outbox.moving_parked.0,
             unsettled: (outbox.lent - acked) as usize + outbox.moving,
-            accepted: inbox.pushed as u64 - inbox.reserved.0 as u64 + inbox.refused,
+            accepted: inbox.pushed as u64 + inbox.pushed_scheduled - inbox.reserved.0 as u64 + inbox.refused,
             acked: acked + served + outbox.books.acked,
             dropped: outbox.books.dropped + inbox.refused,
-            blocked_publishers: outbox.publishers.len(),
+            blocked_publishers: outbox.publishers.iter().map(|line| line.len()).sum(),
             weight: usize::try_from(self.scheduled(Schedule::weight) + outbox.moving_parked.1)
                 .unwrap_or(usize::MAX),
             ..outbox.books
         }
+    }
+
+    pub fn unsettled(&self) -> usize {
+        (self.outbox.lent - self.queue.tally.count()) as usize + self.outbox.moving
+    }
+
+    /// How many messages the private listener has taken and not yet received.
+    pub fn taken_ahead(&self) -> usize {
+        (self.outbox.handed_over - self.queue.progress.served.load(Acquire)) as usize
     }
 
     /// Whether no work is left, or none can be done. Messages on their way to the disk are work, and

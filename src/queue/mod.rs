@@ -24,6 +24,7 @@ mod admit;
 mod alarm;
 mod caution;
 mod convoy;
+mod ending;
 mod entry;
 mod intake;
 mod journal;
@@ -41,8 +42,9 @@ use std::num::NonZero;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-pub(crate) use admit::{Door, Verdict};
+pub(crate) use admit::{Door, Need, Verdict};
 pub(crate) use convoy::Convoy;
+pub(crate) use ending::Goal;
 pub(crate) use entry::{Letter, Loan, Loans, Meta, Slip, Stamp};
 #[cfg(feature = "durable")]
 pub(crate) use journal::{Backlog, Change, Position, Recovered, Standing};
@@ -70,6 +72,14 @@ pub(crate) struct Services {
     pub clocks: Clocks,
     pub feeds: Feeds,
     pub storage: Option<Arc<dyn Storage>>,
+    /// How many shutdowns are in their second half. Whoever changes it refreshes the durable queues.
+    pub winding_down: std::sync::atomic::AtomicUsize,
+}
+
+impl Services {
+    pub fn new(clocks: Clocks, storage: Option<Arc<dyn Storage>>) -> Self {
+        Self { clocks, storage, feeds: Feeds::default(), winding_down: 0.into() }
+    }
 }
 
 /// A queue's declaration, which holds before its type is known.
@@ -161,8 +171,16 @@ struct Signals {
 
 struct Inbox<T> {
     lane: Lane<T>,
-    /// How many messages have ever come in, counting those in `reserved`.
+    /// How many messages have ever come in with no delay, counting those in `reserved`.
     pushed: i64,
+    /// The same for messages with a delay.
+    pushed_scheduled: u64,
+    /// How many more messages with a delay fit.
+    scheduled_room: i64,
+    /// How many of `reserved` have a delay.
+    reserved_scheduled: usize,
+    /// It is durable and a shutdown is in its second half, so it admits all and hands out nothing.
+    winding_down: bool,
     /// The count and weight of messages that are admitted, and will come in once they are on disk.
     reserved: (usize, u128),
     /// A copy of the ceiling that may lag behind it, but is never above it.
@@ -177,7 +195,8 @@ struct Inbox<T> {
     /// Of all that counts against the capacity.
     weight: u128,
     /// A light message that would fit must still not overtake a heavy one that waits.
-    publishers_wait: bool,
+    /// Indexed by [`Need::line`], as are the outbox's `publishers` and `granted`.
+    publishers_wait: [bool; 2],
     /// It holds only parked messages, some of them waiting for room elsewhere, so no consumer can make room.
     jammed: bool,
     /// Turned away by `DropNewest`.
@@ -207,12 +226,16 @@ struct Outbox<T> {
     /// Whether to give back the memory of both, once the queue is empty.
     had_burst: bool,
     /// Each with the weight of its message.
-    publishers: WaitList<usize>,
+    publishers: [WaitList<usize>; 2],
     /// The count and weight set aside for publishers that have been woken.
-    granted: (usize, u128),
+    granted: [(usize, u128); 2],
     /// Consumers at their prefetch limit, each with its window's id.
     stalled: WaitList<usize>,
-    idlers: WaitList,
+    idlers: WaitList<Goal>,
+    /// Set while the queue is closed and holds only unsettled messages.
+    standstill: Option<Box<ending::Standstill>>,
+    /// Of the latest retry.
+    last_error: Option<Box<str>>,
     /// Whether the tally has been told that somebody waits for the queue to be idle.
     acks_watched: bool,
     /// Messages given to the private listener, a lane at a time.
@@ -247,6 +270,10 @@ impl<T: Send + 'static> Queue<T> {
         let inbox = Inbox {
             lane: Lane::default(),
             pushed: 0,
+            pushed_scheduled: 0,
+            scheduled_room: room(options.max_scheduled(), 0),
+            reserved_scheduled: 0,
+            winding_down: false,
             reserved: (0, 0),
             limit,
             quick: plain && phase == Phase::Open,
@@ -255,7 +282,7 @@ impl<T: Send + 'static> Queue<T> {
             arrivals: Vec::new(),
             phase,
             weight: 0,
-            publishers_wait: false,
+            publishers_wait: [false; 2],
             jammed: false,
             refused: 0,
             next_look: Time::NEVER,
@@ -272,8 +299,10 @@ impl<T: Send + 'static> Queue<T> {
             schedule: None,
             arrivals: Vec::new(),
             had_burst: false,
-            publishers: WaitList::default(),
-            granted: (0, 0),
+            publishers: Default::default(),
+            granted: [(0, 0); 2],
+            standstill: None,
+            last_error: None,
             stalled: WaitList::default(),
             idlers: WaitList::default(),
             acks_watched: false,
@@ -318,6 +347,10 @@ impl<T> Queue<T> {
         self.handles.fetch_add(1, Relaxed);
     }
 
+    pub fn has_handles(&self) -> bool {
+        self.handles.load(Relaxed) > 0
+    }
+
     /// Returns whether that was the last.
     pub fn remove_handle(&self) -> bool {
         self.handles.fetch_sub(1, Relaxed) == 1
@@ -335,9 +368,10 @@ impl<T> Drop for Queue<T> {
             + outbox.lane.len()
             + outbox.schedule.as_ref().map_or(0, |schedule| schedule.len());
         // A shutdown has reported what was left, and a durable queue's messages are on disk.
-        let is_news = lost > 0 && inbox.phase == Phase::Closed && !self.spec.options.durable;
+        let is_unreported = inbox.phase == Phase::Closed && !self.spec.options.durable;
         drop((outbox, inbox));
-        if is_news {
+        self.tally.is_unreported.store(is_unreported, std::sync::atomic::Ordering::Release);
+        if is_unreported && lost > 0 {
             report::warn_of_loss(&self.spec.name, lost);
         }
     }

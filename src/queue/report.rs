@@ -5,6 +5,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 
 use super::Queue;
+use super::ending::UNSETTLED_LIMIT;
 use crate::events::Event;
 use crate::message::{DeathReason, Parking};
 use crate::sync::contain;
@@ -16,7 +17,8 @@ const QUIET: Duration = Duration::from_secs(10);
 /// Something that happened under the locks.
 pub(super) enum Notice {
     Abandoned { attempt: u32 },
-    Parked { parking: Parking, error: Option<Box<str>> },
+    StoodStill { unsettled: usize },
+    Parked { parking: Parking, detail: Option<String>, error: Option<Box<str>> },
     DeadLettered(DeathReason),
 }
 
@@ -27,11 +29,12 @@ pub(crate) enum Concern {
     Blocked,
     Failed,
     Panicked,
+    StoodStill,
 }
 
 /// Allocated by the first warning.
 #[derive(Default)]
-pub(super) struct Throttle(Mutex<Option<Box<[Quiet; 5]>>>);
+pub(super) struct Throttle(Mutex<Option<Box<[Quiet; 6]>>>);
 
 /// When a concern may next be raised, and how often it has been held back.
 type Quiet = (Time, u64);
@@ -59,18 +62,32 @@ impl<T: Send + 'static> Queue<T> {
     pub(super) fn report(&self, notice: Notice) {
         let (feeds, name) = (&self.services.feeds, || self.spec.name.to_string());
         match notice {
+            Notice::StoodStill { unsettled } => self.warn(Concern::StoodStill, |queue, suppressed| {
+                tracing::warn!(
+                    target: "leveret", queue, unsettled, suppressed,
+                    "a consumer of a closed queue has ended because no delivery was settled for {UNSETTLED_LIMIT:?}, \
+                     and it will miss any retry; to hold many deliveries use `recv_batch`, and for long jobs use `handle`"
+                );
+            }),
+            Notice::Abandoned { attempt } if std::thread::panicking() => self.warn(Concern::Panicked, |queue, suppressed| {
+                tracing::warn!(
+                    target: "leveret", queue, attempt, suppressed,
+                    "a panic dropped a delivery, which counts as a failed attempt; see the panic's own message"
+                );
+            }),
             Notice::Abandoned { attempt } => self.warn(Concern::Abandoned, |queue, suppressed| {
                 tracing::warn!(
                     target: "leveret", queue, attempt, suppressed,
                     "a delivery was dropped unsettled and counts as a failed attempt; call `ack` when its work is done"
                 );
             }),
-            Notice::Parked { parking, error } => {
+            Notice::Parked { parking, detail, error } => {
                 feeds.emit(|| Event::Parked { queue: name(), parking });
                 self.warn(Concern::Parked, |queue, suppressed| {
+                    let obstacle = detail.unwrap_or_else(|| parking.obstacle.to_string());
                     tracing::warn!(
                         target: "leveret", queue, error = error.as_deref(), suppressed,
-                        "a message was parked: {parking}; see `take_parked` and `replay_parked`"
+                        "a message was parked: {}, and {obstacle}; see `take_parked` and `replay_parked`", parking.failure()
                     );
                 });
             }

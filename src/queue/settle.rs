@@ -106,13 +106,22 @@ impl<T: Send + 'static> Queue<T> {
         });
     }
 
-    /// Gives a dead letter back to its source.
-    pub fn conclude_failed(letter: Letter<T>, obstacle: Obstacle, more: &mut Vec<Letter<T>>) {
+    /// Gives a dead letter back to its source. `detail` says more exactly what `obstacle` does.
+    pub fn conclude_failed(
+        letter: Letter<T>,
+        obstacle: Obstacle,
+        detail: Option<String>,
+        more: &mut Vec<Letter<T>>,
+    ) {
         let parked_weight = letter.parked_weight();
         letter.source.update_collecting(more, |locked| {
             locked.stop_moving(parked_weight);
             let is_news = letter.parked_behind != Some(obstacle);
+            let earlier = locked.after.notices.len();
             locked.keep_or_lose(letter.entry, letter.reason, obstacle, is_news);
+            if let Some(Notice::Parked { detail: slot, .. }) = locked.after.notices.get_mut(earlier) {
+                *slot = detail;
+            }
         });
     }
 }
@@ -171,6 +180,7 @@ impl<T: Send + 'static> Locked<'_, T> {
         entry.meta.abandoned |= outcome == Outcome::Abandon;
         let due = (!wait.is_zero()).then(|| self.now().after(wait));
         self.outbox.books.retried += 1;
+        self.outbox.last_error = entry.message.last_error().map(Into::into);
         self.queue.note(&entry.meta, || Change::Stands(Standing { retry_at: due, ..entry.standing() }));
         self.schedule().put_back(entry, due);
     }
@@ -247,9 +257,11 @@ impl<T: Send + 'static> Locked<'_, T> {
         if is_news {
             let parked = Some((parking.reason, parking.obstacle));
             self.queue.note(&entry.meta, || Change::Stands(Standing { parked, ..entry.standing() }));
-            self.after
-                .notices
-                .push(Notice::Parked { parking, error: entry.message.last_error().map(Into::into) });
+            self.after.notices.push(Notice::Parked {
+                parking,
+                detail: None,
+                error: entry.message.last_error().map(Into::into),
+            });
         }
         if parking.obstacle == Obstacle::TargetFull {
             self.plan_retry_of_parked();

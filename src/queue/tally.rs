@@ -29,6 +29,8 @@ pub(crate) struct Tally {
     slot: usize,
     queue: Weak<dyn AnyQueue>,
     pub name: Arc<str>,
+    /// Whether the queue went with its broker, and no shutdown has reported its deliveries.
+    pub(super) is_unreported: std::sync::atomic::AtomicBool,
 }
 
 impl Tally {
@@ -39,6 +41,7 @@ impl Tally {
             slot: MADE.fetch_add(1, AcqRel),
             queue,
             name: Arc::clone(name),
+            is_unreported: false.into(),
         })
     }
 
@@ -68,7 +71,7 @@ impl Tally {
     #[cold]
     fn tell_watchers(&self) {
         // Any update wakes those who wait for the queue to be idle, if it is.
-        self.queue.upgrade().inspect(|queue| _ = queue.stats());
+        self.queue.upgrade().inspect(|queue| queue.refresh());
     }
 
     pub(super) fn count(&self) -> u64 {
@@ -81,6 +84,13 @@ impl Tally {
         } else {
             self.acked.fetch_and(!WATCHED, AcqRel)
         };
+    }
+
+    /// A delivery has been handed back to a queue that no longer exists.
+    pub fn report_lost(&self) {
+        if self.is_unreported.load(Acquire) {
+            super::report::warn_of_loss(&self.name, 1);
+        }
     }
 
     /// `None` once nothing is left that could receive from the queue.

@@ -1,12 +1,13 @@
 //! Every operation but the quick ones: lock both halves, catch up, act, restore the
 //! invariants, unlock, and only then run whatever may call user code.
 
+use std::mem;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::entry::{Entry, Letter};
 use super::journal::Change;
 use super::report::Notice;
-use super::schedule::Schedule;
+use super::schedule::{Among, Schedule};
 use super::{Inbox, Outbox, Phase, Queue, room};
 use crate::message::{DeathReason, Message};
 use crate::options::Overflow;
@@ -145,7 +146,24 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     /// At least as many messages as consumers could take now, and 0 if there is none.
     pub fn available(&self) -> usize {
-        if self.is_sealed() { 0 } else { self.in_lanes() + self.scheduled(Schedule::ready_len) }
+        if self.hands_out_nothing() { 0 } else { self.deliverable() }
+    }
+
+    /// Like [`Self::available`], were there no shutdown.
+    pub fn deliverable(&self) -> usize {
+        self.in_lanes() + self.scheduled(Schedule::ready_len)
+    }
+
+    /// How many messages in the lanes and the schedule count against the capacity.
+    fn depth(&self) -> usize {
+        self.stored() - self.scheduled(Schedule::scheduled_len)
+    }
+
+    /// What is left of the capacity, after the room that is set aside.
+    pub fn room_left(&self) -> i64 {
+        let reserved = self.inbox.reserved.0 - self.inbox.reserved_scheduled;
+        let set_aside = self.outbox.granted[0].0 + self.outbox.moving_parked.0 + reserved;
+        room(self.queue.spec.options.capacity, self.depth() + set_aside)
     }
 
     /// How many messages are in the lanes and the schedule.
@@ -170,6 +188,8 @@ impl<T: Send + 'static> Locked<'_, T> {
     /// many, RabbitMQ says that it was too many.
     #[inline(never)]
     fn catch_up(&mut self) {
+        self.inbox.winding_down =
+            self.queue.spec.options.durable && self.queue.services.winding_down.load(Relaxed) > 0;
         if !self.inbox.arrivals.is_empty() {
             self.run_due();
             self.take_arrivals();
@@ -182,11 +202,24 @@ impl<T: Send + 'static> Locked<'_, T> {
     #[inline]
     fn trim(&mut self) {
         let options = &self.queue.spec.options;
-        if options.overflow != Overflow::DropOldest {
+        // A queue that is ending lets messages in beyond its bounds, which must cost it no others.
+        if options.overflow != Overflow::DropOldest
+            || self.inbox.phase != Phase::Open
+            || self.inbox.winding_down
+        {
             return;
         }
-        while self.stored() > options.capacity || !self.queue.bears(self.scheduled(Schedule::weight)) {
-            let scheduled = self.outbox.schedule.as_mut().and_then(|schedule| schedule.evict());
+        loop {
+            let among = if self.depth() > options.capacity {
+                Among::Unscheduled
+            } else if self.scheduled(Schedule::scheduled_len) > options.max_scheduled() {
+                Among::Scheduled
+            } else if !self.queue.bears(self.scheduled(Schedule::weight)) {
+                Among::All
+            } else {
+                return;
+            };
+            let scheduled = self.outbox.schedule.as_mut().and_then(|schedule| schedule.evict(among));
             let Some(entry) = scheduled.or_else(|| self.pop_lanes()) else { return };
             self.outbox.evicted += 1;
             self.give_up(entry, DeathReason::Evicted);
@@ -200,10 +233,13 @@ impl<T: Send + 'static> Locked<'_, T> {
         self.outbox.schedule.iter_mut().for_each(|schedule| schedule.sift());
         self.share_room();
         self.plan_next_look();
+        self.watch_deliveries();
         self.wake_consumers();
         self.wake_idlers();
         self.release_burst();
-        let is_calm = self.inbox.phase == Phase::Open && self.outbox.publishers.is_empty();
+        let is_calm = self.inbox.phase == Phase::Open
+            && self.inbox.publishers_wait == [false; 2]
+            && !self.scheduled(Schedule::has_overdue);
         self.inbox.quick = is_calm && self.queue.plain;
         self.outbox.quick = self.inbox.quick && self.scheduled(Schedule::ready_len) == 0;
         let options = &self.queue.spec.options;
@@ -212,25 +248,35 @@ impl<T: Send + 'static> Locked<'_, T> {
 
     /// Sets room aside for waiting publishers, first come first served, and publishes what is left.
     fn share_room(&mut self) {
-        let (granted, moving, reserved) =
-            (self.outbox.granted, self.outbox.moving_parked, self.inbox.reserved);
-        let mut room =
-            room(self.queue.spec.options.capacity, self.stored() + granted.0 + moving.0 + reserved.0);
-        let mut weight = self.scheduled(Schedule::weight) + granted.1 + moving.1 + reserved.1;
-        while let Some(need) = self.outbox.publishers.first_need().map(|need| need as u128)
-            && (self.inbox.phase != Phase::Open || room > 0 && self.queue.bears(weight + need))
-        {
-            self.outbox.publishers.wake_first(&mut self.after.wakeups);
-            self.outbox.granted = (self.outbox.granted.0 + 1, self.outbox.granted.1 + need);
-            room -= 1;
-            weight += need;
+        let (granted, reserved) = (self.outbox.granted, self.inbox.reserved);
+        let scheduled =
+            self.scheduled(Schedule::scheduled_len) + granted[1].0 + self.inbox.reserved_scheduled;
+        let mut rooms = [self.room_left(), room(self.queue.spec.options.max_scheduled(), scheduled)];
+        let mut weight = self.scheduled(Schedule::weight)
+            + granted[0].1
+            + granted[1].1
+            + self.outbox.moving_parked.1
+            + reserved.1;
+        let wakes_all = self.inbox.phase != Phase::Open || self.inbox.winding_down;
+        for (line, room) in rooms.iter_mut().enumerate() {
+            while let Some(need) = self.outbox.publishers[line].first_need().map(|need| need as u128)
+                && (wakes_all || *room > 0 && self.queue.bears(weight + need))
+            {
+                self.outbox.publishers[line].wake_first(&mut self.after.wakeups);
+                let granted = &mut self.outbox.granted[line];
+                *granted = (granted.0 + 1, granted.1 + need);
+                *room -= 1;
+                weight += need;
+            }
         }
+        let [room, scheduled_room] = rooms;
+        self.inbox.scheduled_room = scheduled_room;
         self.inbox.weight = weight;
         // A push to a lane leaves this flag alone, so it is not set while there can be one.
         let takes_pushes = self.queue.plain && room > 0;
         self.inbox.jammed =
-            !takes_pushes && self.has_stuck() && self.stored() == self.scheduled(Schedule::parked_len);
-        self.inbox.publishers_wait = !self.outbox.publishers.is_empty();
+            !takes_pushes && self.has_stuck() && self.depth() == self.scheduled(Schedule::parked_len);
+        self.inbox.publishers_wait = self.outbox.publishers.each_ref().map(|line| !line.is_empty());
         self.inbox.limit = self.inbox.pushed + room;
         self.queue.progress.ceiling.store(self.inbox.limit, Release);
     }
@@ -250,10 +296,11 @@ impl<T: Send + 'static> Locked<'_, T> {
         if !self.outbox.acks_watched {
             return;
         }
-        if self.is_idle() {
-            self.outbox.idlers.wake_all(&mut self.after.wakeups);
-        }
-        if self.outbox.idlers.is_empty() {
+        let (mut idlers, mut wakeups) =
+            (mem::take(&mut self.outbox.idlers), mem::take(&mut self.after.wakeups));
+        idlers.wake_where(|goal| self.is_at(goal), &mut wakeups);
+        (self.outbox.idlers, self.after.wakeups) = (idlers, wakeups);
+        if self.outbox.idlers.is_empty() && self.inbox.phase != Phase::Closed {
             self.outbox.acks_watched = false;
             self.queue.tally.set_watched(false);
         }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::{AcqRel, Acquire};
 use std::task::{Poll, Waker};
 
-use super::schedule::Schedule;
+use super::report::Notice;
 use super::update::Locked;
 use super::{Inbox, Phase, Queue};
 use crate::error::RecvError;
@@ -34,7 +34,7 @@ impl Place {
 
 /// One consumer's prefetch limit.
 pub(crate) struct Window {
-    limit: usize,
+    pub limit: usize,
     /// Unsettled deliveries, and in the top bit whether the consumer waits for one to be settled.
     /// With both in one word, a settler that takes no lock still cannot miss the waiter.
     out: AtomicUsize,
@@ -80,11 +80,17 @@ impl<T: Send + 'static> Queue<T> {
         &self,
         place: &mut Place,
         window: Option<&Window>,
+        is_patient: bool,
         waiter: Option<(&Waker, Watcher)>,
     ) -> Poll<Result<(), RecvError>> {
         let mut waiter = waiter.map(|(waker, watcher)| (waker.clone(), watcher));
         self.update(|locked| {
-            if locked.has_ended() {
+            locked.watch_deliveries();
+            let gives_up = !is_patient && locked.has_stood_still();
+            if gives_up {
+                locked.after.notices.push(Notice::StoodStill { unsettled: locked.unsettled() });
+            }
+            if gives_up || locked.has_ended() {
                 locked.leave(place);
                 return Poll::Ready(Err(self.ending(locked.inbox.phase)));
             }
@@ -150,16 +156,6 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<T: Send + 'static> Locked<'_, T> {
-    /// Whether consumers should stop. It ignores unsettled deliveries, which the asker may itself hold.
-    pub fn has_ended(&self) -> bool {
-        match self.inbox.phase {
-            Phase::Open => false,
-            Phase::Closed | Phase::Stopped if self.inbox.reserved.0 > 0 => false,
-            Phase::Closed => self.stored() == self.scheduled(Schedule::parked_len),
-            Phase::Stopped | Phase::Deleted => self.available() == 0,
-        }
-    }
-
     fn leave(&mut self, place: &mut Place) {
         if let Some(ticket) = place.for_message.take() {
             self.inbox.consumers.leave(ticket, &mut self.after.wakeups);

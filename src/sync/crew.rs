@@ -4,15 +4,22 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Poll, Waker};
-use std::thread::{self, JoinHandle, Thread};
+use std::thread::{self, JoinHandle, Thread, ThreadId};
+use std::time::Duration;
 
+use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::{Wakeups, contain};
 
+/// How long a running callback gets to return, where waiting for ever would hang the program.
+pub(crate) const CALLBACK_GRACE: Duration = Duration::from_secs(1);
+
 #[derive(Default)]
 pub(crate) struct Crew {
+    runs_callbacks: bool,
     stopping: AtomicBool,
+    left_behind: AtomicBool,
     roster: Mutex<Roster>,
 }
 
@@ -20,11 +27,20 @@ pub(crate) struct Crew {
 struct Roster {
     threads: Vec<Thread>,
     unjoined: Vec<JoinHandle<()>>,
-    working: usize,
+    working: HashMap<ThreadId, String>,
     watchers: Vec<Waker>,
 }
 
 impl Crew {
+    /// For threads that wait for nothing but user code once they are told to stop.
+    pub fn for_callbacks() -> Arc<Self> {
+        Arc::new(Self { runs_callbacks: true, ..Self::default() })
+    }
+
+    pub fn runs_callbacks(&self) -> bool {
+        self.runs_callbacks
+    }
+
     /// `work` must return soon after [`Self::is_stopping`] turns true; a stop unparks it.
     pub fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Self) + Send + 'static) -> io::Result<()> {
         let crew = Arc::clone(self);
@@ -37,7 +53,7 @@ impl Crew {
             contain(|| work.into_iter().for_each(|work| work(&crew)));
             crew.sign_off();
         })?;
-        roster.working += 1;
+        roster.working.insert(handle.thread().id(), name.into());
         roster.threads.push(handle.thread().clone());
         roster.unjoined.push(handle);
         Ok(())
@@ -46,7 +62,7 @@ impl Crew {
     fn sign_off(&self) {
         let mut wakeups = Wakeups::default();
         let mut roster = self.roster.lock();
-        roster.working -= 1;
+        roster.working.remove(&thread::current().id());
         roster.watchers.drain(..).for_each(|waker| wakeups.push(waker));
         drop(roster);
         wakeups.run();
@@ -62,6 +78,19 @@ impl Crew {
         self.roster.lock().threads.iter().for_each(Thread::unpark);
     }
 
+    /// Gives up on the threads that are still working, and returns their names in order.
+    pub fn leave_behind(&self) -> Vec<String> {
+        self.left_behind.store(true, Ordering::Release);
+        let mut names: Vec<_> = self.roster.lock().working.values().cloned().collect();
+        names.sort_unstable();
+        names
+    }
+
+    /// Whether somebody has already waited for these threads in vain.
+    pub fn is_left_behind(&self) -> bool {
+        self.left_behind.load(Ordering::Acquire)
+    }
+
     /// A member must not wait for its own crew.
     pub fn includes_this_thread(&self) -> bool {
         let me = thread::current().id();
@@ -72,7 +101,7 @@ impl Crew {
     pub fn poll_joined(&self, waker: &Waker) -> Poll<()> {
         let waker = waker.clone();
         let mut roster = self.roster.lock();
-        if roster.working > 0 {
+        if !roster.working.is_empty() {
             if !roster.watchers.iter().any(|watcher| watcher.will_wake(&waker)) {
                 roster.watchers.push(waker);
             }

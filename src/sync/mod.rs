@@ -15,7 +15,7 @@ pub(crate) use loom::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsiz
 #[cfg(not(leveret_loom))]
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, AtomicUsize};
 
-pub(crate) use crew::Crew;
+pub(crate) use crew::{CALLBACK_GRACE, Crew};
 pub(crate) use gamble::Gamble;
 pub(crate) use lock::{Guard, Lock, RwLock};
 pub(crate) use pace::{Budget, Patience, pause, poll_yield, run_blocking, yield_sometimes};

@@ -7,6 +7,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::{Alarm, AlarmId, Clocks, Time, Timer};
+use crate::sync::Crew;
 
 /// Who waits. A thread parks inside [`Deadline::wait`]; a task returns to its executor.
 #[derive(Clone, Copy, PartialEq)]
@@ -35,6 +36,20 @@ impl<'a> Deadline<'a> {
             Limit { timer, at, alarm: None }
         };
         Self { system: limit(&clocks.system), manual: clocks.manual.as_ref().map(limit) }
+    }
+
+    /// A limit that a manual clock does not shorten.
+    pub fn real(clocks: &'a Clocks, timeout: Duration) -> Self {
+        Self { manual: None, ..Self::new(clocks, timeout) }
+    }
+
+    /// Waits for threads that are stopping. Leaves behind those that outlast the deadline, and
+    /// returns their names.
+    pub async fn join(&mut self, crew: &Crew, caller: Caller) -> Vec<String> {
+        if !crew.is_left_behind() && self.wait(caller, |waker| crew.poll_joined(waker)).await.is_some() {
+            return Vec::new();
+        }
+        crew.leave_behind()
     }
 
     pub fn has_passed(&self) -> bool {

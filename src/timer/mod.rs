@@ -197,9 +197,25 @@ pub(crate) struct Clocks {
 
 impl Clocks {
     pub fn new(manual: Option<ManualClock>) -> Self {
-        let crew = Arc::<Crew>::default();
-        let system = Timer::new(Source::System { epoch: Instant::now(), crew: Arc::clone(&crew) });
-        Self { system, manual: manual.map(|clock| clock.timer), crew }
+        Self::starting_at(Instant::now(), manual.map(|clock| clock.timer))
+    }
+
+    fn starting_at(epoch: Instant, manual: Option<Arc<Timer>>) -> Self {
+        // The thread drops what expires, and wakes tasks.
+        let crew = Crew::for_callbacks();
+        let system = Timer::new(Source::System { epoch, crew: Arc::clone(&crew) });
+        Self { system, manual, crew }
+    }
+
+    /// The same clocks, for deadlines that must not depend on this timer thread.
+    pub fn with_own_thread(&self) -> Self {
+        let Source::System { epoch, .. } = self.system.source else { unreachable!("made in `new`") };
+        Self::starting_at(epoch, self.manual.clone())
+    }
+
+    /// Real time, whether or not there is a manual clock.
+    pub fn system(&self) -> &Arc<Timer> {
+        &self.system
     }
 
     /// The clock that messages live by.

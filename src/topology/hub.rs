@@ -124,9 +124,10 @@ impl Hub {
     }
 
     /// Deletes an auto-delete or temporary queue, unless it has gone or gained a consumer meanwhile.
-    pub fn delete_if_unused(&self, queue: &Spec) {
+    /// `is_wanted` may give another reason to keep the queue, and runs under the topology's lock.
+    pub fn delete_if_unused(&self, queue: &Spec, is_wanted: impl FnOnce() -> bool) {
         self.change(|editor| {
-            if editor.check_queue(queue).is_ok() {
+            if editor.check_queue(queue).is_ok() && !is_wanted() {
                 _ = editor.delete_queue(&queue.name, Some(DeleteIf::Unused));
             }
         });

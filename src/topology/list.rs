@@ -4,7 +4,7 @@ use std::sync::{Arc, Weak};
 
 use super::{ExchangeNode, Hub, Topology, Typed};
 use crate::queue::{AnyQueue, Spec};
-use crate::routing::BindingInfo;
+use crate::routing::{BindingInfo, Target};
 use crate::stats::{ExchangeInfo, ExchangeStats, LinkInfo, QueueInfo, QueueStats};
 
 impl Topology {
@@ -56,6 +56,21 @@ impl Hub {
     pub fn links(&self) -> Vec<LinkInfo> {
         let links: Vec<_> = self.links.lock().iter().filter_map(Weak::upgrade).collect();
         links.iter().map(|link| link.lock().clone()).collect()
+    }
+
+    /// The bindings that lead straight to one queue.
+    pub fn bindings_to(&self, queue: &str) -> Vec<BindingInfo> {
+        let mut found = Vec::new();
+        self.read(|topology| {
+            let Ok(node) = topology.queue(queue) else { return };
+            let target = Target::queue(node.spec.id);
+            for &source in &node.sources {
+                let bindings = topology.exchanges[source].bindings.get(&target).into_iter().flatten();
+                found.extend(bindings.map(|binding| topology.binding_info(source, target, binding)));
+            }
+        });
+        found.sort_unstable_by(BindingInfo::by_names);
+        found
     }
 
     pub fn bindings(&self) -> Vec<BindingInfo> {

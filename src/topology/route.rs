@@ -88,6 +88,17 @@ impl Topology {
         }
     }
 
+    /// Says in words why a dead letter reached no queue.
+    pub fn why_no_route(&self, exchange: &str, key: &str) -> String {
+        if exchange.is_empty() {
+            format!("the dead-letter queue {key:?} does not exist")
+        } else if self.exchange(exchange).is_err() {
+            format!("the dead-letter exchange {exchange:?} does not exist")
+        } else {
+            format!("the dead-letter exchange {exchange:?} routes key {key:?} to no queue")
+        }
+    }
+
     /// As an alternate, `""` is an exchange with no bindings, which is how RabbitMQ treats it.
     pub(super) fn alternate_of(&self, exchange: &ExchangeSpec) -> Option<Target> {
         self.exchange_ids.get(exchange.options.alternate.as_deref()?).copied().map(Target::exchange)

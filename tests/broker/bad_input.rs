@@ -260,7 +260,10 @@ fn a_full_queue_says_why_it_is_full_and_what_would_help() -> Outcome {
     let mut consumer = jobs.subscribe()?;
     full("3 ready, 1 consumer", "add consumers, publish more slowly");
     consumer.recv_batch(2)?.retry();
-    full("1 ready, 2 delayed, 1 consumer", "wait for the delayed messages");
+    full(
+        "1 ready, 2 retrying, 1 consumer",
+        "its messages keep failing: fix that failure, lower `max_attempts`",
+    );
     clock.advance(secs(1));
     consumer.recv_batch(2)?.reject();
     full("1 ready, 2 parked, 1 consumer", "replay or take the parked messages");

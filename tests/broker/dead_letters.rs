@@ -214,7 +214,7 @@ fn a_body_that_cannot_be_cloned_is_dead_lettered_to_one_queue() -> Outcome {
     broker.queue::<Unique>("second").declare()?;
     broker.bind("second", "amq.fanout", "")?;
     jobs.try_recv()?.reject();
-    assert_eq!(obstacles(&jobs), [Obstacle::TargetRefused]);
+    assert_eq!(obstacles(&jobs), [Obstacle::NeedsClone]);
     Ok(())
 }
 

@@ -29,7 +29,7 @@ fn after_close_consumers_get_what_is_ready_or_delayed_and_then_closed() -> Outco
 }
 
 #[test]
-fn taking_the_last_message_of_a_closed_queue_ends_a_consumer_at_its_limit() -> Outcome {
+fn a_consumer_at_its_limit_waits_for_its_own_delivery_after_close() -> Outcome {
     let broker = Broker::new();
     let jobs = broker.queue("jobs").declare()?;
     fill(&jobs, [1, 2]);
@@ -38,9 +38,10 @@ fn taking_the_last_message_of_a_closed_queue_ends_a_consumer_at_its_limit() -> O
     broker.close();
     let receive = Polled::pending(stalled.recv_async());
     jobs.try_recv()?.ack();
-    assert_eq!(receive.woken_with().unwrap_err(), RecvError::Closed);
+    assert_eq!(receive.wakes(), 0);
     held.requeue();
-    assert_eq!(stalled.try_recv()?.ack_into_body(), 1);
+    assert_eq!(receive.woken_with()?.ack_into_body(), 1);
+    assert_eq!(stalled.try_recv().unwrap_err(), RecvError::Closed);
     Ok(())
 }
 
@@ -51,7 +52,7 @@ fn the_broker_closes_when_no_handle_is_left_that_could_publish() -> Outcome {
     let jobs = broker.queue("jobs").bind(&news, "").declare()?;
     let (mut consumer, mut listener) = (jobs.subscribe()?, news.listen("")?);
     news.publish("", 1)?;
-    let _unsettled = consumer.try_recv()?;
+    consumer.try_recv()?.ack();
 
     let mut receive = Polled::pending(consumer.recv_async());
     drop((broker, news));
@@ -232,7 +233,8 @@ fn time_stands_still_after_a_shutdown() -> Outcome {
 fn shutdown_ends_every_other_wait() -> Outcome {
     let (broker, _clock) = on_manual_clock();
     let jobs = broker.queue("jobs").capacity(1).declare()?;
-    jobs.message(1).delay(secs(1)).publish()?;
+    jobs.send(1)?;
+    jobs.try_recv()?.retry();
     let mut consumer = jobs.subscribe()?;
     let (receive, publish) = (Polled::pending(consumer.recv_async()), Polled::pending(jobs.send_async(2)));
     let idle = Polled::pending(broker.wait_idle_async(secs(60)));

@@ -117,10 +117,11 @@ fn drop_oldest_evicts_the_parked_first_then_the_oldest_of_the_lowest_priority() 
 }
 
 #[test]
-fn drop_oldest_evicts_delayed_and_requeued_messages_by_their_age() -> Outcome {
+fn drop_oldest_evicts_retrying_and_requeued_messages_by_their_age() -> Outcome {
     let (broker, clock) = on_manual_clock();
     let jobs = broker.queue("jobs").capacity(2).overflow(Overflow::DropOldest).declare()?;
-    jobs.message(1).delay(secs(1)).publish()?;
+    jobs.send(1)?;
+    jobs.try_recv()?.retry_after(secs(1));
     fill(&jobs, [2, 3]);
     assert_eq!(books(&jobs), "2 ready, 1 dropped");
 

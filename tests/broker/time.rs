@@ -114,20 +114,6 @@ fn a_delayed_message_joins_the_back_when_due() -> Outcome {
 }
 
 #[test]
-fn a_delay_counts_towards_the_time_to_live() -> Outcome {
-    let (broker, clock) = on_manual_clock();
-    let jobs = broker.queue("jobs").ttl(secs(5)).declare()?;
-    for delay in [4, 5, 6] {
-        jobs.message(delay).delay(secs(delay)).publish()?;
-    }
-    clock.advance(secs(4));
-    assert_eq!(books(&jobs), "1 ready, 2 delayed");
-    clock.advance(secs(1));
-    assert_eq!(books(&jobs), "3 expired");
-    Ok(())
-}
-
-#[test]
 fn deadlines_in_any_order_fall_due_in_order_of_time() -> Outcome {
     let (broker, clock) = on_manual_clock();
     let mut expired = fanout::<u64>(&broker, "dead").listen("")?;
@@ -152,13 +138,14 @@ fn deadlines_in_any_order_fall_due_in_order_of_time() -> Outcome {
 }
 
 #[test]
-fn delayed_messages_that_expire_out_of_turn_leave_the_others_on_time() -> Outcome {
+fn retrying_messages_that_expire_out_of_turn_leave_the_others_on_time() -> Outcome {
     let (broker, clock) = on_manual_clock();
     let jobs = broker.queue("jobs").declare()?;
     let mut lives: Vec<u64> = (1..=40).collect();
     fastrand::Rng::with_seed(3).shuffle(&mut lives);
     for (delay, life) in (101..).zip(&lives) {
-        jobs.message(delay).delay(secs(delay)).ttl(secs(if *life > 30 { 999 } else { *life })).publish()?;
+        jobs.message(delay).ttl(secs(if *life > 30 { 999 } else { *life })).publish()?;
+        jobs.try_recv()?.retry_after(secs(delay));
     }
     for gone in 1..=30 {
         clock.advance(secs(1));

@@ -8,6 +8,7 @@ mod bodies;
 mod child;
 mod crash;
 mod declaring;
+mod ending;
 mod folder;
 mod format;
 mod in_flight;

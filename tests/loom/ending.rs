@@ -71,3 +71,42 @@ fn a_publish_that_races_a_delete_is_counted_or_routed_again() {
         assert_eq!(drain(&kept), [0, 1]);
     });
 }
+
+#[test]
+fn the_last_ack_of_a_closed_queue_wakes_its_consumer() {
+    model(|broker| {
+        let queue = full_queue(&broker);
+        let (delivery, mut consumer) = (queue.try_recv().unwrap(), queue.subscribe().unwrap());
+
+        let settler = spawn(move || delivery.ack());
+        broker.close();
+        assert_eq!(block_on(consumer.recv_async()).unwrap_err(), RecvError::Closed);
+        join(settler);
+    });
+}
+
+#[test]
+fn a_requeue_that_races_a_close_is_received() {
+    model(|broker| {
+        let queue = full_queue(&broker);
+        let (delivery, mut consumer) = (queue.try_recv().unwrap(), queue.subscribe().unwrap());
+
+        let settler = spawn(move || delivery.requeue());
+        broker.close();
+        assert_eq!(block_on(consumer.recv_async()).unwrap().ack_into_body(), 0);
+        join(settler);
+    });
+}
+
+#[test]
+fn an_open_that_races_the_drop_of_a_temporary_queue_fails_or_keeps_the_queue() {
+    model(|broker| {
+        let queue = broker.temporary_queue::<u32>().declare().unwrap();
+        let name = queue.name().to_owned();
+
+        let dropper = spawn(move || drop(queue));
+        let opened = broker.queue::<u32>(name).open();
+        join(dropper);
+        assert!(opened.map_or(true, |queue| queue.try_send(1).is_ok()));
+    });
+}

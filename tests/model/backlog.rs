@@ -52,6 +52,7 @@ impl World {
     fn new(mut rng: Rng) -> Self {
         let evicts = rng.u8(..4) == 0;
         let options = Options {
+            max_delayed: None,
             capacity: if evicts { 300 } else { 600 },
             overflow: if evicts { Overflow::DropOldest } else { Overflow::DropNewest },
             temporary: false,
@@ -103,6 +104,7 @@ impl World {
         let acks = self.rng.bool();
         for _ in 0..self.rng.usize(..200) {
             let (delivery, expected) = (self.queue.try_recv().ok(), self.naive.lend());
+            self.naive.admit_overdue();
             let got = delivery.as_ref().map(|delivery| (*delivery.body(), delivery.attempt()));
             assert_eq!(got, expected.as_ref().map(|(seen, _, attempt)| (seen.job, *attempt)));
             let Some((delivery, (_, place, _))) = delivery.zip(expected) else { return };

@@ -3,12 +3,13 @@
 //! Each sits in one slot and is listed in the indexes that apply to it, so that any of them can
 //! leave from anywhere without a scan.
 
+use std::collections::BTreeMap;
 use std::hint::black_box;
 
 use super::levels::Levels;
 use super::line::{Line, Slot};
 use super::sleepers::Sleepers;
-use super::{Expiry, NO_EXPIRY, Rank};
+use super::{Among, Expiry, NO_EXPIRY, Rank};
 use crate::queue::entry::{Entry, fill};
 use crate::queue::lane::is_oversized;
 use crate::timer::Time;
@@ -22,6 +23,14 @@ pub(super) enum Spot {
     Delayed,
     /// It returns to its old place when its backoff ends.
     Retrying,
+    /// Its delay has ended, and it waits for room.
+    Overdue,
+}
+
+impl Spot {
+    fn is_scheduled(self) -> bool {
+        matches!(self, Self::Delayed | Self::Overdue)
+    }
 }
 
 /// With a small body it fills two cache lines, and `level` and the entry's tag are one in each.
@@ -38,8 +47,11 @@ pub(super) struct Aside<T> {
     free: Vec<Slot>,
     len: usize,
     ready: Levels<Line<u64>>,
-    /// Every entry, kept only if the queue evicts.
-    by_age: Option<Levels<Line<u64>>>,
+    /// Every entry, kept only if the queue evicts. The second index has the scheduled entries.
+    by_age: Option<[Levels<Line<u64>>; 2]>,
+    /// By their turn, which `turns` gives for each slot.
+    overdue: BTreeMap<u64, Slot>,
+    turns: BTreeMap<Slot, u64>,
     expiring: Line<Expiry>,
     /// One that leaves in its sleep stays listed, with its slot empty, until such are the majority.
     sleepers: Sleepers<Slot>,
@@ -56,7 +68,9 @@ impl<T> Aside<T> {
             free,
             len: 0,
             ready,
-            by_age: evicts.then(Levels::default),
+            by_age: evicts.then(Default::default),
+            overdue: BTreeMap::new(),
+            turns: BTreeMap::new(),
             expiring,
             sleepers,
             asleep: 0,
@@ -74,8 +88,31 @@ impl<T> Aside<T> {
         self.ready.len()
     }
 
-    pub fn sleeping_len(&self) -> usize {
-        self.asleep
+    pub fn delayed_len(&self) -> usize {
+        self.asleep + self.overdue.len()
+    }
+
+    pub fn scheduled_len(&self) -> usize {
+        self.delayed_len() - self.retrying
+    }
+
+    #[inline]
+    pub fn has_overdue(&self) -> bool {
+        !self.overdue.is_empty()
+    }
+
+    pub fn first_overdue(&self) -> Option<Slot> {
+        self.overdue.values().next().copied()
+    }
+
+    /// For the `Delayed` entry that [`Self::first_due`] gave.
+    pub fn make_overdue(&mut self, slot: Slot) {
+        let turn = self.overdue.last_key_value().map_or(0, |(turn, _)| turn + 1);
+        self.overdue.insert(turn, slot);
+        self.turns.insert(slot, turn);
+        self.slots[slot].spot = Spot::Overdue;
+        self.sleepers.pop();
+        self.count_woken(Spot::Delayed);
     }
 
     #[inline]
@@ -102,9 +139,16 @@ impl<T> Aside<T> {
     }
 
     /// The oldest of the lowest priority, if the queue evicts.
-    pub fn lowest(&self) -> Option<(Rank, Slot)> {
-        let (level, line) = self.by_age.as_ref()?.lowest()?;
-        line.first().map(|(seq, slot)| ((level, seq), slot))
+    pub fn lowest(&self, among: Among) -> Option<(Rank, Slot)> {
+        let [unscheduled, scheduled] = self.by_age.as_ref()?.each_ref().map(|by_age| {
+            let (level, line) = by_age.lowest()?;
+            line.first().map(|(seq, slot)| ((level, seq), slot))
+        });
+        match among {
+            Among::Unscheduled => unscheduled,
+            Among::Scheduled => scheduled,
+            Among::All => unscheduled.into_iter().chain(scheduled).min(),
+        }
     }
 
     #[inline]
@@ -141,7 +185,7 @@ impl<T> Aside<T> {
             self.expiring.insert((expires, seq), slot);
         }
         if let Some(by_age) = &mut self.by_age {
-            by_age.adding(level).insert(seq, slot);
+            by_age[usize::from(spot.is_scheduled())].adding(level).insert(seq, slot);
         }
         let held = &mut self.slots[slot];
         (held.spot, held.level) = (spot, level);
@@ -216,6 +260,10 @@ impl<T> Aside<T> {
                 self.free.push(slot);
             }
             Spot::Behind => self.free.push(slot),
+            Spot::Overdue => {
+                self.turns.remove(&slot).and_then(|turn| self.overdue.remove(&turn));
+                self.free.push(slot);
+            }
             spot @ (Spot::Delayed | Spot::Retrying) => self.count_woken(spot),
         }
         self.release_burst();
@@ -231,7 +279,7 @@ impl<T> Aside<T> {
             self.expiring.remove(expiry);
         }
         if let Some(by_age) = &mut self.by_age {
-            by_age.removing(level).remove(seq);
+            by_age[usize::from(self.slots[slot].spot.is_scheduled())].removing(level).remove(seq);
         }
     }
 

@@ -52,15 +52,20 @@ impl<T> Schedule<T> {
     }
 
     /// Sends delayed entries to the back, numbered from `next_seq`, for as long as one of them is the
-    /// first thing due by `now`.
+    /// first thing due by `now`. Those beyond `room` become overdue.
     #[inline(never)]
-    pub fn end_delays(&mut self, now: Time, next_seq: &mut u64, tell: impl Fn(&Meta)) {
+    pub fn end_delays(&mut self, now: Time, mut room: usize, next_seq: &mut u64, tell: impl Fn(&Meta)) {
         let (expiry, parked) = (self.first_expiry(), self.retry_parked_at);
         while let Some((at, slot)) = self.aside.first_due(now)
             && at < expiry
             && at <= parked
             && let (entry, Spot::Delayed) = self.aside.get(slot)
         {
+            if room == 0 || self.aside.has_overdue() {
+                self.aside.make_overdue(slot);
+                continue;
+            }
+            room -= 1;
             tell(&entry.meta);
             let (seq, mut seeker) = (*next_seq, None);
             *next_seq += 1;
@@ -75,6 +80,17 @@ impl<T> Schedule<T> {
                 );
             }
         }
+    }
+
+    /// Whether a delay has ended while the queue had no room.
+    #[inline]
+    pub fn has_overdue(&self) -> bool {
+        self.aside.has_overdue()
+    }
+
+    /// Takes out the overdue entry that fell due first.
+    pub fn take_overdue(&mut self) -> Option<Entry<T>> {
+        self.aside.first_overdue().map(|slot| self.remove(slot))
     }
 
     #[inline]

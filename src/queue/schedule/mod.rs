@@ -50,6 +50,14 @@ impl<T> Entry<T> {
     }
 }
 
+/// Which entries an eviction chooses from.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Among {
+    Unscheduled,
+    Scheduled,
+    All,
+}
+
 pub(super) struct Schedule<T> {
     fresh: Fresh<T>,
     aside: Aside<T>,
@@ -92,8 +100,12 @@ impl<T> Schedule<T> {
         self.fresh.len() + self.aside.ready_len()
     }
 
-    pub fn sleeping_len(&self) -> usize {
-        self.aside.sleeping_len()
+    pub fn delayed_len(&self) -> usize {
+        self.aside.delayed_len()
+    }
+
+    pub fn scheduled_len(&self) -> usize {
+        self.aside.scheduled_len()
     }
 
     pub fn parked_len(&self) -> usize {
@@ -242,12 +254,15 @@ impl<T> Schedule<T> {
     }
 
     /// The oldest parked entry, or else the oldest of the lowest priority.
-    pub fn evict(&mut self) -> Option<Entry<T>> {
+    pub fn evict(&mut self, among: Among) -> Option<Entry<T>> {
+        if among == Among::Scheduled {
+            return self.aside.lowest(among).map(|(_, slot)| self.remove(slot));
+        }
         if let Some((_, (entry, _))) = self.parked.pop_first() {
             self.forget_retry_if_none_parked();
             return Some(self.count_out(entry));
         }
-        match (self.fresh.lowest(), self.aside.lowest()) {
+        match (self.fresh.lowest(), self.aside.lowest(among)) {
             (Some((level, entry)), aside) if aside.is_none_or(|(rank, _)| (level, entry.seq) < rank) => {
                 self.fresh.pop(level).map(|entry| self.count_out(entry))
             }

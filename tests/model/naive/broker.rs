@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use leveret::{DeathReason, Headers, Obstacle, Overflow, Resource};
 
 use super::queue::Queue;
-use super::{Job, Letter, Options, Seen, Topology};
+use super::{Letter, Options, Seen, Topology};
 
 /// A queue's index. A deleted queue keeps its own, since its deliveries may still be settled.
 pub type Id = usize;
@@ -37,6 +37,14 @@ impl Broker {
         self.queues.len() - 1
     }
 
+    pub fn close(&mut self) {
+        self.closed = true;
+        for queue in &mut self.queues {
+            queue.closed = true;
+            queue.admit_overdue();
+        }
+    }
+
     pub fn delete(&mut self, id: Id) -> usize {
         let queue = &mut self.queues[id];
         self.topology.delete(&Resource::Queue(queue.name.clone()));
@@ -53,29 +61,29 @@ impl Broker {
         (0..self.queues.len()).filter(is_named).collect()
     }
 
-    fn refusals(&self, route: &[Id], job: &Job) -> Vec<Refusal> {
+    fn refusals(&self, route: &[Id], message: &Seen) -> Vec<Refusal> {
         let refusal = |queue: &Queue| match queue.options.overflow {
-            _ if !queue.bears(job.weight) => Some(Refusal::TooHeavy(queue.name.clone())),
-            Overflow::Block if !queue.would_take(job) => Some(Refusal::Full(queue.name.clone())),
+            _ if !queue.bears(message.job.weight) => Some(Refusal::TooHeavy(queue.name.clone())),
+            Overflow::Block if !queue.would_take(message) => Some(Refusal::Full(queue.name.clone())),
             _ => None,
         };
         route.iter().filter_map(|id| refusal(&self.queues[*id])).collect()
     }
 
-    fn takers(&self, route: &[Id], job: &Job) -> usize {
-        route.iter().filter(|id| self.queues[**id].would_take(job)).count()
+    fn takers(&self, route: &[Id], message: &Seen) -> usize {
+        route.iter().filter(|id| self.queues[**id].would_take(message)).count()
     }
 
     /// Returns how many queues took it and how many dropped it, or every reason that may be given.
     pub fn publish(&mut self, message: &Seen, mandatory: bool) -> Result<(usize, usize), Vec<Refusal>> {
         let route = self.route(message);
-        let mut refusals = self.refusals(&route, &message.job);
+        let mut refusals = self.refusals(&route, message);
         refusals.extend(self.closed.then_some(Refusal::Closed));
         refusals.extend((mandatory && route.is_empty()).then_some(Refusal::Unroutable));
         if !refusals.is_empty() {
             return Err(refusals);
         }
-        let queued = self.takers(&route, &message.job);
+        let queued = self.takers(&route, message);
         route.iter().for_each(|id| self.queues[*id].accept(message.clone()));
         self.carry_letters();
         Ok((queued, route.len() - queued))
@@ -166,13 +174,13 @@ impl Broker {
         let is_in_cycle =
             |queue: &Queue| queue.has_stuck() && message.deaths.iter().any(|it| it.0 == queue.name);
         let queues = || route.iter().map(|id| &self.queues[*id]);
-        self.is_unsure |= queues().any(is_in_cycle) && !queues().all(|queue| queue.would_take(&message.job));
-        let refusals = self.refusals(route, &message.job);
+        self.is_unsure |= queues().any(is_in_cycle) && !queues().all(|queue| queue.would_take(message));
+        let refusals = self.refusals(route, message);
         if route.is_empty() {
             Err(Obstacle::Cycle)
         } else if refusals.iter().any(|refusal| matches!(refusal, Refusal::TooHeavy(_))) {
             Err(Obstacle::TargetRefused)
-        } else if !refusals.is_empty() || self.takers(route, &message.job) == 0 {
+        } else if !refusals.is_empty() || self.takers(route, message) == 0 {
             Err(Obstacle::TargetFull)
         } else {
             route.iter().for_each(|id| self.queues[*id].accept(message.clone()));

@@ -14,6 +14,7 @@ pub struct Job {
 #[derive(Clone, Debug)]
 pub struct Options {
     pub capacity: usize,
+    pub max_delayed: Option<usize>,
     pub overflow: Overflow,
     pub temporary: bool,
     pub durable: bool,
@@ -29,6 +30,10 @@ pub struct Options {
 
 impl Options {
     pub const MAX_BACKOFF: u64 = 3;
+
+    fn max_scheduled(&self) -> usize {
+        self.max_delayed.unwrap_or(self.capacity.saturating_mul(10))
+    }
 }
 
 /// All that a receiver can learn from a message.
@@ -59,6 +64,8 @@ pub enum Outcome {
 enum State {
     Ready,
     Delayed(u64),
+    /// Its delay ended at this time, and it waits for room.
+    Overdue(u64),
     Retrying(u64),
     Lent,
     Parked(DeathReason, Obstacle),
@@ -80,7 +87,11 @@ struct Item {
 
 impl Item {
     fn is_waiting(&self) -> bool {
-        matches!(self.state, State::Ready | State::Delayed(_) | State::Retrying(_))
+        matches!(self.state, State::Ready | State::Retrying(_)) || self.is_scheduled()
+    }
+
+    fn is_scheduled(&self) -> bool {
+        matches!(self.state, State::Delayed(_) | State::Overdue(_))
     }
 
     fn is_parked(&self) -> bool {
@@ -107,6 +118,7 @@ pub struct Queue {
     pub name: String,
     pub options: Options,
     pub deleted: bool,
+    pub closed: bool,
     /// Whether it took messages over from an earlier broker.
     pub is_restored: bool,
     pub now: u64,
@@ -122,10 +134,12 @@ impl Queue {
     pub fn new(name: String, options: Options, now: u64) -> Self {
         let mut books = QueueStats::default();
         (books.capacity, books.max_weight) = (options.capacity, options.max_weight);
+        books.max_delayed = options.max_scheduled();
         Self {
             name,
             options,
             deleted: false,
+            closed: false,
             is_restored: false,
             now,
             letters: Vec::new(),
@@ -141,6 +155,7 @@ impl Queue {
         self.books = Self::new(String::new(), self.options.clone(), 0).books;
         self.books.accepted = self.items.len() as u64;
         self.is_restored = !self.items.is_empty();
+        self.closed = false;
     }
 
     /// Whether it may have restored dead letters with no route, which each change of topology tries again.
@@ -153,7 +168,9 @@ impl Queue {
         let count = |is: fn(State) -> bool| self.items.iter().filter(|item| is(item.state)).count();
         let mut stats = self.books;
         stats.ready = count(|state| state == State::Ready);
-        stats.delayed = count(|state| matches!(state, State::Delayed(_) | State::Retrying(_)));
+        stats.scheduled = self.load(Item::is_scheduled).0;
+        stats.retrying = count(|state| matches!(state, State::Retrying(_)));
+        stats.delayed = stats.scheduled + stats.retrying;
         stats.parked = count(|state| matches!(state, State::Parked(..)));
         stats.unsettled = count(|state| state == State::Lent);
         stats.weight = self.options.max_weight.map_or(0, |_| self.load(Item::is_stored).1);
@@ -169,16 +186,23 @@ impl Queue {
         self.options.max_weight.is_none_or(|max| weight <= max)
     }
 
-    pub fn would_take(&self, job: &Job) -> bool {
-        let (count, weight) = self.load(Item::takes_room);
+    fn has_room(&self) -> bool {
+        self.load(|item| item.takes_room() && !item.is_scheduled()).0 < self.options.capacity
+    }
+
+    pub fn would_take(&self, message: &Seen) -> bool {
+        let has_room = match message.delay {
+            Some(1..) => self.load(Item::is_scheduled).0 < self.options.max_scheduled(),
+            _ => self.has_room(),
+        };
         self.options.overflow == Overflow::DropOldest
-            || count < self.options.capacity && self.bears(weight + job.weight)
+            || has_room && self.bears(self.load(Item::takes_room).1 + message.job.weight)
     }
 
     /// Takes the message, or drops it if there is no room.
     pub fn accept(&mut self, message: Seen) {
         self.books.accepted += 1;
-        if !self.would_take(&message.job) {
+        if !self.would_take(&message) {
             return self.books.dropped += 1;
         }
         let delay = message.delay.filter(|delay| *delay > 0);
@@ -187,7 +211,8 @@ impl Queue {
     }
 
     fn join(&mut self, message: Seen, state: State) {
-        let expires = self.options.ttl.into_iter().chain(message.ttl).min().map(|ttl| self.now + ttl);
+        let start = if let State::Delayed(due) = state { due } else { self.now };
+        let expires = self.options.ttl.into_iter().chain(message.ttl).min().map(|ttl| start + ttl);
         self.push(Item { message, place: 0, state, expires, attempts: 0, was_dropped: false });
     }
 
@@ -204,17 +229,18 @@ impl Queue {
         self.options.max_priority.map_or(0, |max| item.message.priority.min(max.max(1)))
     }
 
+    fn can_lend(&self, index: usize) -> bool {
+        let is_behind = self.items[..index].iter().any(|earlier| {
+            earlier.message.job.group == self.items[index].message.job.group
+                && matches!(earlier.state, State::Ready | State::Retrying(_) | State::Lent)
+        });
+        self.items[index].state == State::Ready && !(self.options.ordered && is_behind)
+    }
+
     /// Returns the message with its place and attempt.
     pub fn lend(&mut self) -> Option<(Seen, u64, u32)> {
-        let is_behind = |index: usize| {
-            self.items[..index].iter().any(|earlier| {
-                earlier.message.job.group == self.items[index].message.job.group
-                    && matches!(earlier.state, State::Ready | State::Retrying(_) | State::Lent)
-            })
-        };
         let index = (0..self.items.len())
-            .filter(|&index| self.items[index].state == State::Ready)
-            .filter(|&index| !(self.options.ordered && is_behind(index)))
+            .filter(|&index| self.can_lend(index))
             .min_by_key(|&index| u8::MAX - self.level(&self.items[index]))?;
         let item = &mut self.items[index];
         item.state = State::Lent;
@@ -234,8 +260,14 @@ impl Queue {
         self.items.iter().all(Item::is_parked) && !self.has_stuck()
     }
 
-    pub fn has_waiting(&self) -> bool {
-        self.items.iter().any(Item::is_waiting)
+    /// Whether its consumers are told that it is closed: nothing can come to them in this run.
+    pub fn has_ended(&self) -> bool {
+        let holds_up_consumers = |(index, item): (usize, &Item)| match item.state {
+            State::Lent => true,
+            _ if self.options.durable => self.can_lend(index),
+            _ => item.is_waiting(),
+        };
+        self.closed && !self.items.iter().enumerate().any(holds_up_consumers)
     }
 
     /// The caller tidies up once it has settled a whole batch.
@@ -265,15 +297,29 @@ impl Queue {
         self.items.remove(index);
     }
 
+    /// Which messages an eviction must choose from, if the queue holds too much.
+    fn excess(&self) -> Option<fn(&Item) -> bool> {
+        let is_unscheduled = |item: &Item| item.is_stored() && !item.is_scheduled();
+        if self.options.overflow != Overflow::DropOldest || self.closed {
+            None
+        } else if self.load(is_unscheduled).0 > self.options.capacity {
+            Some(is_unscheduled)
+        } else if self.load(Item::is_scheduled).0 > self.options.max_scheduled() {
+            Some(Item::is_scheduled)
+        } else if !self.bears(self.load(Item::is_stored).1) {
+            Some(Item::is_stored)
+        } else {
+            None
+        }
+    }
+
     /// Evicts what is too much, then does what is due. Returns whether anything was due.
     pub fn tidy(&mut self) -> bool {
-        while let (count, weight) = self.load(Item::is_stored)
-            && self.options.overflow == Overflow::DropOldest
-            && (count > self.options.capacity || !self.bears(weight))
-        {
+        while let Some(may_go) = self.excess() {
             let rank = |item: &Item| item.is_waiting().then(|| self.level(item));
-            let stored = (0..self.items.len()).filter(|&index| self.items[index].is_stored());
-            self.give_up(stored.min_by_key(|&index| rank(&self.items[index])).unwrap(), DeathReason::Evicted);
+            let candidates = (0..self.items.len()).filter(|&index| may_go(&self.items[index]));
+            let first = candidates.min_by_key(|&index| rank(&self.items[index]));
+            self.give_up(first.unwrap(), DeathReason::Evicted);
         }
         let now = self.now;
         let mut was_due = false;
@@ -286,15 +332,30 @@ impl Queue {
             self.give_up(first.unwrap(), DeathReason::Expired);
             was_due = true;
         }
-        let is_over = |item: &Item| item.state == State::Delayed(now) || item.state == State::Retrying(now);
-        while let Some(index) = self.items.iter().position(is_over) {
-            if std::mem::replace(&mut self.items[index].state, State::Ready) == State::Delayed(now) {
-                let item = self.items.remove(index);
-                self.push(item);
-            }
+        for item in &mut self.items {
+            item.state = match item.state {
+                State::Delayed(due) if due == now => State::Overdue(due),
+                State::Retrying(due) if due == now => State::Ready,
+                _ => continue,
+            };
             was_due = true;
         }
+        self.admit_overdue();
         was_due
+    }
+
+    /// Those that fell due first come in first, as far as there is room. A closed queue has room for all.
+    pub fn admit_overdue(&mut self) {
+        let due = |(index, item): (usize, &Item)| match item.state {
+            State::Overdue(due) => Some((due, index)),
+            _ => None,
+        };
+        while let Some((_, index)) = self.items.iter().enumerate().filter_map(due).min()
+            && (self.closed || self.has_room())
+        {
+            let item = self.items.remove(index);
+            self.push(Item { state: State::Ready, ..item });
+        }
     }
 
     fn give_up(&mut self, index: usize, reason: DeathReason) {
@@ -366,6 +427,7 @@ impl Queue {
             taken.extend(self.extract(Item::is_waiting));
         }
         self.books.taken += taken.len() as u64;
+        self.admit_overdue();
         taken
     }
 

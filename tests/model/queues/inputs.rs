@@ -106,17 +106,23 @@ fn binding() -> impl Strategy<Value = (usize, &'static str)> {
 
 fn options() -> impl Strategy<Value = Options> {
     let overflow = select(&[Overflow::Block, Overflow::DropOldest, Overflow::DropNewest][..]);
-    let room = (select(&[0, 1, 2, 3, 5, 8, 8, usize::MAX][..]), overflow, sometimes(0.2, 2..9_usize));
+    let room = (
+        select(&[0, 1, 2, 3, 5, 8, 8, usize::MAX][..]),
+        overflow,
+        sometimes(0.2, 2..9_usize),
+        sometimes(0.5, 1..4_usize),
+    );
     let order = (sometimes(0.3, 0..4_u8), prop::bool::weighted(0.3));
     let exchange = select(&["failed", "failed", "failed", "work", "missing"][..]);
     let dead_letter = sometimes(0.4, (exchange, sometimes(0.3, select(&KEYS[..]))));
     let failure = (1..6_u32, 0..3_u64, dead_letter, sometimes(0.25, 1..4_u64));
     (room, order, failure, prop::bool::weighted(0.15)).prop_map(|(room, order, failure, temporary)| {
-        let ((capacity, overflow, max_weight), (max_priority, ordered)) = (room, order);
+        let ((capacity, overflow, max_weight, max_delayed), (max_priority, ordered)) = (room, order);
         let (max_attempts, backoff, dead_letter, ttl) = failure;
         let capacity = capacity.max(usize::from(overflow == Overflow::Block));
         Options {
             capacity,
+            max_delayed,
             overflow,
             temporary,
             durable: false,

@@ -117,7 +117,7 @@ impl World {
             }
             Step::Close => {
                 self.broker.close();
-                self.naive.closed = true;
+                self.naive.close();
             }
             #[cfg(feature = "durable")]
             Step::Restart => self.restart(),
@@ -160,6 +160,9 @@ impl World {
         };
         builder = builder.capacity(options.capacity).overflow(options.overflow);
         builder = builder.max_attempts(options.max_attempts).backoff(backoff.jitter(false));
+        if let Some(max) = options.max_delayed {
+            builder = builder.max_delayed(max);
+        }
         if let Some(ttl) = options.ttl {
             builder = builder.ttl(seconds(ttl));
         }

@@ -98,13 +98,10 @@ impl World {
     fn lend<R>(&mut self, id: Id, wanted: usize, received: Result<R, RecvError>) -> Option<(R, Vec<Loan>)> {
         let naive = &mut self.naive.queues[id];
         let loans: Vec<_> = std::iter::from_fn(|| naive.lend()).take(wanted).collect();
+        naive.admit_overdue();
         if let Err(error) = &received {
             assert_eq!(loans, [], "got {error:?}");
-            assert_eq!(
-                *error == RecvError::Closed,
-                self.naive.closed && !naive.has_waiting(),
-                "got {error:?}"
-            );
+            assert_eq!(*error == RecvError::Closed, naive.has_ended(), "got {error:?}");
         }
         Some((received.ok()?, loans))
     }
