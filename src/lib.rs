@@ -49,6 +49,7 @@ mod manual;
 mod message;
 #[cfg(feature = "metrics")]
 pub mod metrics;
+mod min_tree;
 mod observe;
 mod options;
 mod publish;

@@ -71,7 +71,8 @@ impl AddAssign for BatchReceipt {
 /// Every accepted message stands under exactly one term:
 ///
 /// ```text
-/// accepted = acked + discarded + expired + dropped + purged + dead_lettered + taken + held()
+/// accepted = acked + discarded + expired + dropped + purged + dead_lettered + taken
+///          + cancelled + redriven + held()
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -105,6 +106,10 @@ pub struct QueueStats {
     pub dead_lettered: u64,
     /// Removed by `take_parked` or `take_all`.
     pub taken: u64,
+    /// Removed by `cancel`.
+    pub cancelled: u64,
+    /// Sent back by `redrive` to the queue where they died.
+    pub redriven: u64,
 
     /// How many times a message has been requeued or set to retry. This is no term of the books.
     pub retried: u64,
@@ -114,6 +119,8 @@ pub struct QueueStats {
     pub consumers: usize,
     /// Publishers waiting for room.
     pub blocked_publishers: usize,
+    /// Whether the queue is paused, and so hands nothing out.
+    pub paused: bool,
     /// The limit on [`depth`](Self::depth).
     pub capacity: usize,
     /// The limit on `scheduled`.
@@ -156,6 +163,8 @@ impl QueueStats {
 pub struct ExchangeStats {
     /// Messages published or dead-lettered to it, unroutable ones included.
     pub published: u64,
+    /// Messages that have reached it from another exchange, by a binding or as an alternate.
+    pub forwarded: u64,
     /// Copies that it has handed to queues.
     pub routed: u64,
     /// Messages that matched no queue.

@@ -1,6 +1,6 @@
 //! Publishes an import's deliveries locally, one at a time and in order.
 //!
-//! Messages for a durable queue are collected in a [`Flight`]. They go to disk with one sync as soon
+//! Messages for a durable queue are collected in a [`Reserved`]. They go to disk with one sync as soon
 //! as the intake would have to wait for anything else.
 
 use std::mem;
@@ -22,7 +22,7 @@ use super::wire;
 use crate::codec::Codec;
 use crate::error::Error;
 use crate::message::Claim;
-use crate::publish::{Flight, Terms};
+use crate::publish::{PublishOptions, Reserved};
 use crate::sync::catch_panic;
 use crate::timer::Caller;
 
@@ -41,7 +41,7 @@ pub(super) struct Intake<'a, T: Send + 'static> {
     ledger: &'a Ledger,
     broken_ledger: &'a BrokenLedger,
     /// Messages that have room in their queues, and are not on disk yet.
-    flight: Flight<T>,
+    flight: Reserved<T>,
     /// The ticket of each of those messages, and how many queues will get the message.
     boarded: Vec<(Arc<Ticket>, usize)>,
     /// The write to disk that is under way. A stop waits for it, or its messages would be both
@@ -56,7 +56,7 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
         ledger: &'a Ledger,
         broken_ledger: &'a BrokenLedger,
     ) -> Self {
-        let (flight, boarded, landing) = (Flight::new(), Vec::new(), None);
+        let (flight, boarded, landing) = (Reserved::default(), Vec::new(), None);
         Self { inbound, link, ledger, broken_ledger, flight, boarded, landing }
     }
 
@@ -147,11 +147,11 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
                 (!terms.ack_on_arrival).then(|| Claim::new(Arc::clone(ticket) as _));
             // Room may come only when consumers get the collected messages, so store them before waiting.
             let may_wait = self.flight.is_empty();
-            let terms = Terms {
+            let terms = PublishOptions {
                 draft,
                 // A shared message that matches no binding was only overtaken by an unbind.
                 mandatory: mirror.is_none(),
-                untapped: mirror.is_some(),
+                skips_tap: mirror.is_some(),
                 timeout: Some(if may_wait { Duration::MAX } else { Duration::ZERO }),
             };
             let generation = hub.generation();
@@ -184,10 +184,10 @@ impl<'a, T: Send + 'static> Intake<'a, T> {
     pub async fn fly(&mut self) -> Result<(), Error> {
         if !self.flight.is_empty() {
             let (flight, boarded) =
-                (mem::replace(&mut self.flight, Flight::new()), mem::take(&mut self.boarded));
+                (mem::replace(&mut self.flight, Reserved::default()), mem::take(&mut self.boarded));
             let (hub, ledger) = (&self.link.common.hub, self.ledger);
             self.landing = Some(Box::pin(async move {
-                flight.fly(hub, Caller::Task).await.map_err(|(error, _)| error)?;
+                flight.commit(&hub.services, Caller::Task).await.map_err(|(error, _)| error)?;
                 boarded.into_iter().for_each(|(ticket, copies)| ledger.published(&ticket, copies));
                 Ok(())
             }));

@@ -23,7 +23,10 @@ use crate::message::Headers;
 use crate::options::{ExchangeKind, Overflow, QueueOptions};
 use crate::routing::{Binding, HeaderMatch};
 use crate::sync::contain;
-use crate::topology::{ExchangeSpec, TAP_PREFIX};
+use crate::topology::ExchangeSpec;
+
+/// Starts the name of the queue in which a shared exchange's outgoing messages wait.
+const TAP_PREFIX: &str = "amq.share.";
 
 /// The local queue of messages on their way to other processes. Dropping this deletes it.
 pub(super) struct Tap {
@@ -57,7 +60,7 @@ impl Tap {
             }
             editor.check_exchange(exchange)?;
             editor.declare_queue(&name, options)?;
-            editor.bind(source, &tap, everything)
+            editor.bind_tap(source, &tap, everything)
         })?;
         let queue = broker.queue(&name).open()?;
         Ok((Self { broker: broker.clone(), name, _handle: Box::new(queue.clone()) }, queue))
@@ -142,7 +145,7 @@ impl Mirror {
             if self.exchange.is_deleted() {
                 return Ok(Error::Deleted(Resource::exchange(&self.exchange.name)));
             }
-            let change = Some(hub.generation_of(&self.exchange));
+            let change = Some(self.exchange.generation());
             if change != last_change {
                 let wanted = hub.bindings_from(&self.exchange.name, |binding| self.essence(binding));
                 self.reconcile(link, channel, &in_force, &wanted).await?;

@@ -86,6 +86,6 @@ impl BrokerBuilder {
         let clocks = Clocks::new(self.clock);
         let storage = self.storage.map(|(folder, open)| open(&folder, &clocks)).transpose()?;
         let hub = Arc::new(Hub::new(self.defaults, Services::new(clocks, storage)));
-        Ok(Broker(Arc::new(Owner { hub, directory: Directory::new() })))
+        Ok(Broker(Arc::new(Owner { hub, directory: Directory::default() })))
     }
 }

@@ -1,11 +1,10 @@
 //! The calls that take names where the others take handles. Types are checked as they run.
 
-use super::message_builder::{publish, publish_async};
 use super::{Broker, MessageBuilder};
 use crate::consume::{Consumer, Delivery};
 use crate::error::{PublishError, Resource, Result};
 use crate::options::DeleteIf;
-use crate::publish::{Address, Terms};
+use crate::publish::{Address, Outgoing, Publisher};
 use crate::routing::Binding;
 use crate::stats::Receipt;
 
@@ -38,8 +37,7 @@ impl Broker {
         key: &str,
         body: T,
     ) -> Result<Receipt, PublishError<T>> {
-        let quick = self.quickly(exchange, key, body);
-        quick.or_else(|body| publish(self.hub(), self.address(exchange), key, body, Terms::default()))
+        self.publisher(exchange, key).publish(&mut Outgoing::new(body), (), T::clone)
     }
 
     /// Like [`publish`](Self::publish), on any executor.
@@ -58,8 +56,7 @@ impl Broker {
         key: &'a str,
         body: T,
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        let quick = move |body, (): &mut ()| self.quickly(exchange, key, body);
-        publish_async(body, (), quick, move |()| (self.hub(), self.address(exchange), key, Terms::default()))
+        self.publisher(exchange, key).publish_async(Outgoing::new(body), (), T::clone)
     }
 
     /// [`Exchange::message`](crate::Exchange::message) by name.
@@ -69,18 +66,12 @@ impl Broker {
         key: &'a str,
         body: T,
     ) -> MessageBuilder<'a, T> {
-        MessageBuilder::new(self.hub(), self.address(exchange), key, body)
+        MessageBuilder::new(self.publisher(exchange, key), body)
     }
 
     #[inline]
-    fn quickly<T: Clone + Send + 'static>(&self, exchange: &str, key: &str, body: T) -> Result<Receipt, T> {
-        self.0
-            .directory
-            .with_router(exchange, body, |router, body| router.publish_quickly(self.hub(), key, body))
-    }
-
-    fn address<'a, T: Clone>(&'a self, exchange: &'a str) -> Address<'a, T> {
-        Address::Named(&self.0.directory, exchange, T::clone)
+    fn publisher<'a, T: Clone>(&'a self, exchange: &'a str, key: &'a str) -> Publisher<'a, T> {
+        Publisher { hub: self.hub(), address: Address::Named(&self.0.directory, exchange, T::clone), key }
     }
 
     /// [`Queue::subscribe`](crate::Queue::subscribe) by name.

@@ -88,6 +88,11 @@ impl Broker {
         // The broker's timer thread is among those to end, and user code may have it stuck.
         let clocks = hub.services.clocks.with_own_thread();
         let imports_paused = hub.drain();
+        let queues: Vec<_> = hub.read(|topology| topology.typed_queues().collect());
+        queues
+            .into_iter()
+            .filter(|(spec, _)| !spec.options.durable)
+            .for_each(|(_, queue)| queue.set_paused(false));
         let mut deadline = Deadline::new(&clocks, timeout);
         let winding_down = drain_queues(hub, &clocks, &mut deadline, timeout, caller).await;
 

@@ -1,12 +1,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::message_builder::{publish, publish_async};
 use super::{Broker, MessageBuilder};
 use crate::consume::Listener;
 use crate::error::{BatchError, Error, PublishError, Resource, Result};
 use crate::options::Overflow;
-use crate::publish::{Address, Router, Terms, publish_batch};
+use crate::publish::{Address, Outgoing, PublishOptions, Publisher, Router, publish_batch};
 use crate::routing::Binding;
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::run_blocking;
@@ -94,8 +93,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     /// - [`Error::Storage`], [`Error::Unstorable`] or [`Error::NeedsCodec`] from a durable queue.
     #[inline]
     pub fn publish(&self, key: &str, body: T) -> Result<Receipt, PublishError<T>> {
-        self.quickly(key, body)
-            .or_else(|body| publish(self.broker.hub(), self.address(), key, body, Terms::default()))
+        self.publisher(key).publish(&mut Outgoing::new(body), (), T::clone)
     }
 
     /// Like [`publish`](Self::publish), but fails at once where that would wait for room. It still
@@ -106,8 +104,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     /// Those of [`publish`](Self::publish).
     #[inline]
     pub fn try_publish(&self, key: &str, body: T) -> Result<Receipt, PublishError<T>> {
-        self.quickly(key, body)
-            .or_else(|body| publish(self.broker.hub(), self.address(), key, body, Terms::NO_WAIT))
+        self.publisher(key).publish(&mut Outgoing::new(body), PublishOptions::NO_WAIT, T::clone)
     }
 
     /// Like [`publish`](Self::publish), on any executor.
@@ -129,12 +126,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
         key: &'a str,
         body: T,
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        publish_async(
-            body,
-            (),
-            move |body, ()| self.quickly(key, body),
-            move |()| (self.broker.hub(), self.address(), key, Terms::default()),
-        )
+        self.publisher(key).publish_async(Outgoing::new(body), (), T::clone)
     }
 
     /// Publishes each key and body in order, more cheaply than one call each. Those for durable
@@ -164,7 +156,13 @@ impl<T: Clone + Send + 'static> Exchange<T> {
         &self,
         messages: impl IntoIterator<Item = (K, T)>,
     ) -> Result<BatchReceipt, BatchError<T>> {
-        run_blocking(publish_batch(self.broker.hub(), &self.router, messages.into_iter(), Caller::Thread))
+        run_blocking(publish_batch(
+            self.broker.hub(),
+            self.address(),
+            messages.into_iter(),
+            T::clone,
+            Caller::Thread,
+        ))
     }
 
     /// Like [`publish_batch`](Self::publish_batch), on any executor.
@@ -180,13 +178,13 @@ impl<T: Clone + Send + 'static> Exchange<T> {
         &self,
         messages: impl IntoIterator<Item = (K, T)>,
     ) -> impl Future<Output = Result<BatchReceipt, BatchError<T>>> {
-        publish_batch(self.broker.hub(), &self.router, messages.into_iter(), Caller::Task)
+        publish_batch(self.broker.hub(), self.address(), messages.into_iter(), T::clone, Caller::Task)
     }
 
     /// Starts a message that is to have headers, a priority, a delay or another property.
     #[inline]
     pub fn message<'a>(&'a self, key: &'a str, body: T) -> MessageBuilder<'a, T> {
-        MessageBuilder::new(self.broker.hub(), self.address(), key, body)
+        MessageBuilder::new(self.publisher(key), body)
     }
 
     /// Listens through a temporary queue of its own, which goes when the listener is dropped.
@@ -248,8 +246,8 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     }
 
     #[inline]
-    fn quickly(&self, key: &str, body: T) -> Result<Receipt, T> {
-        self.router.publish_quickly(self.broker.hub(), key, body)
+    fn publisher<'a>(&'a self, key: &'a str) -> Publisher<'a, T> {
+        Publisher { hub: self.broker.hub(), address: self.address(), key }
     }
 
     #[inline]

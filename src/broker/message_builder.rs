@@ -1,58 +1,10 @@
-//! A message with properties, and the two ways into a [`Publication`]: from a thread, from a task.
-
 use std::fmt;
-use std::future::poll_fn;
-use std::sync::Arc;
-use std::task::{Poll, ready};
 use std::time::Duration;
 
 use crate::error::{PublishError, Result};
 use crate::message::{HeaderValue, Properties};
-use crate::publish::{Address, Publication, Terms};
+use crate::publish::{Outgoing, PublishOptions, Publisher};
 use crate::stats::Receipt;
-use crate::sync::{poll_yield, run_blocking};
-use crate::timer::Caller;
-use crate::topology::Hub;
-
-#[inline(never)]
-pub(super) fn publish<T: Send + 'static>(
-    hub: &Arc<Hub>,
-    address: Address<'_, T>,
-    key: &str,
-    body: T,
-    terms: Terms,
-) -> Result<Receipt, PublishError<T>> {
-    run_blocking(Publication::run(hub, address, key, body, terms, Caller::Thread))
-}
-
-/// Written by hand so that a publish which goes the quick way copies no state. The slow half is boxed.
-///
-/// `terms` is whatever both halves need to know of the message, if anything.
-#[inline(always)]
-pub(super) fn publish_async<'a, T: Send + 'static, S>(
-    body: T,
-    terms: S,
-    quick: impl Fn(T, &mut S) -> Result<Receipt, T>,
-    whereto: impl Fn(S) -> (&'a Arc<Hub>, Address<'a, T>, &'a str, Terms),
-) -> impl Future<Output = Result<Receipt, PublishError<T>>> {
-    let (mut body, mut terms, mut slow) = (Some(body), Some(terms), None);
-    poll_fn(
-        #[inline(always)]
-        move |context| {
-            if let Some(lent) = &mut terms {
-                ready!(poll_yield(context, 1));
-                let body = match quick(body.take().expect("a future is not polled once it is ready"), lent) {
-                    Ok(receipt) => return Poll::Ready(Ok(receipt)),
-                    Err(body) => body,
-                };
-                slow = terms.take().map(&whereto).map(|(hub, address, key, terms)| {
-                    Box::pin(Publication::run(hub, address, key, body, terms, Caller::Task))
-                });
-            }
-            slow.as_mut().map_or(Poll::Pending, |slow| slow.as_mut().poll(context))
-        },
-    )
-}
 
 /// A message that is being given its properties. Nothing is sent until it is published.
 ///
@@ -70,22 +22,20 @@ pub(super) fn publish_async<'a, T: Send + 'static, S>(
 /// ```
 #[must_use = "a message is not sent until `publish`, `try_publish` or `publish_async` is called"]
 pub struct MessageBuilder<'a, T> {
-    hub: &'a Arc<Hub>,
-    address: Address<'a, T>,
-    key: &'a str,
-    body: T,
-    terms: Terms,
+    publisher: Publisher<'a, T>,
+    message: Outgoing<T>,
+    options: PublishOptions,
 }
 
 impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     #[inline]
-    pub(super) fn new(hub: &'a Arc<Hub>, address: Address<'a, T>, key: &'a str, body: T) -> Self {
-        Self { hub, address, key, body, terms: Terms::default() }
+    pub(super) fn new(publisher: Publisher<'a, T>, body: T) -> Self {
+        Self { publisher, message: Outgoing::new(body), options: PublishOptions::default() }
     }
 
     #[inline]
     fn with(mut self, set: impl FnOnce(&mut Properties)) -> Self {
-        set(self.terms.draft.properties_mut());
+        set(self.options.draft.properties_mut());
         self
     }
 
@@ -107,7 +57,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// The default is 0.
     #[inline]
     pub fn priority(mut self, priority: u8) -> Self {
-        self.terms.draft.priority = priority;
+        self.options.draft.priority = priority;
         self
     }
 
@@ -115,7 +65,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// [`ttl`](crate::QueueBuilder::ttl) is shorter. With a delay, the time starts when the delay ends.
     #[inline]
     pub fn ttl(mut self, ttl: Duration) -> Self {
-        self.terms.draft.spans.ttl = Some(ttl);
+        self.options.draft.spans.ttl = Some(ttl);
         self
     }
 
@@ -123,7 +73,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// and meanwhile counts against [`max_delayed`](crate::QueueBuilder::max_delayed), not the capacity.
     #[inline]
     pub fn delay(mut self, delay: Duration) -> Self {
-        self.terms.draft.spans.delay = Some(delay);
+        self.options.draft.spans.delay = Some(delay);
         self
     }
 
@@ -145,14 +95,14 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// Makes it an error, [`Unroutable`](crate::Error::Unroutable), if no queue matches.
     #[inline]
     pub fn mandatory(mut self) -> Self {
-        self.terms.mandatory = true;
+        self.options.mandatory = true;
         self
     }
 
     /// How long to wait for room, in place of the broker's default. `Duration::MAX` means for ever.
     #[inline]
     pub fn timeout(mut self, timeout: Duration) -> Self {
-        self.terms.timeout = Some(timeout);
+        self.options.timeout = Some(timeout);
         self
     }
 
@@ -163,10 +113,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// Those of [`Exchange::publish`](crate::Exchange::publish).
     #[inline(always)]
     pub fn publish(mut self) -> Result<Receipt, PublishError<T>> {
-        match self.address.put_quickly(self.hub, self.key, &mut self.terms.draft, self.body) {
-            Ok(receipt) => Ok(receipt),
-            Err(body) => publish(self.hub, self.address, self.key, body, self.terms),
-        }
+        self.publisher.publish(&mut self.message, self.options, self.publisher.clone_by_address())
     }
 
     /// Publishes it if there is room now.
@@ -189,36 +136,41 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// As for [`Exchange::publish_async`](crate::Exchange::publish_async).
     #[inline(always)]
     pub fn publish_async(self) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        let Self { hub, address, key, body, terms } = self;
-        publish_async(
-            body,
-            terms,
-            #[inline(always)]
-            move |body, terms| address.put_quickly(hub, key, &mut terms.draft, body),
-            move |terms| (hub, address, key, terms),
-        )
+        self.publisher.publish_async(self.message, self.options, self.publisher.clone_by_address())
     }
 }
 
 #[cfg(feature = "amqp")]
 impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
-    /// [`Publication::admit`] for a message from outside, which keeps its own key even when sent
-    /// straight to a queue.
+    /// [`Publisher::admit`] for a message from outside, which keeps its own key even when sent straight
+    /// to a queue.
     pub(crate) async fn admit(
-        self,
+        mut self,
         key: &'a str,
-        terms: Terms,
-        flight: &'a mut crate::publish::Flight<T>,
+        mut options: PublishOptions,
+        reserved: &'a mut crate::publish::Reserved<T>,
     ) -> Result<Receipt, PublishError<T>> {
-        Publication::admit(self.hub, self.address, key, self.body, terms, Caller::Task, flight).await
+        use crate::publish::Address;
+        let rekeyed = match self.publisher.address {
+            Address::Queue(direct) => Some(direct.with_key(key)),
+            _ => None,
+        };
+        let publisher = Publisher {
+            address: rekeyed.as_ref().map_or(self.publisher.address, Address::Queue),
+            key,
+            ..self.publisher
+        };
+        let outcome =
+            publisher.admit(&mut self.message, &mut options, reserved, crate::timer::Caller::Task).await;
+        outcome.map_err(|error| PublishError::new(*error, self.message.take_back()))
     }
 }
 
 impl<T> fmt::Debug for MessageBuilder<'_, T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("MessageBuilder")
-            .field("exchange", &self.address.exchange())
-            .field("routing_key", &self.key)
+            .field("exchange", &self.publisher.address.exchange())
+            .field("routing_key", &self.publisher.key)
             .finish_non_exhaustive()
     }
 }

@@ -1,13 +1,12 @@
 use std::fmt;
 use std::sync::Arc;
 
-use super::message_builder::{publish, publish_async};
 use super::{Broker, Exchange, MessageBuilder};
-use crate::consume::{Consumer, Delivery, Lease, Listener, Workers};
+use crate::consume::{Consumer, ConsumerShared, Delivery, Listener, Workers};
 use crate::error::{Error, PublishError, RecvError, Resource, Result};
-use crate::message::{Envelope, Message};
-use crate::publish::{Address, Terms, push_one};
-use crate::queue::{self, AnyQueue};
+use crate::message::Message;
+use crate::publish::{Address, DirectRoute, Outgoing, PublishOptions, Publisher, redrive};
+use crate::queue::{self, AnyQueue, Taker};
 use crate::routing::Binding;
 use crate::stats::{QueueStats, Receipt};
 
@@ -46,15 +45,14 @@ pub struct Queue<T>(Arc<Handle<T>>);
 /// What the clones of one handle share.
 struct Handle<T> {
     /// For `try_recv`, which delivers with no consumer.
-    lease: Arc<Lease<T>>,
-    /// Of every message that is sent straight to the queue.
-    envelope: Envelope,
+    shared: Arc<ConsumerShared<T>>,
+    route: DirectRoute<T>,
     broker: Broker,
 }
 
 impl<T> Drop for Handle<T> {
     fn drop(&mut self) {
-        let queue = &self.lease.queue;
+        let queue = &self.shared.queue;
         if queue.remove_handle() && queue.spec.options.temporary {
             // Another thread may open the queue by name before the topology is locked.
             self.broker.hub().delete_if_unused(&queue.spec, || queue.has_handles());
@@ -75,15 +73,16 @@ impl<T> Queue<T> {
 
     #[inline]
     pub(crate) fn core(&self) -> &Arc<queue::Queue<T>> {
-        &self.0.lease.queue
+        &self.0.shared.queue
     }
 }
 
 impl<T: Send + 'static> Queue<T> {
     /// The caller has counted this handle with the queue.
     pub(super) fn new(broker: Broker, queue: Arc<queue::Queue<T>>) -> Self {
-        let envelope = Envelope::new("", &queue.spec.name);
-        Self(Arc::new(Handle { lease: Lease::new(broker.hub(), &queue, None), envelope, broker }))
+        let shared = ConsumerShared::new(broker.hub(), &queue, Taker::default());
+        let route = DirectRoute::new(queue, &shared.queue.spec.name);
+        Self(Arc::new(Handle { shared, route, broker }))
     }
 
     /// Becomes a consumer that settles each delivery itself.
@@ -149,12 +148,7 @@ impl<T: Send + 'static> Queue<T> {
     /// Those of [`Consumer::try_recv`].
     #[doc(alias = "basic_get")]
     pub fn try_recv(&self) -> Result<Delivery<T>, RecvError> {
-        loop {
-            match self.0.lease.deliver() {
-                Some(delivery) => return Ok(delivery),
-                None => self.0.lease.check()?,
-            }
-        }
+        Delivery::try_recv(&self.0.shared)
     }
 
     /// Puts a message straight into this queue, as the exchange `""` would, waiting for room if need be.
@@ -164,8 +158,7 @@ impl<T: Send + 'static> Queue<T> {
     /// Those of [`Exchange::publish`].
     #[inline]
     pub fn send(&self, body: T) -> Result<Receipt, PublishError<T>> {
-        self.quickly(body)
-            .or_else(|body| publish(self.0.broker.hub(), self.address(), self.name(), body, Terms::default()))
+        self.publisher().publish(&mut Outgoing::new(body), (), self.publisher().clone_by_address())
     }
 
     /// Like [`send`](Self::send), but fails at once where that would wait for room.
@@ -175,8 +168,11 @@ impl<T: Send + 'static> Queue<T> {
     /// Those of [`Exchange::publish`].
     #[inline]
     pub fn try_send(&self, body: T) -> Result<Receipt, PublishError<T>> {
-        self.quickly(body)
-            .or_else(|body| publish(self.0.broker.hub(), self.address(), self.name(), body, Terms::NO_WAIT))
+        self.publisher().publish(
+            &mut Outgoing::new(body),
+            PublishOptions::NO_WAIT,
+            self.publisher().clone_by_address(),
+        )
     }
 
     /// Like [`send`](Self::send), on any executor.
@@ -190,14 +186,13 @@ impl<T: Send + 'static> Queue<T> {
     /// As for [`Exchange::publish_async`].
     #[inline]
     pub fn send_async(&self, body: T) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        let whereto = |()| (self.0.broker.hub(), self.address(), self.name(), Terms::default());
-        publish_async(body, (), |body, ()| self.quickly(body), whereto)
+        self.publisher().publish_async(Outgoing::new(body), (), self.publisher().clone_by_address())
     }
 
     /// Starts a message for this queue that is to have headers, a priority, a delay or another property.
     #[inline]
     pub fn message(&self, body: T) -> MessageBuilder<'_, T> {
-        MessageBuilder::new(self.0.broker.hub(), self.address(), self.name(), body)
+        MessageBuilder::new(self.publisher(), body)
     }
 
     /// Binds it to `exchange`. Once this returns, every later publish on any thread obeys it.
@@ -273,21 +268,49 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Takes out the parked messages and then the ready and delayed ones, oldest first: what a
-    /// [`shutdown`](Broker::shutdown) has left, for instance. A durable queue keeps that on disk instead. What a [`Listener`] has taken ahead
-    /// stays for it to receive.
+    /// [`shutdown`](Broker::shutdown) has left, for instance. A durable queue keeps that on disk instead.
     #[must_use = "these messages are no longer in the queue"]
     pub fn take_all(&self) -> Vec<Message<T>> {
         self.core().take_all()
     }
 
-    #[inline]
-    fn quickly(&self, body: T) -> Result<Receipt, T> {
-        push_one(self.core(), &self.0.envelope, body).map(|()| Receipt::taken_by(1))
+    /// Copies of the oldest parked messages, up to `max`, without their bodies. The messages stay parked.
+    pub fn peek_parked(&self, max: usize) -> Vec<Message<()>> {
+        self.core().peek_parked(max)
+    }
+
+    /// Takes out the ready, delayed and parked messages that have this [id](MessageBuilder::id). Unsettled
+    /// deliveries are left alone. It searches the whole queue, a slice at a time.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`purge`](Self::purge).
+    pub fn cancel(&self, id: &str) -> Result<Vec<Message<T>>> {
+        self.core().cancel(id)
+    }
+
+    /// Sends each ready dead letter back to the queue where it last died, with no attempts spent, and
+    /// returns how many went. A letter stays if that queue has gone, has another type, or is full.
+    pub fn redrive(&self) -> usize {
+        redrive(self.0.broker.hub(), self.core())
+    }
+
+    /// Stops handing messages out. Publishes go on, and deliveries that are out can still be settled.
+    ///
+    /// [`close`](Broker::close) and [`shutdown`](Broker::shutdown) resume a queue in memory, so that its
+    /// messages are not lost. A durable queue stays paused, and keeps its messages for the next run.
+    pub fn pause(&self) {
+        self.core().set_paused(true);
+    }
+
+    /// Undoes [`pause`](Self::pause).
+    pub fn resume(&self) {
+        self.core().set_paused(false);
     }
 
     #[inline]
-    fn address(&self) -> Address<'_, T> {
-        Address::Queue(self.core(), &self.0.envelope)
+    fn publisher(&self) -> Publisher<'_, T> {
+        Publisher { hub: self.0.broker.hub(), address: Address::Queue(&self.0.route), key: self.name() }
     }
 }
 

@@ -6,10 +6,15 @@ use std::time::Duration;
 use super::{Broker, Exchange, Queue};
 use crate::error::{Error, Resource, Result};
 use crate::options::{Backoff, Overflow, QueueOptions};
-use crate::publish::{reroute_on_change, typed_queue};
-use crate::queue::{Measures, Recovery};
+use crate::publish::typed_queue;
+use crate::queue::{Backlog, Measures, Parts};
 use crate::routing::Binding;
-use crate::topology::{Topology, TypeTag};
+use crate::topology::{Hub, Topology, TypeTag};
+
+/// Reads what is stored under a queue's name. It runs user code, so it comes before the declaration,
+/// which may yet fail.
+type Recovery<T> =
+    Box<dyn FnOnce(&Arc<Hub>, &str, &Measures<T>) -> Result<Box<dyn Backlog<T>>> + Send + Sync>;
 
 /// A queue that is being declared or opened, from [`Broker::queue`] or [`Broker::temporary_queue`].
 ///
@@ -33,7 +38,7 @@ pub struct QueueBuilder<T> {
     /// `None` for a temporary queue.
     name: Option<String>,
     options: QueueOptions,
-    measures: Measures<T>,
+    parts: Parts<T>,
     bindings: Vec<(Exchange<T>, Binding)>,
     recovery: Option<Recovery<T>>,
 }
@@ -43,7 +48,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
         let temporary = name.is_none();
         let defaults = broker.hub().defaults.queue.clone();
         let options = QueueOptions { temporary, exclusive: temporary, auto_delete: temporary, ..defaults };
-        Self { broker, name, options, measures: Measures::default(), bindings: Vec::new(), recovery: None }
+        Self { broker, name, options, parts: Parts::default(), bindings: Vec::new(), recovery: None }
     }
 
     /// Binds it to `exchange`, in the same step that declares or opens it. Call it once per binding.
@@ -149,7 +154,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
     /// ```
     pub fn max_weight(mut self, limit: usize, weigh: impl Fn(&T) -> usize + Send + Sync + 'static) -> Self {
         self.options.max_weight = Some(limit);
-        self.measures.weight = Some(Box::new(weigh));
+        self.parts.measures.weight = Some(Box::new(weigh));
         self
     }
 
@@ -169,7 +174,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
     pub fn ordered_by<K: Hash>(mut self, key: impl Fn(&T) -> K + Send + Sync + 'static) -> Self {
         let hasher = foldhash::quality::RandomState::default();
         self.options.ordered_by = true;
-        self.measures.key = Some(Box::new(move |body| hasher.hash_one(key(body))));
+        self.parts.measures.key = Some(Box::new(move |body| hasher.hash_one(key(body))));
         self
     }
 
@@ -209,7 +214,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
     /// [`NotFound`](crate::Error::NotFound), [`TypeMismatch`](crate::Error::TypeMismatch), [`NeedsCodec`](crate::Error::NeedsCodec),
     /// and those of [`Queue::bind`].
     pub fn open(mut self) -> Result<Queue<T>> {
-        let _ignored = std::mem::take(&mut self.measures);
+        let _ignored = std::mem::take(&mut self.parts.measures);
         self.finish(|topology, name, options| {
             if options.durable && !topology.queue(name)?.spec.options.durable {
                 let problem =
@@ -231,8 +236,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
         let hub = self.broker.hub();
         let recovery = self.recovery.take().zip(self.name.as_deref());
         let mut backlog =
-            recovery.map(|(recover, name)| recover(&hub.services, name, &self.measures)).transpose()?;
-        let mut restoring = None;
+            recovery.map(|(recover, name)| recover(hub, name, &self.parts.measures)).transpose()?;
         let queue = hub.change(|editor| -> Result<_> {
             let name = self.name.take().unwrap_or_else(|| editor.unused_queue_name());
             let destination = Resource::Queue(name);
@@ -245,13 +249,12 @@ impl<T: Send + 'static> QueueBuilder<T> {
             let node = editor.queue(destination.name())?;
             // A claim takes the backlog out of the store, so nothing after it may fail.
             editor.vet_queue_type(node, TypeTag::of::<T>())?;
-            let claimed = backlog.as_mut().filter(|_| node.erased().is_none()).map(|backlog| backlog.claim());
-            let (journal, messages) = claimed.unzip();
-            self.measures.journal = journal.map(Box::new);
-            let queue = typed_queue(hub, editor, node, &mut self.measures)?;
-            if let Some(messages) = messages {
-                restoring = Some((!messages.is_empty(), Arc::clone(&queue).restore(messages)));
-                editor.note_change();
+            let backlog = backlog.as_mut().filter(|_| node.erased().is_none());
+            let backlog = backlog.map(|backlog| (self.parts.store = Some(backlog.claim()), backlog).1);
+            let queue = typed_queue(hub, editor, node, &mut self.parts)?;
+            if let Some(backlog) = backlog {
+                backlog.restore(&queue, &mut editor.deferred);
+                editor.note_usable(queue.spec.id);
             }
             for (exchange, binding) in &self.bindings {
                 editor.bind(exchange.name(), &destination, binding.clone())?;
@@ -259,10 +262,6 @@ impl<T: Send + 'static> QueueBuilder<T> {
             queue.add_handle();
             Ok(queue)
         });
-        if let Some((any_restored, cleanup)) = restoring {
-            cleanup();
-            queue.iter().filter(|_| any_restored).for_each(|queue| reroute_on_change(hub, queue));
-        }
         Ok(Queue::new(self.broker, queue?))
     }
 }

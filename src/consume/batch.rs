@@ -2,9 +2,10 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, mem};
 
-use super::Lease;
-use super::delivery::Delivery;
-use crate::queue::{Loans, Outcome};
+use super::delivery::{Delivery, Owner};
+use super::shared::ConsumerShared;
+use super::subscription::Take;
+use crate::queue::{Outcome, UnackedBatch};
 
 /// One or more deliveries, to settle all at once or, by iterating, one by one.
 ///
@@ -26,21 +27,14 @@ use crate::queue::{Loans, Outcome};
 /// ```
 #[must_use = "a batch that is dropped unsettled goes back to its queue; call `ack` when done"]
 pub struct Batch<T: Send + 'static> {
-    loans: Loans<T>,
-    lease: Arc<Lease<T>>,
+    messages: UnackedBatch<T>,
+    shared: Arc<ConsumerShared<T>>,
 }
 
 impl<T: Send + 'static> Batch<T> {
-    pub(super) fn take(lease: &Arc<Lease<T>>, max: usize) -> Option<Self> {
-        let max = lease.window.as_ref().map_or(max, |window| max.min(window.free()));
-        let loans = lease.queue.lend_batch(max)?;
-        lease.occupy(loans.len());
-        Some(Self { loans, lease: Arc::clone(lease) })
-    }
-
     /// How many messages it has.
     pub fn len(&self) -> usize {
-        self.loans.len()
+        self.messages.len()
     }
 
     /// Always false: a receive waits for at least one message.
@@ -50,18 +44,13 @@ impl<T: Send + 'static> Batch<T> {
 
     /// The bodies, in order.
     pub fn bodies(&self) -> impl Iterator<Item = &T> {
-        self.loans.bodies()
+        self.messages.bodies()
     }
 
     /// Acknowledges them all.
-    pub fn ack(self) {
-        self.ack_into_loans();
-    }
-
-    pub(super) fn ack_into_loans(mut self) -> Loans<T> {
-        let loans = mem::take(&mut self.loans);
-        self.lease.ack(loans.len(), loans.scheduled().map(|loan| &loan.slip));
-        loans
+    pub fn ack(mut self) {
+        let done = mem::take(&mut self.messages);
+        self.shared.ack(done.len(), done.singles.iter().map(|unacked| &unacked.entry));
     }
 
     /// Puts them all back, ready at once.
@@ -91,7 +80,7 @@ impl<T: Send + 'static> Batch<T> {
 
     fn settle(&mut self, outcome: Outcome) {
         if !self.is_empty() {
-            self.lease.settle(self.len(), &mut self.loans, outcome);
+            self.shared.settle(self.len(), &mut self.messages, outcome);
         }
     }
 }
@@ -104,7 +93,10 @@ impl<T: Send + 'static> Drop for Batch<T> {
 
 impl<T: Send + 'static> fmt::Debug for Batch<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Batch").field("queue", &self.lease.queue.spec.name).field("len", &self.len()).finish()
+        f.debug_struct("Batch")
+            .field("queue", &self.shared.queue.spec.name)
+            .field("len", &self.len())
+            .finish()
     }
 }
 
@@ -125,11 +117,11 @@ impl<T: Send + 'static> Iterator for BatchIter<T> {
     type Item = Delivery<T>;
 
     fn next(&mut self) -> Option<Delivery<T>> {
-        Some(Delivery::new(self.0.loans.next()?, self.0.lease.origin()))
+        Some(Delivery::new(self.0.messages.next()?, Owner::of(&self.0.shared)))
     }
 
     fn size_hint(&self) -> (usize, Option<usize>) {
-        self.0.loans.size_hint()
+        self.0.messages.size_hint()
     }
 }
 
@@ -140,5 +132,21 @@ impl<T: Send + 'static> std::iter::FusedIterator for BatchIter<T> {}
 impl<T: Send + 'static> fmt::Debug for BatchIter<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_tuple("BatchIter").field(&self.0).finish()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct DeliveriesUpTo(pub usize);
+
+impl<T: Send + 'static> Take<T> for DeliveriesUpTo {
+    type Sink = UnackedBatch<T>;
+    type Taken = Batch<T>;
+
+    fn max(self) -> usize {
+        self.0.max(1)
+    }
+
+    fn finish(self, shared: &Arc<ConsumerShared<T>>, sink: &mut Self::Sink) -> Batch<T> {
+        Batch { messages: mem::take(sink), shared: Arc::clone(shared) }
     }
 }

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::inlet::Inlet;
+use super::batch::{Batch, DeliveriesUpTo};
+use super::delivery::{Delivery, OneDelivery};
 use super::receiver::receiver;
-use super::take::{DeliveriesUpTo, OneDelivery};
-use super::{Batch, Delivery};
+use super::subscription::Subscription;
 use crate::error::{RecvError, Result};
-use crate::queue::{Queue, Watcher};
+use crate::queue::{Interest, Queue, Taker, Window};
 use crate::topology::Hub;
 
 /// Receives from one queue, and settles each [`Delivery`] itself.
@@ -34,19 +34,18 @@ use crate::topology::Hub;
 /// ```
 #[must_use = "dropping a consumer ends its subscription"]
 pub struct Consumer<T: Send + 'static> {
-    pub(super) inlet: Inlet<T>,
+    pub(super) subscription: Subscription<T>,
 }
 
 impl<T: Send + 'static> Consumer<T> {
     pub(crate) fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>) -> Result<Self> {
-        Ok(Self { inlet: Inlet::new(hub, queue)? })
+        Ok(Self { subscription: Subscription::new(hub, queue, false)? })
     }
 
     /// After a close, it waits for unsettled deliveries however long they take, in place of 30 s.
-    /// For the crate's own consumers, which settle all that they take. Call it before any receive.
+    /// For the crate's own consumers, which settle all that they take. Call it before `prefetch`.
     pub(crate) fn without_unsettled_limit(mut self) -> Self {
-        let lease = &self.inlet.lease;
-        self.inlet.lease = lease.renewed(lease.window.as_ref().map(|window| window.limit), true);
+        self.subscription.set_taker(Taker { is_patient: true, ..Taker::default() });
         self
     }
 
@@ -57,7 +56,9 @@ impl<T: Send + 'static> Consumer<T> {
     /// or tasks. Those already out do not count against a new limit.
     #[doc(alias = "basic_qos")]
     pub fn prefetch(mut self, limit: usize) -> Self {
-        self.inlet.set_prefetch(Some(limit).filter(|limit| *limit > 0));
+        let (window, is_patient) =
+            ((limit > 0).then(|| Window::new(limit)), self.subscription.shared.taker.is_patient);
+        self.subscription.set_taker(Taker { window, is_patient, ..Taker::default() });
         self
     }
 }

@@ -1,12 +1,15 @@
 use std::mem::ManuallyDrop;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::task::Poll;
 use std::time::Duration;
 use std::{fmt, iter};
 
-use super::Lease;
+use super::shared::{ConsumerShared, Waiting};
+use super::subscription::Take;
+use crate::error::RecvError;
 use crate::message::Message;
-use crate::queue::{Loan, Outcome, Tally};
+use crate::queue::{AckCounter, Entry, Outcome, Place, Unacked};
 
 /// A message that a consumer must settle. It dereferences to [`Message`]; to own the body, call
 /// [`ack_into_body`](Self::ack_into_body).
@@ -37,43 +40,66 @@ use crate::queue::{Loan, Outcome, Tally};
 #[must_use = "a delivery that is dropped unsettled goes back to its queue; call `ack` when done"]
 pub struct Delivery<T: Send + 'static>(
     /// `None` only once settled, for `Drop` to see.
-    Option<(Loan<T>, Origin<T>)>,
+    Option<(Unacked<T>, Owner<T>)>,
 );
 
-pub(super) enum Origin<T> {
+/// Whom a delivery tells when it is settled.
+pub(super) enum Owner<T> {
     /// Enough where an ack has only to be counted.
-    Tally(Arc<Tally>),
-    Lease(Arc<Lease<T>>),
+    Counter(Arc<AckCounter>),
+    Consumer(Arc<ConsumerShared<T>>),
+}
+
+impl<T: Send + 'static> Owner<T> {
+    #[inline]
+    pub fn of(shared: &Arc<ConsumerShared<T>>) -> Self {
+        match shared.taker.window.is_some() || shared.queue.tracks_acks() {
+            true => Self::Consumer(Arc::clone(shared)),
+            false => Self::Counter(shared.queue.acks.share()),
+        }
+    }
 }
 
 impl<T: Send + 'static> Delivery<T> {
-    #[inline(always)]
-    pub(super) fn new(loan: Loan<T>, origin: Origin<T>) -> Self {
-        Self(Some((loan, origin)))
+    #[inline]
+    pub(super) fn new(unacked: Unacked<T>, owner: Owner<T>) -> Self {
+        Self(Some((unacked, owner)))
     }
 
-    #[inline(always)]
-    fn parts(&self) -> &(Loan<T>, Origin<T>) {
+    /// Takes a delivery for a caller that is no consumer.
+    pub(crate) fn try_recv(shared: &Arc<ConsumerShared<T>>) -> Result<Self, RecvError> {
+        if let Some(delivery) = OneDelivery.take_from_outbox(shared) {
+            return Ok(delivery);
+        }
+        let mut sink = None;
+        match shared.poll_take(&mut sink, 1, &mut Place::default(), Waiting::No) {
+            Poll::Ready(outcome) => outcome.map(|()| OneDelivery.finish(shared, &mut sink)),
+            Poll::Pending => Err(RecvError::Empty),
+        }
+    }
+
+    #[inline]
+    fn parts(&self) -> &(Unacked<T>, Owner<T>) {
         self.0.as_ref().expect("settling consumes the delivery")
     }
 
     /// The name of the queue that it came from.
     pub fn queue(&self) -> &str {
         match &self.parts().1 {
-            Origin::Tally(tally) => &tally.name,
-            Origin::Lease(lease) => &lease.queue.spec.name,
+            Owner::Counter(counter) => &counter.name,
+            Owner::Consumer(shared) => &shared.queue.spec.name,
         }
     }
 
     /// Which delivery of this message from this queue it is, counted from 1.
     pub fn attempt(&self) -> u32 {
-        self.parts().0.failures().saturating_add(1)
+        Message::attempt(self)
     }
 
     /// Whether this queue has delivered it before, so that its work may be partly done. After a crash,
     /// that may be so for all that a durable queue held, and they all say yes.
     pub fn redelivered(&self) -> bool {
-        self.attempt() > 1 || self.parts().0.outlived_a_crash()
+        self.attempt() > 1 || self.envelope.history().outlived_a_crash
     }
 
     /// Says that its work is done, and drops the message.
@@ -86,20 +112,23 @@ impl<T: Send + 'static> Delivery<T> {
     #[doc(alias = "into_body")]
     #[inline(always)]
     pub fn ack_into_body(self) -> T {
-        let Some((Loan { message: Message { body, envelope }, slip, .. }, origin)) =
+        let Some((Unacked { message: Message { body, envelope }, entry }, owner)) =
             ManuallyDrop::new(self).0.take()
         else {
             unreachable!("settling consumes the delivery")
         };
         envelope.release();
-        match origin {
-            Origin::Tally(tally) => {
-                slip.release();
-                tally.ack();
-            }
-            Origin::Lease(lease) => lease.ack_one(slip),
+        match owner {
+            Owner::Counter(counter) => counter.ack(),
+            Owner::Consumer(shared) => Self::ack_through(shared, entry),
         }
         body
+    }
+
+    /// Out of line and by value, so that an ack which is only counted keeps no entry in memory.
+    #[inline(never)]
+    fn ack_through(shared: Arc<ConsumerShared<T>>, entry: Entry) {
+        shared.ack(1, iter::once(&entry));
     }
 
     /// Puts it back in its old place, ready at once.
@@ -132,7 +161,7 @@ impl<T: Send + 'static> Delivery<T> {
     /// Puts it back as if it had never been delivered.
     #[cfg(feature = "amqp")]
     pub(crate) fn give_back(mut self) {
-        self.settle(Outcome::Untried);
+        self.settle(Outcome::Postpone(Duration::ZERO));
     }
 
     /// Notes why the work failed, for [`Message::last_error`] to tell wherever the message ends up.
@@ -145,8 +174,8 @@ impl<T: Send + 'static> Delivery<T> {
     /// # Ok::<(), leveret::Error>(())
     /// ```
     pub fn with_error(mut self, error: impl fmt::Display) -> Self {
-        if let Some((loan, _)) = &mut self.0 {
-            loan.message.envelope.history_mut().last_error = Some(error.to_string().into());
+        if let Some((unacked, _)) = &mut self.0 {
+            unacked.message.envelope.history_mut().last_error = Some(error.to_string().into());
         }
         self
     }
@@ -154,11 +183,11 @@ impl<T: Send + 'static> Delivery<T> {
     #[inline(never)]
     fn settle(&mut self, outcome: Outcome) {
         match self.0.take() {
-            Some((loan, Origin::Lease(lease))) => lease.settle(1, iter::once(loan), outcome),
-            Some((loan, Origin::Tally(tally))) => match tally.queue() {
-                Some(queue) => queue.settle(iter::once(loan), outcome),
+            Some((unacked, Owner::Consumer(shared))) => shared.settle(1, iter::once(unacked), outcome),
+            Some((unacked, Owner::Counter(counter))) => match counter.queue() {
+                Some(queue) => queue.settle(iter::once(unacked), outcome),
                 None if outcome == Outcome::Discard => {}
-                None => tally.report_lost(),
+                None => counter.report_lost(),
             },
             None => {}
         }
@@ -190,5 +219,33 @@ impl<T: Send + 'static> fmt::Debug for Delivery<T> {
             .field("attempt", &self.attempt())
             .field("message", &**self)
             .finish()
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct OneDelivery;
+
+impl<T: Send + 'static> Take<T> for OneDelivery {
+    type Sink = Option<Unacked<T>>;
+    type Taken = Delivery<T>;
+
+    fn max(self) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn take_from_outbox(self, shared: &Arc<ConsumerShared<T>>) -> Option<Delivery<T>> {
+        if shared.taker.window.is_some() || !shared.queue.has_outbox() {
+            return None;
+        }
+        // The counter comes first, since a call that could unwind would make the message pass through the stack.
+        let counter = shared.queue.acks.share();
+        Some(Delivery::new(shared.queue.take_from_outbox(false)?, Owner::Counter(counter)))
+    }
+
+    #[inline]
+    fn finish(self, shared: &Arc<ConsumerShared<T>>, sink: &mut Self::Sink) -> Delivery<T> {
+        let owner = Owner::of(shared);
+        Delivery(sink.take().map(|unacked| (unacked, owner)))
     }
 }

@@ -4,20 +4,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use super::inlet::Inlet;
 use super::receiver::receiver;
-use super::take::{MessagesUpTo, OneMessage};
+use super::shared::ConsumerShared;
+use super::subscription::{Subscription, Take};
 use crate::error::{RecvError, Result};
 use crate::message::Message;
-use crate::queue::{Queue, Watcher};
+use crate::queue::{Interest, Queue, Unacked, UnackedBatch};
 use crate::topology::Hub;
 
 /// Receives from one queue with no acknowledgements, as from a channel: a message that has been
 /// received counts as done.
-///
-/// On a plain temporary queue with a capacity of 64 or more, it takes all that is ready in one go
-/// and serves that with no lock. What it has taken no longer counts against the capacity, and is
-/// still received after a purge or a delete.
 ///
 /// # Examples
 ///
@@ -35,13 +31,51 @@ use crate::topology::Hub;
 /// ```
 #[must_use = "dropping a listener ends its subscription"]
 pub struct Listener<T: Send + 'static> {
-    inlet: Inlet<T>,
+    subscription: Subscription<T>,
 }
 
 impl<T: Send + 'static> Listener<T> {
     pub(crate) fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>) -> Result<Self> {
-        Ok(Self { inlet: Inlet::new(hub, queue)? })
+        Ok(Self { subscription: Subscription::new(hub, queue, true)? })
     }
 }
 
 receiver!(Listener gives Message by OneMessage, Vec<Message<T>>, by MessagesUpTo, iterates as Messages);
+
+#[derive(Clone, Copy)]
+struct OneMessage;
+
+impl<T: Send + 'static> Take<T> for OneMessage {
+    type Sink = Option<Unacked<T>>;
+    type Taken = Message<T>;
+
+    fn max(self) -> usize {
+        1
+    }
+
+    #[inline(always)]
+    fn take_from_outbox(self, shared: &Arc<ConsumerShared<T>>) -> Option<Message<T>> {
+        shared.queue.take_from_outbox(true).map(|unacked| unacked.message.disclaimed())
+    }
+
+    #[inline]
+    fn finish(self, _: &Arc<ConsumerShared<T>>, sink: &mut Self::Sink) -> Message<T> {
+        sink.take().expect("the sink has a message").message.disclaimed()
+    }
+}
+
+#[derive(Clone, Copy)]
+struct MessagesUpTo(usize);
+
+impl<T: Send + 'static> Take<T> for MessagesUpTo {
+    type Sink = UnackedBatch<T>;
+    type Taken = Vec<Message<T>>;
+
+    fn max(self) -> usize {
+        self.0.max(1)
+    }
+
+    fn finish(self, _: &Arc<ConsumerShared<T>>, sink: &mut Self::Sink) -> Vec<Message<T>> {
+        sink.map(|unacked| unacked.message.disclaimed()).collect()
+    }
+}

@@ -1,19 +1,18 @@
 //! Receiving, settling and callbacks.
 
 mod batch;
-mod bell;
 mod consumer;
 mod delivery;
-mod inlet;
-mod lease;
 mod listener;
+mod ready;
 mod receiver;
-mod take;
+mod shared;
+mod subscription;
 mod workers;
 
 pub use batch::{Batch, BatchIter};
 pub use consumer::{Consumer, Deliveries};
 pub use delivery::Delivery;
-pub(crate) use lease::Lease;
 pub use listener::{Listener, Messages};
+pub(crate) use shared::ConsumerShared;
 pub use workers::Workers;

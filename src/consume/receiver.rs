@@ -1,13 +1,13 @@
 //! The calls that [`Consumer`](super::Consumer) and [`Listener`](super::Listener) have in common.
 //! They differ only in what a take gives, so the methods and their docs are written once, here.
 
-/// `$name` must be a struct whose one field, `inlet`, is an [`Inlet`](super::inlet::Inlet).
+/// `$name` must be a struct whose one field, `subscription`, is a [`Subscription`](super::subscription::Subscription).
 macro_rules! receiver {
     ($name:ident gives $one:ident by $take_one:ident, $many:ty, by $take_many:ident, iterates as $iter:ident) => {
         impl<T: Send + 'static> $name<T> {
             /// The name of its queue.
             pub fn queue(&self) -> &str {
-                &self.inlet.lease.queue.spec.name
+                &self.subscription.shared.queue.spec.name
             }
 
             /// Waits for the next message, parking the thread.
@@ -29,7 +29,7 @@ macro_rules! receiver {
             /// [`RecvError::Empty`] if none is, and those of [`recv`](Self::recv).
             #[inline(always)]
             pub fn try_recv(&mut self) -> Result<$one<T>, RecvError> {
-                self.inlet.try_recv($take_one)
+                self.subscription.try_recv($take_one)
             }
 
             /// Like [`recv`](Self::recv), for no longer than `timeout`.
@@ -39,7 +39,7 @@ macro_rules! receiver {
             /// [`RecvError::Timeout`] if nothing came, and those of [`recv`](Self::recv).
             #[inline(always)]
             pub fn recv_timeout(&mut self, timeout: Duration) -> Result<$one<T>, RecvError> {
-                self.inlet.recv(timeout, || false, $take_one)
+                self.subscription.recv(timeout, || false, $take_one)
             }
 
             /// Like [`recv`](Self::recv), on any executor. For a timeout, use the executor's own.
@@ -54,7 +54,7 @@ macro_rules! receiver {
             /// It does give up its turn among the consumers that wait.
             #[inline(always)]
             pub fn recv_async(&mut self) -> impl Future<Output = Result<$one<T>, RecvError>> + Send {
-                self.inlet.recv_async($take_one)
+                self.subscription.recv_async($take_one)
             }
 
             /// Waits for one message, then takes all that are ready, up to `max`. A `max` of 0 acts as 1.
@@ -72,7 +72,7 @@ macro_rules! receiver {
             ///
             /// Those of [`recv_timeout`](Self::recv_timeout).
             pub fn recv_batch_timeout(&mut self, max: usize, timeout: Duration) -> Result<$many, RecvError> {
-                self.inlet.recv(timeout, || false, $take_many(max))
+                self.subscription.recv(timeout, || false, $take_many(max))
             }
 
             /// Like [`recv_batch`](Self::recv_batch), on any executor.
@@ -85,7 +85,7 @@ macro_rules! receiver {
             ///
             /// As for [`recv_async`](Self::recv_async).
             pub fn recv_batch_async(&mut self, max: usize) -> impl Future<Output = Result<$many, RecvError>> + Send {
-                self.inlet.recv_async($take_many(max))
+                self.subscription.recv_async($take_many(max))
             }
 
             /// A channel for crossbeam's `select!`, which is ready when [`try_recv`](Self::try_recv)
@@ -107,12 +107,12 @@ macro_rules! receiver {
             /// # Ok::<(), leveret::Error>(())
             /// ```
             pub fn ready(&mut self) -> crossbeam_channel::Receiver<()> {
-                self.inlet.ready()
+                self.subscription.ready()
             }
 
             /// How many messages its queue has dropped or evicted for want of room, since it was declared.
             pub fn missed(&self) -> u64 {
-                self.inlet.lease.queue.missed()
+                self.subscription.shared.queue.missed()
             }
         }
 
@@ -122,7 +122,7 @@ macro_rules! receiver {
 
             #[inline]
             fn poll_next(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Option<$one<T>>> {
-                self.get_mut().inlet.poll_recv(context, Watcher::Casual, $take_one).map(Result::ok)
+                self.get_mut().subscription.poll_recv(context, Interest::Stream, $take_one).map(Result::ok)
             }
         }
 

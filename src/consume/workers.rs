@@ -4,8 +4,8 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::take::OneDelivery;
-use super::{Consumer, Delivery};
+use super::consumer::Consumer;
+use super::delivery::{Delivery, OneDelivery};
 use crate::error::{Error, Resource, Result};
 use crate::message::Message;
 use crate::queue::{Concern, Phase, Queue};
@@ -161,9 +161,9 @@ fn work<T: Send + 'static, E: fmt::Display>(
     callback: &impl Fn(&Message<T>) -> Result<(), E>,
 ) {
     while !crew.is_stopping()
-        && let Ok(delivery) = consumer.inlet.recv(Duration::MAX, || crew.is_stopping(), OneDelivery)
+        && let Ok(delivery) = consumer.subscription.recv(Duration::MAX, || crew.is_stopping(), OneDelivery)
     {
-        let queue = &consumer.inlet.lease.queue;
+        let queue = &consumer.subscription.shared.queue;
         // `{:#}` makes `anyhow` and its like print their chain of causes.
         match catch_panic(|| callback(&delivery).map_err(|error| format!("{error:#}"))) {
             Ok(Ok(())) => drop_each([delivery.ack_into_body()]),

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+use super::record::RecordKey;
 use super::store::{self, Store};
 use super::{Cbor, recovery};
 use crate::broker::{Broker, BrokerBuilder, Queue, QueueBuilder};
 use crate::codec::Codec;
 use crate::error::{Error, Result};
-use crate::publish::Flight;
-use crate::queue::RecordKey;
+use crate::publish::Reserved;
 use crate::sync::run_blocking;
 use crate::timer::Caller;
 
@@ -95,7 +95,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
     ///
     /// Messages that were stored under another content type are [unreadable](Queue::unreadable).
     pub fn durable_with(self, codec: impl Codec<T>) -> Self {
-        self.recovering(Box::new(|services, name, measures| recovery::read(services, name, measures, codec)))
+        self.recovering(Box::new(|hub, name, measures| recovery::read(hub, name, measures, codec)))
     }
 }
 
@@ -132,7 +132,7 @@ impl Broker {
     }
 
     async fn flush_as(&self, caller: Caller) -> Result<(), Error> {
-        Flight::<()>::new().fly(self.hub(), caller).await.map_err(|(error, _)| error)
+        Reserved::<()>::default().commit(&self.hub().services, caller).await.map_err(|(error, _)| error)
     }
 }
 
@@ -141,16 +141,16 @@ impl<T: Send + 'static> Queue<T> {
     ///
     /// They take no room and hold up nothing. They stay on disk, and each start tries them again.
     pub fn unreadable(&self) -> Vec<Unreadable> {
-        let journal = self.core().journal();
-        journal
-            .map(|journal| Store::of(&journal.storage).unreadable(self.name(), journal.shelf))
-            .unwrap_or_default()
+        self.stored().map(|(store, shelf)| store.unreadable(self.name(), shelf)).unwrap_or_default()
     }
 
     /// Removes the [unreadable](Self::unreadable) messages from the disk, and returns how many there were.
     pub fn discard_unreadable(&self) -> usize {
-        let journal = self.core().journal();
-        journal
-            .map_or(0, |journal| Store::of(&journal.storage).discard_unreadable(self.name(), journal.shelf))
+        self.stored().map_or(0, |(store, shelf)| store.discard_unreadable(self.name(), shelf))
+    }
+
+    fn stored(&self) -> Option<(&Store, u64)> {
+        let core = self.core();
+        Some((Store::of(core.services.storage.as_ref()?), core.parts.store.as_ref()?.queue_id()))
     }
 }

@@ -13,8 +13,8 @@ use redb::{Database, ReadableTable, ReadableTableMetadata, Table, TableDefinitio
 use super::folder::Folder;
 use super::medium::Medium;
 use super::record::{Calendar, pack_standing};
+use super::record::{RecordKey, Standing};
 use crate::error::StorageError;
-use crate::queue::{RecordKey, Standing};
 use crate::sync::catch_panic;
 
 /// A queue's number and a message's id. Both come from one counter, as do places.

@@ -19,12 +19,14 @@
 // Each of these uses only those after it: api, recovery, store, writer, disk, then the rest.
 mod api;
 mod cbor;
+mod commit;
 mod disk;
 #[cfg(test)]
 mod faults;
 mod fingerprint;
 mod folder;
 mod medium;
+mod queue_store;
 mod record;
 mod recovery;
 mod store;

@@ -16,7 +16,7 @@ use crate::error::Error;
 use crate::message::{
     Death, DeathReason, Draft, Envelope, HeaderValue, Headers, Obstacle, Properties, Spans,
 };
-use crate::queue::{Run, Stamp, Standing};
+use crate::queue::{RecordId, Stamp};
 use crate::timer::{Time, Timer};
 
 /// The most bytes of one message, as in RabbitMQ.
@@ -178,9 +178,9 @@ pub(super) fn pack(
         reply_to: reply_to.clone(),
         deaths: history.deaths.iter().map(death).collect(),
         last_error: history.last_error.clone(),
-        expires: calendar.deadline(stamp.meta.expires),
+        expires: calendar.deadline(stamp.entry.expires),
         due: stamp.due.map(|due| calendar.date(due)),
-        crashed: stamp.meta.run == Run::Crashed,
+        crashed: history.outlived_a_crash,
     };
     let (exchange, key) = (envelope.exchange(), envelope.key());
     let mut bytes = Vec::with_capacity(exchange.len() + key.len() + 8 + body.len());
@@ -297,4 +297,28 @@ fn unpack_value(value: Value) -> HeaderValue {
         Value::List(values) => HeaderValue::List(values.into_iter().map(unpack_value).collect()),
         Value::Table(table) => unpack_headers(table).into(),
     }
+}
+
+/// Names one queue's copy of a message in the store.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(super) struct RecordKey {
+    /// The queue's number. A queue that is deleted and declared again gets another.
+    pub shelf: u64,
+    pub id: RecordId,
+}
+
+/// What has become of a message since it came in.
+pub(super) struct Standing {
+    pub attempts: u32,
+    pub abandoned: bool,
+    pub expires: Time,
+    pub retry_at: Option<Time>,
+    pub parked: Option<(DeathReason, Obstacle)>,
+    pub last_error: Option<Box<str>>,
+}
+
+pub(super) enum Edit {
+    Stands(Standing),
+    JoinsBack,
+    Gone,
 }

@@ -5,17 +5,25 @@ use std::sync::Arc;
 
 use super::Unreadable;
 use super::disk::Row;
+use super::queue_store::{CrashLoopGuard, DurableQueue, Reroute};
+use super::record::RecordKey;
 use super::record::{self, Date, time_of};
 use super::store::Store;
 use crate::codec::{Codec, CodecError};
 use crate::error::{Error, Result};
 use crate::events::Event;
-use crate::message::{Envelope, Message};
-use crate::queue::{
-    Backlog, Journal, Measures, Meta, Position, RecordKey, Recovered, Run, Services, Stamp, Storage,
-};
-use crate::sync::{catch_panic, contain};
+use crate::message::Message;
+use crate::queue::{Backlog, Entry, Measures, Placement, Queue, QueueStore, Services, Status, Storage};
+use crate::sync::{Deferred, catch_panic, contain};
 use crate::timer::Time;
+use crate::topology::Hub;
+
+/// A message read back from the store.
+struct Recovered<T> {
+    message: Message<T>,
+    entry: Entry,
+    placement: Placement,
+}
 
 /// A stored queue, decoded and not yet claimed.
 struct Decoded<T, C> {
@@ -24,16 +32,20 @@ struct Decoded<T, C> {
     codec: Arc<C>,
     messages: Vec<Recovered<T>>,
     unreadable: Vec<Unreadable>,
+    is_stored: bool,
+    crash_guard: Arc<CrashLoopGuard>,
+    reroute: Arc<Reroute<T>>,
     /// Held so that freeing them does not fall under the topology's lock.
     _rows: Arc<Vec<Row>>,
 }
 
 pub(super) fn read<T: Send + 'static>(
-    services: &Services,
+    hub: &Arc<Hub>,
     name: &str,
     measures: &Measures<T>,
     codec: impl Codec<T>,
 ) -> Result<Box<dyn Backlog<T>>> {
+    let services = &hub.services;
     let storage = services.storage.clone().ok_or_else(|| Error::no_storage(name))?;
     let store = Store::of(&storage);
     let (shelf, rows) = store.waiting(name).unwrap_or_default();
@@ -56,7 +68,16 @@ pub(super) fn read<T: Send + 'static>(
     ranked.sort_by_key(|(rank, _)| *rank);
     report(services, name, &unreadable);
     let messages = ranked.into_iter().map(|(_, message)| message).collect();
+    let (hub, first_new_id) = (Arc::downgrade(hub), store.first_new_id);
     Ok(Box::new(Decoded {
+        is_stored: false,
+        crash_guard: Arc::default(),
+        reroute: Arc::new(Reroute {
+            hub,
+            queue: Default::default(),
+            first_new_id,
+            is_watching: false.into(),
+        }),
         storage,
         name: name.into(),
         codec: Arc::new(codec),
@@ -78,21 +99,36 @@ fn report(services: &Services, queue: &str, unreadable: &[Unreadable]) {
 }
 
 impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Decoded<T, C> {
-    fn claim(&mut self) -> (Journal<T>, Vec<Recovered<T>>) {
+    fn claim(&mut self) -> Box<dyn QueueStore<T>> {
         let store = Store::of(&self.storage);
         // It may have been deleted since it was read.
-        let (shelf, messages) = match store.claim(&self.name, mem::take(&mut self.unreadable)) {
-            Some(shelf) => (shelf, mem::take(&mut self.messages)),
-            None => (store.add(&self.name), Vec::new()),
-        };
-        let (name, codec, writer) =
-            (Arc::clone(&self.name), Arc::clone(&self.codec), Arc::clone(&store.writer));
-        let encode = move |body: &T, envelope: &Envelope, stamp: &Stamp| {
-            (codec.encode(body))
-                .and_then(|body| record::pack(envelope, stamp, codec.content_type(), &body, &writer.calendar))
-                .map_err(|cause| Error::Unstorable { queue: name.to_string(), cause: cause.into() })
-        };
-        (Journal::new(Arc::clone(&self.storage), shelf, Box::new(encode)), messages)
+        let shelf = store.claim(&self.name, mem::take(&mut self.unreadable));
+        self.is_stored = shelf.is_some();
+        Box::new(DurableQueue {
+            shelf: shelf.unwrap_or_else(|| store.add(&self.name)),
+            storage: Arc::clone(&self.storage),
+            name: Arc::clone(&self.name),
+            codec: Arc::clone(&self.codec),
+            crash_guard: Arc::clone(&self.crash_guard),
+            reroute: Arc::clone(&self.reroute),
+        })
+    }
+
+    fn restore(&mut self, queue: &Arc<Queue<T>>, deferred: &mut Deferred) {
+        _ = self.reroute.queue.set(Arc::downgrade(queue));
+        let messages = if self.is_stored { mem::take(&mut self.messages) } else { Vec::new() };
+        if messages.iter().any(|recovered| recovered.message.envelope.history().outlived_a_crash) {
+            self.crash_guard.waits_left.store(1000, std::sync::atomic::Ordering::Relaxed);
+        }
+        let has_unroutable =
+            messages.iter().any(|recovered| matches!(recovered.placement.status, Status::Parked(..)));
+        queue.update_deferring(deferred, |guard| {
+            for Recovered { message, entry, placement } in messages {
+                guard.restore(entry, Some(message), placement);
+            }
+        });
+        let reroute = has_unroutable.then(|| Arc::clone(&self.reroute));
+        deferred.push(move |_| reroute.into_iter().for_each(|reroute| reroute.retry()));
     }
 }
 
@@ -122,31 +158,30 @@ impl<T: 'static> Reader<'_, T> {
             return Err(format!("it was stored as {stored}, and the queue's codec reads {expected}").into());
         }
         let mut message = Message { body: self.codec.decode(record.body)?, envelope: record.envelope };
-        let mut meta = Meta {
-            expires: record.expires.map_or(Time::NEVER, |date| time_of(date, self.started)),
-            record: Some(row.id),
-            run: if record.crashed || row.id.get() < self.crashed_below {
-                Run::Crashed
-            } else {
-                Run::Earlier
-            },
-            ..self.measures.of(&message.body)
-        };
-        let (mut rank, mut position) = (Rank::Place(row.place.unwrap_or(row.id.get())), Position::InLine);
+        let expires = record.expires.map_or(Time::NEVER, |date| time_of(date, self.started));
+        let mut entry = Entry { expires, record: Some(row.id), ..self.measures.of(&message.body) };
+        if record.crashed || row.id.get() < self.crashed_below {
+            message.envelope.history_mut().outlived_a_crash = true;
+        }
+        let mut rank = Rank::Place(row.place.unwrap_or(row.id.get()));
+        let (mut status, mut due) = (Status::Ready, Time(0));
         if let Some(standing) = standing {
-            (meta.failures, meta.abandoned, meta.expires) =
+            let history = message.envelope.history_mut();
+            (history.failures, history.was_abandoned, entry.expires) =
                 (standing.attempts, standing.abandoned, standing.expires);
-            if standing.last_error.is_some() {
-                message.envelope.history_mut().last_error = standing.last_error;
+            history.last_error = standing.last_error.or(history.last_error.take());
+            match (standing.parked, standing.retry_at) {
+                (Some((reason, obstacle)), _) => status = Status::Parked(reason, obstacle),
+                (None, Some(at)) => (status, due) = (Status::Retrying, at),
+                (None, None) => {}
             }
-            let parked = standing.parked.map(|(reason, obstacle)| Position::Parked(reason, obstacle));
-            position = parked.or(standing.retry_at.map(Position::Retrying)).unwrap_or(position);
-        } else if let Some(due) = record.due.filter(|_| row.place.is_none()) {
-            position = Position::Delayed(time_of(due, self.started));
-            if due <= self.started {
-                rank = Rank::Overdue(due);
+        } else if let Some(date) = record.due.filter(|_| row.place.is_none()) {
+            (status, due) = (Status::Scheduled, time_of(date, self.started));
+            if date <= self.started {
+                rank = Rank::Overdue(date);
             }
         }
-        Ok((rank, Recovered { message, meta, position }))
+        let placement = Placement { level: message.priority(), status, due };
+        Ok((rank, Recovered { message, entry, placement }))
     }
 }

@@ -4,17 +4,20 @@ use std::any::Any;
 use std::collections::BTreeMap;
 use std::mem;
 use std::path::Path;
+use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::commit::PendingCommit;
 use super::disk::{Disk, Row};
 use super::record::Calendar;
+use super::record::{Edit, RecordKey};
 use super::writer::Writer;
 use super::{StoredQueue, Unreadable, folder};
 use crate::error::Result;
-use crate::queue::{Change, Landing, Record, RecordIds, RecordKey, Storage};
+use crate::queue::{NotCommitted, Record, RecordId, RecordIds, Reservation, Storage};
 use crate::sync::{Crew, contain};
 use crate::timer::{Alarm, Caller, Clocks, Ring};
 
@@ -27,6 +30,8 @@ pub(super) struct Store {
     crew: Arc<Crew>,
     /// Messages with a lower id were stored when a run crashed.
     pub crashed_below: u64,
+    /// Messages with a lower id are from earlier runs.
+    pub first_new_id: u64,
 }
 
 /// The stored queues, by name. Its lock comes before the writer's.
@@ -53,6 +58,7 @@ pub(crate) fn open(folder: &Path, clocks: &Clocks) -> Result<Arc<dyn Storage>> {
         writer: Arc::new(Writer::new(disk, contents.highest_id, Calendar::new(timer))),
         roll: Arc::new(Roll { shelves: Mutex::new(shelves), warning: std::sync::Once::new() }),
         crew: Arc::default(),
+        first_new_id: contents.highest_id + 1,
         crashed_below: contents.crashed_below,
     };
     if any_stored {
@@ -106,7 +112,7 @@ impl Store {
             return 0;
         }
         let unreadable = self.with_unreadable(name, number, mem::take);
-        unreadable.iter().for_each(|message| self.note(message.key, Change::Gone));
+        unreadable.iter().for_each(|message| self.writer.note(message.key, Edit::Gone));
         unreadable.len()
     }
 
@@ -123,16 +129,19 @@ impl Store {
 }
 
 impl Storage for Store {
-    fn note(&self, key: RecordKey, change: Change) {
-        self.writer.note(key, change);
+    fn commit(
+        &self,
+        records: Vec<Record>,
+        reservation: Box<dyn Reservation>,
+        caller: Caller,
+    ) -> Pin<Box<dyn Future<Output = Result<(), NotCommitted>> + Send>> {
+        let (commit, answer) = PendingCommit::new(reservation, caller);
+        self.writer.submit(records, commit, caller);
+        Box::pin(answer)
     }
 
-    fn transfer(&self, copies: Vec<Record>, source: Option<RecordKey>) -> Result<RecordIds> {
-        self.writer.transfer(copies, source)
-    }
-
-    fn submit(&self, records: Vec<Record>, landing: Box<dyn Landing>, caller: Caller) {
-        self.writer.submit(records, landing, caller);
+    fn transfer(&self, copies: Vec<Record>, source: Option<(u64, RecordId)>) -> Result<RecordIds> {
+        self.writer.transfer(copies, source.map(|(shelf, id)| RecordKey { shelf, id }))
     }
 
     fn flush(&self) {

@@ -12,10 +12,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
+use super::commit::OnCommit;
 use super::disk::{Changes, Disk, Messages};
 use super::record::Calendar;
+use super::record::{Edit, RecordKey};
 use crate::error::{Error, Result};
-use crate::queue::{Change, Landing, Record, RecordIds, RecordKey};
+use crate::queue::{Record, RecordIds};
 use crate::sync::{Crew, contain};
 use crate::timer::Caller;
 
@@ -41,7 +43,7 @@ struct Log {
     changes: Changes,
     /// The messages of `landings`, which get one try.
     publishes: Messages,
-    landings: Vec<(RecordIds, Box<dyn Landing>)>,
+    landings: Vec<(RecordIds, Box<dyn OnCommit>)>,
     next_id: NonZero<u64>,
     /// The round that is gathering. While `committing`, the one before it is being written.
     round: u64,
@@ -63,7 +65,7 @@ impl Log {
 
     fn number(&mut self, records: Vec<Record>, into: fn(&mut Self) -> &mut Messages) -> RecordIds {
         let ids = RecordIds(self.next_id);
-        for Record { shelf, bytes } in records {
+        for Record { queue_id: shelf, bytes } in records {
             let id = self.take_id();
             into(self).push((RecordKey { shelf, id }, bytes));
         }
@@ -104,14 +106,14 @@ impl Writer {
         self.behind(|log| log.changes.deleted_queues.push(shelf));
     }
 
-    pub fn note(&self, key: RecordKey, change: Change) {
+    pub fn note(&self, key: RecordKey, change: Edit) {
         self.behind(|log| match change {
-            Change::Stands(standing) => _ = log.changes.standings.insert(key, standing),
-            Change::JoinsBack => {
+            Edit::Stands(standing) => _ = log.changes.standings.insert(key, standing),
+            Edit::JoinsBack => {
                 let place = log.take_id().get();
                 log.changes.places.insert(key, place);
             }
-            Change::Gone => log.changes.remove(key),
+            Edit::Gone => log.changes.remove(key),
         });
     }
 
@@ -144,11 +146,11 @@ impl Writer {
         }
     }
 
-    pub fn submit(&self, records: Vec<Record>, mut landing: Box<dyn Landing>, caller: Caller) {
+    pub fn submit(&self, records: Vec<Record>, mut landing: Box<dyn OnCommit>, caller: Caller) {
         let mut log = self.log.lock();
         if log.closed {
             drop(log);
-            landing.land(Err(Error::Closed));
+            landing.committed(Err(Error::Closed));
             return landing.finish();
         }
         let ids = log.number(records, |log| &mut log.publishes);
@@ -210,8 +212,8 @@ impl Writer {
         drop(log);
 
         let outcome = self.commit(&mut changes, publishes, is_last);
-        let land = |(ids, mut landing): (_, Box<dyn Landing>)| {
-            landing.land(outcome.clone().map(|()| ids));
+        let land = |(ids, mut landing): (_, Box<dyn OnCommit>)| {
+            landing.committed(outcome.clone().map(|()| ids));
             landing
         };
         let landed: Vec<_> = landings.into_iter().map(land).collect();

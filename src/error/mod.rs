@@ -169,6 +169,18 @@ pub enum Error {
         max_weight: usize,
     },
 
+    /// One of the program's functions panicked while the message was being published. No queue has changed.
+    #[error("{resource} cannot take this message: its {function} {text}; mend that function")]
+    #[non_exhaustive]
+    Panicked {
+        /// What the function was given to.
+        resource: Resource,
+        /// What kind of function it is.
+        function: &'static str,
+        /// What the panic said.
+        text: String,
+    },
+
     /// A `mandatory` message matched no queue.
     #[error(
         "exchange {exchange:?} routes key {key:?} to no queue, and the message is mandatory; bind a queue first"

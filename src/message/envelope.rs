@@ -33,7 +33,7 @@ struct Extra {
 static NO_PROPERTIES: Properties =
     Properties { headers: Headers::new(), id: None, correlation_id: None, reply_to: None, claim: None };
 
-static NO_HISTORY: History = History { deaths: Vec::new(), last_error: None, parking: None };
+static NO_HISTORY: History = History::NONE;
 
 pub(crate) struct Envelope {
     address: Address,
@@ -72,7 +72,7 @@ impl Draft {
 
     /// Lends `put` what [`Self::seal`] would make for the exchange and key of the `bare` envelope.
     #[inline(always)]
-    pub fn lend_sealed<R>(&mut self, bare: &Envelope, put: impl FnOnce(&Envelope) -> R) -> R {
+    pub fn with_envelope<R>(&mut self, bare: &Envelope, put: impl FnOnce(&Envelope) -> R) -> R {
         let mut envelope = Envelope { address: bare.address.by_words(), extra: self.extra.take() };
         envelope.address.set_priority(self.priority);
         if bare.extra.is_some() {
@@ -149,6 +149,12 @@ impl Envelope {
     pub fn release(self) {
         let Self { extra, .. } = self;
         drop(extra);
+    }
+
+    /// Whether the envelope owns nothing.
+    #[inline]
+    pub fn is_bare(&self) -> bool {
+        self.extra.is_none()
     }
 
     /// Whether two messages can share one envelope. It may miss equal properties, which is harmless.

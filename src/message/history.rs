@@ -3,19 +3,49 @@
 use std::fmt;
 use std::sync::Arc;
 
+use crate::timer::Time;
+
 #[derive(Clone, Default)]
 pub(crate) struct History {
     /// Latest first, one per queue and reason.
     pub deaths: Vec<Death>,
     pub last_error: Option<Box<str>>,
+    /// Set only on a message that has been taken out of its queue.
     pub parking: Option<Parking>,
+    pub parked_at: Option<Time>,
+    /// Deliveries from the present queue that have ended without an ack.
+    pub failures: u32,
+    /// Whether one of those deliveries was dropped unsettled.
+    pub was_abandoned: bool,
+    /// Whether a run of the program crashed while the message was stored, and so may have delivered it.
+    pub outlived_a_crash: bool,
 }
 
 impl History {
+    pub const NONE: Self = Self {
+        deaths: Vec::new(),
+        last_error: None,
+        parking: None,
+        parked_at: None,
+        failures: 0,
+        was_abandoned: false,
+        outlived_a_crash: false,
+    };
+
+    /// For a message that enters a queue, or is replayed, with no attempts spent.
+    pub fn start_again(&mut self) {
+        (self.failures, self.was_abandoned, self.parked_at) = (0, false, None);
+    }
+
+    pub fn has_left(&self, queue: &str) -> bool {
+        self.deaths.iter().any(|death| &*death.queue == queue)
+    }
+
     pub fn record_death(&mut self, queue: &Arc<str>, reason: DeathReason) {
         let earlier = self.deaths.iter().position(|death| death.reason == reason && death.queue == *queue);
         let count = earlier.map_or(0, |index| self.deaths.remove(index).count) + 1;
         self.deaths.insert(0, Death { queue: Arc::clone(queue), reason, count });
+        self.start_again();
     }
 
     /// Whether entering `queue` would close a cycle in which no consumer takes part.

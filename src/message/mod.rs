@@ -15,6 +15,7 @@ pub(crate) use claim::Fate;
 pub(crate) use claim::{Claim, Claimant};
 pub(crate) use envelope::{Draft, Envelope, Properties, same_bytes};
 pub use headers::{HeaderValue, Headers};
+pub(crate) use history::History;
 pub use history::{Death, DeathReason, Obstacle, Parking};
 
 /// The most bytes that a name or a key may have.
@@ -105,6 +106,11 @@ impl<T> Message<T> {
     /// The queue in which the publisher awaits a reply.
     pub fn reply_to(&self) -> Option<&str> {
         self.envelope.properties().reply_to.as_deref()
+    }
+
+    /// Which delivery of this message from its queue this is, counted from 1.
+    pub fn attempt(&self) -> u32 {
+        self.envelope.history().failures.saturating_add(1)
     }
 
     /// Where and why it has been dead-lettered: one entry per queue and reason, latest first.

@@ -1,188 +1,250 @@
-//! Publishing many messages a stretch at a time.
+//! Publishing many messages, a stretch at a time. Runs of plain messages take the shortcut together,
+//! and any other message is admitted by itself.
 
-use std::mem;
 use std::sync::Arc;
-use std::vec;
+use std::{iter, mem, vec};
 
-use smallvec::SmallVec;
-
-use super::router::Desk;
-use super::{Address, Flight, Publication, Router, Terms};
+use super::outgoing::{Outgoing, PublishOptions};
+use super::plain::with_inboxes;
+use super::publisher::{Address, Publisher};
+use super::reserved::Reserved;
+use super::route::Route;
+use super::router::Routes;
 use crate::error::{BatchError, Error};
-use crate::message::same_bytes;
-use crate::stats::BatchReceipt;
-use crate::sync::yield_sometimes;
+use crate::message::{Envelope, Headers, same_bytes};
+use crate::stats::{BatchReceipt, Receipt};
+use crate::sync::{drop_each, yield_sometimes};
 use crate::timer::Caller;
 use crate::topology::Hub;
 
 /// The most messages that are read ahead, and published between two chances to yield.
 const STRETCH: usize = 256;
 
-/// What has been read and not yet published.
-struct Stretch<K, T> {
-    bodies: vec::IntoIter<T>,
-    /// The key of each run of like keys, and how many of its bodies are left.
-    keys: Vec<K>,
-    lens: Vec<usize>,
-    /// How many of the runs are done with.
-    done: usize,
-}
-
-/// What has been published, and what is admitted and waits for the disk.
-struct Progress<'a, T: Send + 'static> {
-    hub: &'a Arc<Hub>,
-    router: &'a Router<T>,
-    caller: Caller,
-    receipt: BatchReceipt,
-    flight: Flight<T>,
-    /// What `flight` will add to the receipt.
-    boarded: BatchReceipt,
-}
+/// The clones made in one go should stay in the processor's cache.
+const MAX_CLONED_BYTES: usize = 256 * 1024;
 
 /// Why a batch stopped, and the messages that had left their stretch and are not published.
 type Stopped<T> = (Error, Vec<(String, T)>);
 
-pub(crate) async fn publish_batch<K: AsRef<str>, T: Clone + Send + 'static>(
+/// `clone` does what the address's own function does, in a form that can be inlined.
+pub(crate) async fn publish_batch<K: AsRef<str>, T: Send + 'static>(
     hub: &Arc<Hub>,
-    router: &Router<T>,
+    address: Address<'_, T>,
     mut items: impl Iterator<Item = (K, T)>,
+    clone: impl Fn(&T) -> T,
     caller: Caller,
 ) -> Result<BatchReceipt, BatchError<T>> {
-    let (receipt, boarded) = Default::default();
-    let mut progress = Progress { hub, router, caller, receipt, flight: Flight::new(), boarded };
+    let (receipt, reserved, awaited) = Default::default();
+    let mut batch = Batch { hub, address, caller, receipt, reserved, awaited };
     loop {
         let mut stretch = Stretch::read(&mut items);
         let (count, mut outcome) = (stretch.bodies.len(), Ok(()));
-        while outcome.is_ok()
-            && let Some((key, body)) = stretch.publish_quickly(progress.desk(), &mut progress.receipt)
-        {
-            outcome = progress.publish(key, body).await;
+        while outcome.is_ok() {
+            // The shortcut is shut while messages wait for the disk, since it would overtake them.
+            if batch.reserved.is_empty() {
+                stretch.push_plain(hub, address, &clone, &mut batch.receipt);
+            }
+            let Some((key, mut message)) = stretch.next() else { break };
+            outcome = batch.publish(key, &mut message).await;
         }
         // An iterator that promises no more may block, and what it has given must not wait on that.
-        if outcome.is_ok() && !progress.flight.is_empty() && (count < STRETCH || items.size_hint().0 == 0) {
-            outcome = progress.fly().await;
+        if outcome.is_ok() && (count < STRETCH || items.size_hint().0 == 0) {
+            outcome = batch.commit().await;
         }
         if let Err((error, mut rest)) = outcome {
-            stretch.hand_back(&mut rest);
+            rest.extend(iter::from_fn(|| {
+                stretch.next().map(|(key, mut message)| (key.to_owned(), message.take_back()))
+            }));
             if count == STRETCH {
                 rest.extend(items.map(|(key, body)| (key.as_ref().to_owned(), body)));
             }
-            return Err(BatchError::new(error, progress.receipt.published, rest));
+            return Err(BatchError::new(error, batch.receipt.published, rest));
         }
-        if caller == Caller::Task && progress.flight.is_empty() {
+        if caller == Caller::Task && batch.reserved.is_empty() {
             yield_sometimes(count as u32).await;
         }
         if count < STRETCH {
-            return Ok(progress.receipt);
+            return Ok(batch.receipt);
         }
     }
 }
 
-impl<'a, T: Clone + Send + 'static> Progress<'a, T> {
-    /// The quick way is shut while messages wait for the disk, since it would overtake them.
-    fn desk(&self) -> Option<Desk<'a, T>> {
-        if self.flight.is_empty() { self.router.desk(self.hub) } else { None }
-    }
+struct Batch<'a, T: Send + 'static> {
+    hub: &'a Arc<Hub>,
+    address: Address<'a, T>,
+    caller: Caller,
+    /// Of what has been published.
+    receipt: BatchReceipt,
+    reserved: Reserved<T>,
+    /// What `reserved` will add to the receipt.
+    awaited: BatchReceipt,
+}
 
-    /// Publishes one message the long way, or adds it to those that will share a sync.
-    async fn publish(&mut self, key: &str, mut body: T) -> Result<(), Stopped<T>> {
+impl<T: Send + 'static> Batch<'_, T> {
+    /// Publishes one message, or adds it to those that will share a sync.
+    async fn publish(&mut self, key: &str, message: &mut Outgoing<T>) -> Result<(), Stopped<T>> {
+        let publisher = Publisher { hub: self.hub, address: self.address, key };
         loop {
-            // Room may come only from consumers that get the flight's messages, so it goes first.
-            let may_wait = self.flight.is_empty();
-            let terms = if may_wait { Terms::default() } else { Terms::NO_WAIT };
-            let address = Address::Exchange(self.router, T::clone);
-            match Publication::admit(self.hub, address, key, body, terms, self.caller, &mut self.flight).await
+            let outcome = match publisher
+                .admit(message, &mut PublishOptions::default(), &mut self.reserved, self.caller)
+                .await
             {
-                Ok(one) if self.flight.is_empty() => self.receipt += BatchReceipt::of(1, one),
-                Ok(one) => self.boarded += BatchReceipt::of(1, one),
-                Err(refused) => {
-                    let error;
-                    (error, body) = refused.into_parts();
-                    let outcome = if may_wait { Err((error, Vec::new())) } else { self.fly().await };
-                    let Err((error, mut rest)) = outcome else { continue };
-                    rest.push((key.to_owned(), body));
-                    return Err((error, rest));
+                Ok(receipt) => {
+                    *if self.reserved.is_empty() { &mut self.receipt } else { &mut self.awaited } +=
+                        BatchReceipt::of(1, receipt);
+                    return if self.reserved.is_full() { self.commit().await } else { Ok(()) };
                 }
+                Err(error) if self.reserved.is_empty() => Err((*error, Vec::new())),
+                Err(_) => self.commit().await,
+            };
+            if let Err((error, mut rest)) = outcome {
+                rest.push((key.to_owned(), message.take_back()));
+                return Err((error, rest));
             }
-            return if self.flight.is_full() { self.fly().await } else { Ok(()) };
         }
     }
 
-    async fn fly(&mut self) -> Result<(), Stopped<T>> {
-        let flight = mem::replace(&mut self.flight, Flight::new());
-        flight.fly(self.hub, self.caller).await.map_err(|(error, messages)| {
-            (
-                error,
-                messages.into_iter().map(|message| (message.routing_key().into(), message.body)).collect(),
-            )
-        })?;
-        self.receipt += mem::take(&mut self.boarded);
+    async fn commit(&mut self) -> Result<(), Stopped<T>> {
+        if !self.reserved.is_empty() {
+            mem::take(&mut self.reserved).commit(&self.hub.services, self.caller).await.map_err(
+                |(error, messages)| {
+                    (
+                        error,
+                        messages
+                            .into_iter()
+                            .map(|message| (message.routing_key().into(), message.body))
+                            .collect(),
+                    )
+                },
+            )?;
+            self.receipt += mem::take(&mut self.awaited);
+        }
         Ok(())
     }
 }
 
-impl<K: AsRef<str>, T: Clone + Send + 'static> Stretch<K, T> {
+/// What has been read and not yet published.
+struct Stretch<K, T> {
+    bodies: vec::IntoIter<T>,
+    /// The key of each run of like keys, and how many of the run's bodies are left.
+    runs: Vec<(K, usize)>,
+    /// The first run that may have a body left.
+    current: usize,
+    clones: Clones<T>,
+}
+
+/// Clones of the next few bodies: a row for each queue but the first, and in each row a column for each
+/// body. They are kept until their bodies are published, so that no clone is made twice.
+struct Clones<T> {
+    slots: Vec<Option<T>>,
+    columns: usize,
+    /// The column of the next body.
+    next: usize,
+}
+
+impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
     fn read(items: &mut impl Iterator<Item = (K, T)>) -> Self {
         let expected = items.size_hint().0.min(STRETCH);
-        let (mut bodies, mut keys, mut lens) = (Vec::with_capacity(expected), Vec::<K>::new(), Vec::new());
+        let (mut bodies, mut runs) = (Vec::with_capacity(expected), Vec::<(K, usize)>::new());
         bodies.extend(items.take(STRETCH).enumerate().map(|(index, (key, body))| {
-            if !keys.last().is_some_and(|last| is_same(last.as_ref(), key.as_ref())) {
-                if keys.len() == 2 {
-                    keys.reserve(expected);
-                    lens.reserve(expected);
+            if !runs.last().is_some_and(|(last, _)| is_same(last.as_ref(), key.as_ref())) {
+                if runs.len() == 2 {
+                    runs.reserve(expected);
                 }
-                keys.push(key);
-                lens.push(index);
+                runs.push((key, index));
             }
             body
         }));
         // So far each run has only its start.
-        lens.iter_mut().rfold(bodies.len(), |end, start| mem::replace(start, end - *start));
-        Self { bodies: bodies.into_iter(), keys, lens, done: 0 }
+        runs.iter_mut().rfold(bodies.len(), |end, (_, start)| mem::replace(start, end - *start));
+        Self {
+            bodies: bodies.into_iter(),
+            runs,
+            current: 0,
+            clones: Clones { slots: Vec::new(), columns: 0, next: 0 },
+        }
     }
 
-    /// Publishes until one takes more than the quick way, and returns that one.
-    fn publish_quickly(
+    fn next(&mut self) -> Option<(&str, Outgoing<T>)> {
+        let mut message = Outgoing::new(self.bodies.next()?);
+        if self.clones.next < self.clones.columns {
+            let column = self.clones.slots.iter_mut().skip(self.clones.next).step_by(self.clones.columns);
+            message.copies.get_or_insert_default().clones.extend(column.map(Option::take));
+            self.clones.next += 1;
+        }
+        self.current += usize::from(self.runs[self.current].1 == 0);
+        let (key, len) = &mut self.runs[self.current];
+        *len -= 1;
+        Some((K::as_ref(key), message))
+    }
+
+    /// Publishes until a message takes more than the shortcut.
+    fn push_plain(
         &mut self,
-        desk: Option<Desk<'_, T>>,
+        hub: &Arc<Hub>,
+        address: Address<'_, T>,
+        clone: &impl Fn(&T) -> T,
         receipt: &mut BatchReceipt,
-    ) -> Option<(&str, T)> {
-        self.done += usize::from(self.lens.get(self.done) == Some(&0));
-        if let Some(mut desk) = desk {
-            while self.bodies.len() > 0 {
-                let keys: SmallVec<[_; 64]> =
-                    self.keys[self.done..].iter().take(desk.reach()).map(K::as_ref).collect();
-                let finished =
-                    desk.publish_runs(&keys, &mut self.lens[self.done..], &mut self.bodies, receipt);
-                drop(keys);
-                match finished {
-                    Some(finished) => self.done += finished,
-                    None if self.publish_stamped(&mut desk, receipt) => {}
-                    None => break,
-                }
+    ) {
+        let routes = match address {
+            Address::Exchange(router, _) => router.routes(hub).ok(),
+            Address::Queue(direct) => Some(Routes::Direct(direct)),
+            Address::Named(..) => None,
+        };
+        let Some(mut routes) = routes else { return };
+        while self.bodies.len() > 0 {
+            self.current += usize::from(self.runs[self.current].1 == 0);
+            let (key, len) = &mut self.runs[self.current];
+            let key = K::as_ref(key);
+            let Some(found) = routes.find(key, &Headers::new()).ok().filter(|found| found.route.is_plain)
+            else {
+                return;
+            };
+            let count = self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone);
+            if count == 0 {
+                return;
             }
-        }
-        let body = self.bodies.next()?;
-        self.lens[self.done] -= 1;
-        Some((self.keys[self.done].as_ref(), body))
-    }
-
-    /// Publishes for as long as messages go to queues that are not plain. Returns whether any did.
-    fn publish_stamped(&mut self, desk: &mut Desk<'_, T>, receipt: &mut BatchReceipt) -> bool {
-        let before = self.bodies.len();
-        while let Some((key, len)) = self.keys.get(self.done).zip(self.lens.get_mut(self.done))
-            && let count @ 1.. = desk.publish_stamped(key.as_ref(), *len, &mut self.bodies, receipt)
-        {
+            let these = BatchReceipt::of(count, Receipt::taken_by(found.route.destinations.len()));
+            found.route.count_forwarded(count);
+            routes.count(key, these);
+            *receipt += these;
             *len -= count;
-            self.done += usize::from(*len == 0);
         }
-        self.bodies.len() < before
     }
+}
 
-    fn hand_back(self, rest: &mut Vec<(String, T)>) {
-        let runs = self.keys.iter().zip(self.lens);
-        let keys = runs.flat_map(|(key, len)| std::iter::repeat_n(key.as_ref().to_owned(), len));
-        rest.extend(keys.zip(self.bodies));
+impl<T: Send + 'static> Clones<T> {
+    /// Pushes up to `len` of `bodies` to every queue of a plain route. Returns how many.
+    #[inline]
+    fn push_run(
+        &mut self,
+        route: &Route<T>,
+        envelope: &Envelope,
+        bodies: &mut vec::IntoIter<T>,
+        mut len: usize,
+        clone: &impl Fn(&T) -> T,
+    ) -> usize {
+        let rows = route.destinations.len() - 1;
+        if rows > 0 && self.next == self.columns {
+            drop_each(self.slots.drain(..).flatten());
+            (self.columns, self.next) = (len.min((MAX_CLONED_BYTES / size_of::<(T, u8)>() / rows).max(1)), 0);
+            self.slots.reserve(rows * self.columns);
+            let originals = &bodies.as_slice()[..self.columns];
+            (0..rows).for_each(|_| self.slots.extend(originals.iter().map(|body| Some(clone(body)))));
+        }
+        if self.next < self.columns {
+            // The route may have changed since the clones were made.
+            len = if self.slots.len() == rows * self.columns { self.columns - self.next } else { return 0 };
+        }
+        with_inboxes(route, len, |inboxes, count| {
+            let Some((first, others)) = inboxes.split_first_mut() else { return };
+            first.push_all(bodies.take(count), envelope);
+            for (row, inbox) in others.iter_mut().enumerate() {
+                let clones = self.slots[row * self.columns + self.next..][..count].iter_mut();
+                inbox.push_all(clones.map(|clone| clone.take().expect("a clone is pushed once")), envelope);
+            }
+            self.next = self.columns.min(self.next + count);
+        })
     }
 }
 

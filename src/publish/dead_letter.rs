@@ -1,112 +1,186 @@
-//! Moving dead letters. A move never waits, and the dead letters that it causes join a work list
-//! instead of the stack.
+//! Moving dead letters, and sending them back. A move never waits, and the dead letters that it causes
+//! join the deferred work instead of the stack.
 
-use std::sync::{Arc, Weak};
-use std::task::Wake;
+use std::sync::Arc;
 
-use super::Router;
-use super::offer::{Errand, Offer, Refusal};
+use foldhash::HashMap;
+
+use super::admit::Admission;
+use super::offer::{Origin, Refusal};
+use super::outgoing::Outgoing;
+use super::reserved::Reserved;
+use super::resolve::resolve;
+use super::route::Route;
+use super::router::Router;
 use crate::error::Error;
-use crate::message::{Envelope, Obstacle, Spans};
-use crate::queue::{Letter, Queue};
+use crate::message::{Envelope, Message, Obstacle, Spans};
+use crate::queue::{DeadLetter, DeadLetterSink, Entry, Queue, Undelivered};
 use crate::stats::{BatchReceipt, Receipt};
-use crate::sync::catch_panic;
-use crate::topology::Hub;
+use crate::sync::{Deferred, catch_panic};
+use crate::topology::{Found, Hub};
 
-#[inline]
-pub(super) fn carry<T: Send + 'static>(hub: &Arc<Hub>, mut letters: Vec<Letter<T>>) {
-    while !letters.is_empty() {
-        for letter in std::mem::take(&mut letters) {
-            carry_one(hub, letter, &mut letters);
-        }
-    }
+pub(super) fn sink<T: Send + 'static>(hub: &Arc<Hub>) -> DeadLetterSink<T> {
+    let hub = Arc::downgrade(hub);
+    Box::new(move |letter, message, deferred| match hub.upgrade() {
+        Some(hub) => carry(&hub, letter, message, deferred),
+        None => letter.stays(message, Obstacle::NoRoute.into(), deferred),
+    })
 }
 
-fn carry_one<T: Send + 'static>(hub: &Arc<Hub>, mut letter: Letter<T>, more: &mut Vec<Letter<T>>) {
-    let parked_weight = letter.parked_weight();
-    let envelope = readdress(&letter);
-    let meta = letter.entry.meta;
-    let errand = Errand::DeadLetter { source: letter.source.record_key(&meta), run: meta.run };
-    let mut body = Some(letter.entry.message.body);
-    let outcome = catch_panic(|| deliver(hub, &envelope, &mut body, errand, more));
-    match body {
-        None => letter.source.conclude_moved(letter.reason, parked_weight, more),
-        Some(body) => {
-            letter.entry.message.body = body;
-            let obstacle = outcome.ok().and_then(Result::err).unwrap_or(Obstacle::Panicked);
-            let detail = (obstacle == Obstacle::NoRoute)
-                .then(|| hub.read(|topology| topology.why_no_route(envelope.exchange(), envelope.key())));
-            Queue::conclude_failed(letter, obstacle, detail, more);
-        }
-    }
-}
-
-fn readdress<T>(letter: &Letter<T>) -> Envelope {
-    let (source, old) = (&letter.source.spec, &letter.entry.message.envelope);
-    let exchange = source.options.dead_letter.as_deref().unwrap_or_default();
-    let mut envelope = old.clone();
-    envelope.readdress(exchange, source.options.dead_letter_key.as_deref().unwrap_or(old.key()), Spans::NONE);
-    envelope.history_mut().record_death(&source.name, letter.reason);
-    envelope
-}
-
-fn deliver<T: Send + 'static>(
+fn carry<T: Send + 'static>(
     hub: &Arc<Hub>,
-    envelope: &Envelope,
-    body: &mut Option<T>,
-    errand: Errand<'_, T>,
-    letters: &mut Vec<Letter<T>>,
-) -> Result<(), Obstacle> {
-    let mut offer = Offer { envelope, body, clone: None, promised: &[], errand, hub, letters };
-    loop {
-        let (router, route) = Router::<T>::route_afresh(hub, envelope).map_err(|error| obstacle(&error))?;
-        if route.is_empty() {
-            router.count(hub, envelope.key(), BatchReceipt::of(1, Receipt::default()));
-            return Err(Obstacle::NoRoute);
-        }
-        let mut route = route.into_vec();
-        route.retain(|queue| !envelope.history().would_loop_through(&queue.spec.name));
-        match route.len() {
-            0 => return Err(Obstacle::Cycle),
-            1 => {}
-            _ => offer.clone = Some(hub.cloner().ok_or(Obstacle::NeedsClone)?),
-        }
-        return match offer.to(&route) {
-            Ok(receipt) => {
-                router.count(hub, envelope.key(), BatchReceipt::of(1, receipt));
-                Ok(())
+    letter: DeadLetter<T>,
+    message: Message<T>,
+    deferred: &mut Deferred,
+) {
+    let (source, Message { body, envelope: old }) = (Arc::clone(&letter.source), message);
+    let (options, generation) = (&source.spec.options, hub.generation());
+    let mut envelope = old.clone();
+    let exchange = options.dead_letter.as_deref().unwrap_or_default();
+    envelope.readdress(exchange, options.dead_letter_key.as_deref().unwrap_or(old.key()), Spans::NONE);
+    envelope.history_mut().record_death(&source.spec.name, letter.reason);
+
+    let mut message = Outgoing::new(body);
+    let outcome = catch_panic(|| {
+        Move { hub, source: &source, entry: &letter.entry, envelope: &envelope }.route(&mut message, deferred)
+    });
+    match outcome.unwrap_or_else(|_| Err(Obstacle::Panicked.into())) {
+        Ok(()) => letter.moved(deferred),
+        Err(why) => {
+            let (obstacle, record) = (why.obstacle, letter.entry.record);
+            letter.stays(Message { body: message.take_back(), envelope: old }, why, deferred);
+            if let Some((store, record)) =
+                source.parts.store.as_ref().zip(record).filter(|_| obstacle == Obstacle::NoRoute)
+            {
+                store.on_unroutable(record, generation);
             }
-            Err(Refusal::Stale) => continue,
-            Err(Refusal::Full(..)) => Err(Obstacle::TargetFull),
-            Err(Refusal::Failed(error)) => Err(obstacle(&error)),
+        }
+    }
+}
+
+/// Sends `source`'s ready letters back to the queues where they last died. Returns how many went.
+pub(crate) fn redrive<T: Send + 'static>(hub: &Arc<Hub>, source: &Arc<Queue<T>>) -> usize {
+    let origins: HashMap<_, _> = hub.read(|topology| {
+        let typed = topology.typed_queues().filter(|(spec, _)| spec.serial != source.spec.serial);
+        typed
+            .filter_map(|(spec, queue)| {
+                Some((
+                    Arc::clone(&spec.name),
+                    (queue as Arc<dyn std::any::Any + Send + Sync>).downcast::<Queue<T>>().ok()?,
+                ))
+            })
+            .collect()
+    });
+    let origin_of = |envelope: &Envelope| origins.get(&envelope.history().deaths.first()?.queue);
+    source.redrive(
+        &|envelope| origin_of(envelope).is_some(),
+        |entry, Message { body, envelope: old }, deferred| {
+            let (mut message, mut envelope) = (Outgoing::new(body), old.clone());
+            envelope.history_mut().start_again();
+            let send = |origin: &Arc<Queue<T>>| {
+                let letter = Move { hub, source, entry, envelope: &envelope };
+                catch_panic(|| letter.admit(&Route::to(Arc::clone(origin)), &mut message, deferred))
+            };
+            match origin_of(&old).map(send) {
+                Some(Ok(Ok(Receipt { queued: 1.., .. }))) => Ok(()),
+                _ => Err(Message { body: message.take_back(), envelope: old }),
+            }
+        },
+    )
+}
+
+/// A message that goes from one queue to others, in this envelope.
+struct Move<'a, T> {
+    hub: &'a Arc<Hub>,
+    source: &'a Queue<T>,
+    entry: &'a Entry,
+    envelope: &'a Envelope,
+}
+
+impl<T: Send + 'static> Move<'_, T> {
+    /// Routes by the envelope's own exchange, open or closed, internal or not.
+    fn route(&self, message: &mut Outgoing<T>, deferred: &mut Deferred) -> Result<(), Undelivered> {
+        let (hub, envelope, history) = (self.hub, self.envelope, self.envelope.history());
+        loop {
+            let routed = hub.read(|topology| {
+                let (router, mut found) = (Router::<T>::of(topology, envelope.exchange())?, Found::default());
+                topology.route(
+                    &router.exchange,
+                    envelope.key(),
+                    &envelope.properties().headers,
+                    &mut found,
+                )?;
+                let is_routed = found.queues().next().is_some();
+                found.targets.retain(|target| {
+                    target.is_exchange() || !history.would_loop_through(&topology.queue_at(*target).spec.name)
+                });
+                let is_cycle = is_routed && found.queues().next().is_none();
+                Ok((router, resolve::<T>(hub, topology, &found)?, is_cycle))
+            });
+            let (router, route, is_cycle) = routed.map_err(|error| self.explain(&error))?;
+            if is_cycle {
+                return Err(Obstacle::Cycle.into());
+            } else if route.queues().nth(1).is_some() && hub.cloner::<T>().is_none() {
+                return Err(Obstacle::NeedsClone.into());
+            }
+            let first_queue = route.destinations.iter().find_map(|destination| destination.queue_spec());
+            let full = match self.admit(&route, message, deferred) {
+                Ok(receipt) if receipt.queued == 0 && receipt.dropped > 0 => {
+                    first_queue.map(|spec| (spec.serial, history.has_left(&spec.name)))
+                }
+                Ok(receipt) => {
+                    route.count_forwarded(1);
+                    router.lock_shard(hub).count(envelope.key(), BatchReceipt::of(1, receipt));
+                    return if receipt.is_unroutable() { Err(self.no_route()) } else { Ok(()) };
+                }
+                Err(Refusal::Full(queue, _)) => {
+                    Some((queue.spec().serial, history.has_left(&queue.spec().name)))
+                }
+                Err(Refusal::Stale | Refusal::Asleep) => continue,
+                Err(Refusal::Failed(error)) => return Err(self.explain(&error)),
+            };
+            // A letter that has been in the full queue may get in where others cannot, so it waits apart.
+            let target = full.map_or(0, |(serial, has_left)| 2 * serial + u64::from(has_left));
+            return Err(Undelivered { target, ..Obstacle::TargetFull.into() });
+        }
+    }
+
+    fn admit(
+        &self,
+        route: &Arc<Route<T>>,
+        message: &mut Outgoing<T>,
+        deferred: &mut Deferred,
+    ) -> Result<Receipt, Refusal> {
+        let admission = Admission {
+            services: &self.hub.services,
+            route,
+            envelope: self.envelope,
+            origin: Origin::DeadLetter { stored_as: self.source.stored_as(self.entry) },
+            skips_tap: false,
+            is_only_try: false,
+            clone: route.queues().nth(1).and_then(|_| self.hub.cloner()),
+            reserved: &mut Reserved::default(),
         };
+        let receipt = admission.admit(message, deferred)?;
+        if receipt.queued > 0 {
+            message.clear();
+        }
+        Ok(receipt)
     }
-}
 
-/// A stored message may be due for dead-lettering the moment that its queue is declared, before the
-/// program has declared where it should go. So those are tried again whenever the topology changes.
-pub(crate) fn reroute_on_change<T: Send + 'static>(hub: &Arc<Hub>, queue: &Arc<Queue<T>>) {
-    struct Reroute<T>(Weak<Hub>, Weak<Queue<T>>);
-
-    impl<T: Send + 'static> Wake for Reroute<T> {
-        fn wake(self: Arc<Self>) {
-            if let Some((hub, queue)) = self.0.upgrade().zip(self.1.upgrade()) {
-                hub.wake_on_change(&mut None, &self.into());
-                queue.reroute_restored();
+    fn explain(&self, error: &Error) -> Undelivered {
+        match error {
+            Error::TypeMismatch { .. } | Error::TooHeavy { .. } | Error::Unstorable { .. } => {
+                Obstacle::TargetRefused.into()
             }
+            Error::Panicked { .. } => Obstacle::Panicked.into(),
+            _ => self.no_route(),
         }
     }
 
-    if queue.spec.options.dead_letter.is_some() {
-        Arc::new(Reroute(Arc::downgrade(hub), Arc::downgrade(queue))).wake();
-    }
-}
-
-fn obstacle(error: &Error) -> Obstacle {
-    match error {
-        Error::TypeMismatch { .. } | Error::TooHeavy { .. } | Error::Unstorable { .. } => {
-            Obstacle::TargetRefused
-        }
-        _ => Obstacle::NoRoute,
+    fn no_route(&self) -> Undelivered {
+        let detail =
+            self.hub.read(|topology| topology.why_no_route(self.envelope.exchange(), self.envelope.key()));
+        Undelivered { detail: Some(detail), ..Obstacle::NoRoute.into() }
     }
 }

@@ -1,170 +1,222 @@
-//! Admission in every case: any message, any queues, any overflow policy. It never waits.
+//! One locked destination and the copy that is meant for it: all that admission knows of a destination.
 
 use std::sync::Arc;
+use std::task::Waker;
 
 use smallvec::SmallVec;
 
-use super::flight::{Passenger, Seat};
-use super::{Flight, Route};
 use crate::error::Error;
 use crate::message::Envelope;
-use crate::queue::{Door, Letter, Need, Phase, Queue, Record, RecordKey, Run, Stamp, Verdict};
-use crate::stats::Receipt;
-use crate::sync::{Spares, Wakeups, drop_each};
-use crate::topology::Hub;
+use crate::queue::{AnyQueue, Need, Phase, QueueGuard, Record, RecordId, Stamp, Verdict};
+use crate::sync::{Deferred, Ticket};
+use crate::timer::Time;
 
-/// Why no queue took the message.
-pub(super) enum Refusal<T> {
+/// Why no destination took the message.
+pub(crate) enum Refusal {
     /// This queue has no room for the message.
-    Full(Arc<Queue<T>>, Need),
+    Full(Arc<dyn AnyQueue>, Need),
+    /// A queue has no room, and the [`RoomWaiter`] now sleeps there.
+    Asleep,
     /// A queue of the route has just been deleted.
     Stale,
     Failed(Box<Error>),
 }
 
-impl<T> From<Box<Error>> for Refusal<T> {
+impl From<Box<Error>> for Refusal {
     fn from(error: Box<Error>) -> Self {
         Self::Failed(error)
     }
 }
 
-impl<T> From<Error> for Refusal<T> {
+impl From<Error> for Refusal {
     fn from(error: Error) -> Self {
         Self::Failed(Box::new(error))
     }
 }
 
-/// What is offered. It decides what happens if a durable queue is involved.
-pub(super) enum Errand<'a, T: Send + 'static> {
-    /// The message boards this flight, as does every message once another has.
-    Publish(&'a mut Flight<T>),
-    /// A dead letter still moves in a closed broker, and is refused rather than dropped by all. It
-    /// comes in at once: until the move is on disk, the record in its source stands for it.
-    DeadLetter { source: Option<RecordKey>, run: Run },
+/// Who offers the message.
+pub(crate) enum Origin<'a> {
+    /// A publisher, who goes to sleep at a full queue if it has a waiter.
+    Publisher(Option<&'a mut RoomWaiter>),
+    /// A queue. A dead letter still moves in a closed broker, and is refused where all would drop it.
+    /// It comes in at once: until the move is on disk, the record in its source stands for it.
+    DeadLetter { stored_as: Option<(u64, RecordId)> },
 }
 
-pub(super) struct Offer<'a, T: Send + 'static> {
-    pub envelope: &'a Envelope,
-    /// Taken only if the message is admitted, and so still here after a refusal or a panic.
-    pub body: &'a mut Option<T>,
-    /// Needed only for a route of several queues.
-    pub clone: Option<fn(&T) -> T>,
-    /// The sorted serials of queues that have promised room, and must take it even if full again.
-    pub promised: &'a [u64],
-    pub errand: Errand<'a, T>,
-    pub hub: &'a Hub,
-    /// Gets the dead letters that admitting it makes.
-    pub letters: &'a mut Vec<Letter<T>>,
+/// A publisher's place in the line for room at one queue. Dropping it passes on any room set aside.
+pub(crate) struct RoomWaiter {
+    pub queue: Arc<dyn AnyQueue>,
+    pub need: Need,
+    ticket: Option<Ticket>,
+    /// For the next sleep. Cloning a waker is user code, so it is done before locking.
+    pub waker: Option<Waker>,
+    /// The sorted serials of the queues that have had room. A message that needs room in several busy
+    /// queues at once might never get it, so it asks each queue for room only once.
+    promised: SmallVec<[u64; 2]>,
 }
 
-struct Step {
-    stamp: Stamp,
-    verdict: Verdict,
-    needs_tending: bool,
-}
+impl RoomWaiter {
+    pub fn new(queue: Arc<dyn AnyQueue>, need: Need) -> Self {
+        Self { queue, need, ticket: None, waker: None, promised: SmallVec::new() }
+    }
 
-impl<T: Send + 'static> Offer<'_, T> {
-    pub fn to(&mut self, route: &Route<T>) -> Result<Receipt, Refusal<T>> {
-        let body = self.body.as_ref().expect("a message is admitted once");
-        let (mut steps, mut now) = (SmallVec::<[Step; 4]>::new(), None);
-        let mut records = SmallVec::<[Record; 1]>::new();
-        let is_dead_letter = matches!(self.errand, Errand::DeadLetter { .. });
-        for queue in route {
-            let mut stamp =
-                queue.stamp(body, self.envelope, &mut now).map_err(|weight| queue.too_heavy_error(weight))?;
-            // A crash may have undone an earlier move, after this queue had delivered the letter.
-            if let Errand::DeadLetter { run, .. } = self.errand {
-                stamp.meta.run = run;
-            }
-            if let Some(journal) = queue.journal() {
-                records.push(journal.record(body, self.envelope, &stamp)?);
-            }
-            steps.push(Step { stamp, verdict: Verdict::Wait, needs_tending: false });
-        }
-        let clone = || self.clone.expect("only exchanges route to several queues, and they can clone");
-        let mut copies = Spares(Vec::from_iter((1..route.len()).map(|_| clone()(body))).into_iter());
+    pub fn leave(&mut self) {
+        self.ticket.take().into_iter().for_each(|ticket| self.queue.stop_waiting_for_room(ticket, self.need));
+    }
 
-        let mut doors = SmallVec::<[_; 4]>::new();
-        let mut receipt = Receipt::default();
-        for (queue, step) in route.iter().zip(&mut steps) {
-            let mut door = queue.door();
-            match door.phase() {
-                Phase::Deleted => return Err(Refusal::Stale),
-                Phase::Closed | Phase::Stopped if !is_dead_letter => return Err(Error::Closed.into()),
-                _ if is_dead_letter && door.must_take_back(self.envelope) => step.verdict = Verdict::Take,
-                _ => step.verdict = door.verdict(&step.stamp),
-            }
-            match step.verdict {
-                Verdict::Wait if self.promised.binary_search(&queue.spec.serial).is_err() => {
-                    return Err(Refusal::Full(Arc::clone(queue), step.stamp.need()));
-                }
-                Verdict::Wait | Verdict::Take => receipt.queued += 1,
-                Verdict::Drop => receipt.dropped += 1,
-            }
-            doors.push(door);
-        }
-        if let Some(queue) = route.first().filter(|_| is_dead_letter && receipt.queued == 0) {
-            return Err(Refusal::Full(Arc::clone(queue), Need::default()));
-        }
+    /// Whether this queue has had room for the message, now or earlier.
+    fn has_room_in<T: Send + 'static>(&mut self, guard: &mut QueueGuard<'_, T>) -> bool {
+        let serial = guard.queue().spec.serial;
+        let position = self.promised.binary_search(&serial);
+        let is_granted = |ticket: &mut Ticket| {
+            self.queue.spec().serial == serial && guard.has_granted_room(*ticket, self.need)
+        };
+        let Some(ticket) = self.ticket.take_if(is_granted) else { return position.is_ok() };
+        guard.stop_waiting_for_room(ticket, self.need);
+        position.err().into_iter().for_each(|position| self.promised.insert(position, serial));
+        true
+    }
 
-        if !records.is_empty() {
-            let mut durable = route.iter().zip(&steps).filter(|(queue, _)| queue.journal().is_some());
-            records.retain(|_| durable.next().is_some_and(|(_, step)| step.verdict != Verdict::Drop));
+    fn sleep_at<T: Send + 'static>(&mut self, guard: &mut QueueGuard<'_, T>, need: Need) {
+        if self.queue.spec().serial != guard.queue().spec.serial || self.need != need {
+            let mut earlier = Self::new(guard.queue().erased(), need);
+            std::mem::swap(self, &mut earlier);
+            (self.waker, self.promised) = (earlier.waker.take(), std::mem::take(&mut earlier.promised));
+            guard.drop_later(earlier);
         }
-        match &mut self.errand {
-            Errand::Publish(flight) if !records.is_empty() || !flight.is_empty() => {
-                let seats = reserve(route, &steps, &mut doors);
-                let bodies = self.body.take().into_iter().chain(&mut copies.0).collect();
-                flight
-                    .board(Passenger { envelope: self.envelope.clone(), bodies, seats }, records.into_iter());
-                return Ok(receipt);
-            }
-            Errand::DeadLetter { source, .. } if !records.is_empty() || source.is_some() => {
-                let storage = self.hub.services.storage.as_ref().expect("a durable queue has a store");
-                let mut ids = storage.transfer(records.into_vec(), *source)?;
-                for (queue, step) in
-                    route.iter().zip(&mut steps).filter(|(_, step)| step.verdict != Verdict::Drop)
-                {
-                    step.stamp.meta.record = queue.journal().map(|_| ids.take());
-                }
-            }
-            _ => {}
-        }
-
-        let mut wakeups = Wakeups::default();
-        for (door, step) in doors.iter_mut().zip(&mut steps) {
-            if step.verdict == Verdict::Drop {
-                door.count_drop();
-            } else if let Some(body) = self.body.take().or_else(|| copies.0.next()) {
-                step.needs_tending = door.put(body, self.envelope, step.stamp, &mut wakeups);
-            }
-        }
-        drop(doors);
-
-        for (queue, step) in route.iter().zip(&steps) {
-            if step.needs_tending {
-                queue.tend(self.letters);
-            } else if step.verdict == Verdict::Drop {
-                queue.report_dropped(1);
-            }
-        }
-        wakeups.run();
-        // The message is published by now, so a panic in `Drop` must not make it look refused.
-        if receipt.dropped > 0 {
-            drop_each(self.body.take());
-        }
-        Ok(receipt)
+        self.waker.take().into_iter().for_each(|waker| guard.wait_for_room(&mut self.ticket, need, waker));
     }
 }
 
-fn reserve<T: Send + 'static>(
-    route: &Route<T>,
-    steps: &[Step],
-    doors: &mut [Door<'_, T>],
-) -> SmallVec<[Seat<T>; 1]> {
-    let seat = |((queue, step), door): ((_, &Step), &mut Door<'_, T>)| {
-        let stamp = (step.verdict != Verdict::Drop).then_some(step.stamp);
-        Seat { queue: Arc::clone(queue), stamp: stamp.inspect(|stamp| door.reserve(stamp)) }
-    };
-    route.iter().zip(steps).zip(doors).map(seat).collect()
+impl Drop for RoomWaiter {
+    fn drop(&mut self) {
+        self.leave();
+    }
+}
+
+/// What to do with a copy once every destination has had its say.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Action {
+    Push,
+    /// The message must reach the disk first.
+    Reserve,
+    /// The disk has the message.
+    PushReserved,
+    /// The disk has refused the message.
+    Unreserve,
+}
+
+pub(crate) trait Offer {
+    /// What the destination would do with its copy. The answer is never `Wait`, which is a refusal.
+    fn check(
+        &mut self,
+        stamp: &Stamp,
+        envelope: &Envelope,
+        origin: &mut Origin<'_>,
+    ) -> Result<Verdict, Refusal>;
+
+    fn apply(&mut self, action: Action, verdict: Verdict, stamp: &Stamp, envelope: &Envelope);
+
+    fn unlock(self: Box<Self>) -> Deferred;
+}
+
+/// What a [`Foreign`](super::route::Foreign) destination has made of a message.
+pub(crate) trait ForeignCopy: Send {
+    /// Runs the user's functions of the copy. There is a record if the copy must be stored.
+    fn stamp(
+        &self,
+        envelope: &Envelope,
+        now: &mut Option<Time>,
+    ) -> Result<(Stamp, Option<Record>), Box<Error>>;
+
+    fn lock(&mut self, now: Option<Time>) -> Box<dyn Offer + '_>;
+}
+
+pub(super) struct QueueOffer<'a, T> {
+    pub guard: QueueGuard<'a, T>,
+    pub body: &'a mut Option<T>,
+}
+
+impl<T: Send + 'static> Offer for QueueOffer<'_, T> {
+    #[inline]
+    fn check(
+        &mut self,
+        stamp: &Stamp,
+        envelope: &Envelope,
+        origin: &mut Origin<'_>,
+    ) -> Result<Verdict, Refusal> {
+        let (guard, need) = (&mut self.guard, stamp.need());
+        let must_take = match (guard.phase(), &mut *origin) {
+            (Phase::Deleted, _) => return Err(Refusal::Stale),
+            (_, Origin::DeadLetter { .. }) => guard.must_take_back(envelope),
+            (Phase::Open, Origin::Publisher(waiter)) => {
+                waiter.as_mut().is_some_and(|waiter| waiter.has_room_in(guard))
+            }
+            (Phase::Closed | Phase::Stopped, _) => return Err(Error::Closed.into()),
+        };
+        match (if must_take { Verdict::Take } else { guard.verdict(need) }, origin) {
+            (Verdict::Wait, Origin::Publisher(Some(waiter))) => {
+                waiter.sleep_at(guard, need);
+                Err(Refusal::Asleep)
+            }
+            (Verdict::Wait, _) => Err(Refusal::Full(guard.queue().erased(), need)),
+            (verdict, _) => Ok(verdict),
+        }
+    }
+
+    #[inline]
+    fn apply(&mut self, action: Action, verdict: Verdict, stamp: &Stamp, envelope: &Envelope) {
+        let takes = verdict == Verdict::Take;
+        match action {
+            Action::Reserve if takes => self.guard.reserve(stamp.need()),
+            Action::PushReserved | Action::Unreserve if takes => self.guard.unreserve(stamp.need()),
+            _ => {}
+        }
+        match action {
+            Action::Push | Action::PushReserved if takes => self.guard.push(self.body, envelope, stamp),
+            Action::Push | Action::PushReserved => self.guard.count_drop(),
+            Action::Reserve | Action::Unreserve => {}
+        }
+    }
+
+    fn unlock(self: Box<Self>) -> Deferred {
+        self.guard.unlock()
+    }
+}
+
+/// An offer of either kind, with no allocation for the common kind.
+pub(super) enum AnyOffer<'a, T> {
+    Queue(QueueOffer<'a, T>),
+    Foreign(Box<dyn Offer + 'a>),
+}
+
+impl<T: Send + 'static> AnyOffer<'_, T> {
+    #[inline]
+    pub fn check(
+        &mut self,
+        stamp: &Stamp,
+        envelope: &Envelope,
+        origin: &mut Origin<'_>,
+    ) -> Result<Verdict, Refusal> {
+        match self {
+            Self::Queue(offer) => offer.check(stamp, envelope, origin),
+            Self::Foreign(offer) => offer.check(stamp, envelope, origin),
+        }
+    }
+
+    #[inline]
+    pub fn apply(&mut self, action: Action, verdict: Verdict, stamp: &Stamp, envelope: &Envelope) {
+        match self {
+            Self::Queue(offer) => offer.apply(action, verdict, stamp, envelope),
+            Self::Foreign(offer) => offer.apply(action, verdict, stamp, envelope),
+        }
+    }
+
+    #[inline]
+    pub fn unlock(self) -> Deferred {
+        match self {
+            Self::Queue(offer) => offer.guard.unlock(),
+            Self::Foreign(offer) => offer.unlock(),
+        }
+    }
 }

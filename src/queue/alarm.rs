@@ -1,106 +1,170 @@
-//! Doing what falls due, and keeping the queue's one alarm set for what comes next.
+//! Doing what falls due, and keeping the queue's alarms set for what comes next.
+//!
+//! A queue has one alarm on the broker's clock, for its messages, and one on the system's clock, for
+//! its consumers. An alarm that is too early rings once for nothing, since moving an alarm for each
+//! message would cost more.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::journal::Change;
-use super::schedule::{Due, Schedule};
-use super::update::Locked;
-use super::{Phase, Queue};
-use crate::message::{DeathReason, Obstacle};
-use crate::timer::{Alarm, Ring, Time};
+use parking_lot::Mutex;
 
-impl<T: Send + 'static> Ring for Queue<T> {
-    fn ring(&self) {
-        self.update(|locked| locked.set_alarm(Time::NEVER));
+use super::schedule::{Slot, Status};
+use super::{Change, Phase, Queue, QueueGuard, SLICE};
+use crate::message::DeathReason;
+use crate::sync::Deferred;
+use crate::timer::{Alarm, AlarmId, Clocks, CoarseClock, Ring, Time};
+
+/// When the queue wants its alarms to ring: on the broker's clock, then on the system's.
+pub(super) struct Alarms {
+    at: [Time; 2],
+    coarse: CoarseClock,
+}
+
+impl Default for Alarms {
+    fn default() -> Self {
+        Self { at: [Time::NEVER; 2], coarse: CoarseClock::default() }
     }
 }
 
-impl<T: Send + 'static> Locked<'_, T> {
-    /// When the schedule has its next deadline, and its next waking.
+/// The alarms as the timers have them. This lock comes before the queue's.
+#[derive(Default)]
+pub(super) struct AlarmIds(Mutex<[Option<AlarmId>; 2]>);
+
+impl AlarmIds {
+    pub fn cancel(&mut self, clocks: &Clocks) {
+        for (id, timer) in self.0.get_mut().iter().zip([clocks.timer(), clocks.system()]) {
+            id.map(|id| timer.cancel(id));
+        }
+    }
+}
+
+impl<T: Send + 'static> Ring for Queue<T> {
+    fn ring(&self) {
+        self.update_slice(|guard| guard.state.alarms.at = [Time::NEVER; 2]);
+    }
+}
+
+impl<T: Send + 'static> Queue<T> {
+    /// Tells the timers. That may start a thread, so it is done with the queue unlocked.
+    fn set_alarms(self: &Arc<Self>, deferred: &mut Deferred) {
+        let clocks = &self.services.clocks;
+        let mut ids = self.alarms.0.lock();
+        let times = self.state.lock().alarms.at;
+        for ((id, timer), at) in ids.iter_mut().zip([clocks.timer(), clocks.system()]).zip(times) {
+            id.take().map(|id| timer.cancel(id));
+            *id = (at != Time::NEVER).then(|| timer.set(at, Alarm::Ring(self.this.clone())));
+        }
+        drop(ids);
+        // No thread watches a manual clock.
+        if clocks.is_manual() && times[0] <= clocks.timer().now() {
+            self.update_deferring(deferred, |guard| guard.state.alarms.at[0] = Time::NEVER);
+        }
+    }
+}
+
+impl<T: Send + 'static> QueueGuard<'_, T> {
+    /// When a message next expires, a delay next ends, and dead letters are next tried again.
     #[inline]
-    fn next_due(&self) -> (Time, Time) {
-        let schedule = self.outbox.schedule.as_deref().filter(|_| self.inbox.phase < Phase::Stopped);
-        schedule
-            .map_or((Time::NEVER, Time::NEVER), |schedule| (schedule.next_deadline(), schedule.next_waking()))
-    }
-
-    #[inline]
-    pub fn run_due(&mut self) {
-        while let (deadline, waking) = self.next_due()
-            && let next = deadline.min(waking)
-            && next != Time::NEVER
-            && next <= self.now()
-        {
-            self.run_next();
-        }
-        if self.scheduled(Schedule::has_overdue) && self.inbox.phase < Phase::Stopped {
-            self.admit_overdue();
-        }
-    }
-
-    /// A closed queue has room for all. Parked messages could otherwise keep its consumers waiting for ever.
-    fn room_for_due(&self) -> usize {
-        if self.inbox.phase == Phase::Open { self.room_left().max(0) as usize } else { usize::MAX }
-    }
-
-    #[cold]
-    fn admit_overdue(&mut self) {
-        for _ in 0..self.room_for_due() {
-            let Some(entry) = self.schedule().take_overdue() else { return };
-            self.rejoin(entry);
-        }
-    }
-
-    #[inline(never)]
-    fn run_next(&mut self) {
-        let (queue, now) = (self.queue, self.now());
-        // Their delays may have ended first, and those with none are ahead of one whose delay ends now.
-        if let (deadline, waking) = self.next_due()
-            && waking <= deadline
-        {
-            self.take_arrivals();
-        }
-        match self.schedule().take_due(now) {
-            Due::Expired(entry) => self.give_up(entry, DeathReason::Expired),
-            Due::DelayOver => {
-                queue.schedule_lanes(self.outbox, self.inbox);
-                let room = self.room_for_due();
-                if let Some(schedule) = &mut self.outbox.schedule {
-                    schedule.end_delays(now, room, &mut self.outbox.next_seq, |meta| {
-                        queue.note(meta, || Change::JoinsBack)
-                    });
-                }
+    fn next_due(&self) -> [Time; 3] {
+        match self.state.schedule.as_deref().filter(|_| self.state.phase < Phase::Stopped) {
+            Some(schedule) => {
+                [schedule.first_expiry(), schedule.first_delay_end(), self.state.moves.retry_at]
             }
-            Due::Done => {}
-            Due::Parked => self.retry_parked(|_, parking| parking.obstacle == Obstacle::TargetFull),
+            None => [Time::NEVER; 3],
         }
     }
 
-    /// An alarm that is too early rings once for nothing. Moving it for each message would cost more.
-    ///
-    /// To start waiting, a consumer makes an update, which takes away the slack.
-    pub fn plan_next_look(&mut self) {
-        let (deadline, waking) = self.next_due();
-        let is_awaited = !self.inbox.consumers.is_empty();
-        let slack = if is_awaited { Duration::ZERO } else { self.queue.services.clocks.timer().slack() };
-        let next = deadline.min(waking.after(slack));
-        // Where traffic does the timer's work, its thread would only pull the queue to another core.
-        let is_imminent = self.now.is_some_and(|now| self.inbox.next_look < now.after(slack / 2));
-        if next < self.inbox.next_look
-            || is_imminent && next > self.inbox.next_look
-            || self.inbox.phase >= Phase::Stopped
-        {
-            self.set_alarm(next);
+    #[inline]
+    pub(super) fn run_due(&mut self) {
+        let [expiry, delay_end, retry] = self.next_due();
+        let first = expiry.min(delay_end).min(retry);
+        if first != Time::NEVER {
+            let timer = self.queue.services.clocks.timer();
+            let is_far = self.now.is_none() && timer.is_far(first, &mut self.state.alarms.coarse);
+            if !is_far && first <= self.now() {
+                self.run_slice();
+            }
         }
-        self.inbox.next_waking = self.inbox.next_look.before(slack);
     }
 
-    fn set_alarm(&mut self, at: Time) {
-        let timer = self.queue.services.clocks.timer();
-        if let Some(alarm) = self.outbox.alarm.take() {
-            timer.cancel(alarm);
+    /// At any one time, messages expire first, then delays end, and then dead letters are tried again.
+    #[inline(never)]
+    fn run_slice(&mut self) {
+        let now = self.now();
+        for _ in 0..SLICE {
+            let [expiry, delay_end, retry] = self.next_due();
+            if expiry.min(delay_end).min(retry) > now {
+                return;
+            } else if expiry <= delay_end.min(retry) {
+                self.schedule().first_expiring().into_iter().for_each(|slot| self.expire(slot));
+            } else if delay_end <= retry {
+                self.schedule().first_delayed().into_iter().for_each(|slot| self.end_delay(slot));
+            } else {
+                self.retry_blocked();
+            }
         }
-        self.outbox.alarm = (at != Time::NEVER).then(|| timer.set(at, Alarm::Ring(self.queue.this.clone())));
-        self.inbox.next_look = at;
+        self.is_behind = true;
+    }
+
+    fn expire(&mut self, slot: Slot) {
+        let removed = self.schedule().remove(slot);
+        self.give_up(removed, DeathReason::Expired);
+    }
+
+    fn end_delay(&mut self, slot: Slot) {
+        if self.schedule().status(slot) != Status::Scheduled {
+            self.schedule().set_status(slot, Status::Returned);
+        } else if self.state.counts().due == 0 && self.has_room_for_due() {
+            let expires = self.schedule().entry(slot).expires;
+            self.send_to_back(slot, expires);
+        } else {
+            self.schedule().set_status(slot, Status::Due);
+        }
+    }
+
+    /// Makes a scheduled or parked message ready, behind all that are ready now.
+    pub(super) fn send_to_back(&mut self, slot: Slot, expires: Time) {
+        let seq = self.state.take_seq();
+        self.state.renumbered += 1;
+        self.schedule().send_to_back(slot, seq, expires);
+        if self.queue.parts.store.is_some() {
+            self.queue.record(&self.schedule().entry(slot), || Change::JoinedBack);
+        }
+    }
+
+    #[inline]
+    pub(super) fn plan_alarms(&mut self) {
+        let state = &*self.state;
+        if state.schedule.is_some() || state.consumers.stream_check.is_some() || state.standstill.is_some() {
+            self.lower_alarms();
+        }
+    }
+
+    /// To go to sleep, a consumer locks the queue, which takes away the slack.
+    fn lower_alarms(&mut self) {
+        self.plan_retry_of_blocked();
+        let ([expiry, delay_end, retry], consumers) = (self.next_due(), &self.state.consumers);
+        let slack = if consumers.are_sleeping() {
+            Duration::ZERO
+        } else {
+            self.queue.services.clocks.timer().slack()
+        };
+        // A queue that is behind goes to the back of the timer's line, so that other queues are on time.
+        let for_messages =
+            self.now.filter(|_| self.is_behind).unwrap_or(expiry.min(delay_end.after(slack)).min(retry));
+        let standstill = self
+            .state
+            .standstill
+            .as_ref()
+            .filter(|_| consumers.is_any_waiting())
+            .and_then(|standstill| standstill.limit);
+        let for_consumers =
+            standstill.or(consumers.stream_check.map(|(at, _)| at)).filter(|_| !cfg!(leveret_loom));
+        let (at, wanted) = (&mut self.state.alarms.at, [for_messages, for_consumers.unwrap_or(Time::NEVER)]);
+        if wanted[0] < at[0] || wanted[1] < at[1] {
+            *at = [at[0].min(wanted[0]), at[1].min(wanted[1])];
+            self.defer(Queue::set_alarms);
+        }
     }
 }

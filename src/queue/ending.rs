@@ -1,11 +1,12 @@
 //! When a closed queue's consumers end, and when a shutdown need wait for the queue no longer.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::Phase;
 use super::schedule::Schedule;
-use super::update::Locked;
-use crate::timer::{Alarm, Time};
+use super::{Phase, QueueGuard, Taker};
+use crate::error::RecvError;
+use crate::timer::Time;
 
 /// How long, in real time, a consumer of a closed queue waits for a delivery to be settled.
 pub(super) const UNSETTLED_LIMIT: Duration = Duration::from_secs(30);
@@ -13,90 +14,143 @@ pub(super) const UNSETTLED_LIMIT: Duration = Duration::from_secs(30);
 /// What somebody waits for a queue to be.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Goal {
-    /// It has no work left.
+    /// The queue has no work left.
     Idle,
-    /// It has no work left that a shutdown which ends at this time should wait for.
+    /// The queue has no work left that a shutdown which ends at this time should wait for.
     Drained { by: Time },
 }
 
 /// A stretch in which a closed queue holds only unsettled messages, and none is settled.
 pub(super) struct Standstill {
     unsettled: usize,
-    /// On the system clock, as is `alarm`.
-    limit: Time,
-    alarm: Time,
-    is_over: bool,
+    /// On the system clock. `None` once the time has passed.
+    pub limit: Option<Time>,
 }
 
-impl<T: Send + 'static> Locked<'_, T> {
+impl<T: Send + 'static> QueueGuard<'_, T> {
+    pub(super) fn advance_to(&mut self, phase: Phase) {
+        if phase > self.state.phase {
+            self.state.phase = phase;
+            self.state.is_paused &= self.options().durable;
+        }
+    }
+
+    /// Takes note of whether a shutdown is in its second half.
+    pub(super) fn follow_shutdown(&mut self) {
+        self.state.is_winding_down =
+            self.options().durable && self.queue.services.winding_down.load(Relaxed) > 0;
+    }
+
+    /// A shutdown closes the store. What a durable queue holds then stays there, for the next run.
+    #[inline]
+    pub(super) fn is_sealed(&self) -> bool {
+        self.state.phase == Phase::Stopped && self.options().durable
+    }
+
+    #[inline]
+    pub(super) fn hands_out_nothing(&self) -> bool {
+        let state = &*self.state;
+        state.is_paused || state.is_winding_down || state.phase == Phase::Deleted || self.is_sealed()
+    }
+
     /// Whether every consumer should stop.
-    pub fn has_ended(&self) -> bool {
-        match self.inbox.phase {
+    #[inline]
+    pub(super) fn has_ended(&self) -> bool {
+        match self.state.phase {
             Phase::Open => false,
-            Phase::Closed | Phase::Stopped if self.inbox.reserved.0 > 0 => false,
             Phase::Closed => self.awaits_only_deliveries() && self.unsettled() == 0,
-            Phase::Stopped | Phase::Deleted => self.available() == 0,
+            Phase::Stopped => self.state.committing + self.available() == 0,
+            Phase::Deleted => true,
         }
     }
 
+    /// A durable queue keeps its delayed messages for the next run, and all its messages if it is paused.
     fn awaits_only_deliveries(&self) -> bool {
-        self.deliverable() == 0
-            && (self.queue.spec.options.durable || self.scheduled(Schedule::delayed_len) == 0)
+        let (state, counts) = (&*self.state, self.state.counts());
+        let ready = if state.is_paused { 0 } else { state.buffers.len() + counts.available };
+        let delayed = if self.options().durable { 0 } else { counts.all_scheduled() + counts.retrying };
+        state.committing + ready + delayed == 0
     }
 
-    /// Whether consumers that are not patient should stop.
-    pub fn has_stood_still(&self) -> bool {
-        self.outbox.standstill.as_ref().is_some_and(|standstill| standstill.is_over)
+    /// Why a consumer that has found nothing should stop, if it should.
+    #[inline]
+    pub(super) fn ending_for(&mut self, taker: &Taker) -> Option<RecvError> {
+        match self.state.phase {
+            Phase::Open => return None,
+            Phase::Deleted => return Some(RecvError::QueueDeleted(self.queue.spec.name.clone())),
+            Phase::Closed | Phase::Stopped => self.watch_acks(),
+        }
+        let has_stood_still =
+            self.state.standstill.as_ref().is_some_and(|standstill| standstill.limit.is_none());
+        let gives_up = has_stood_still && !taker.is_patient;
+        if gives_up {
+            let unsettled = self.unsettled();
+            self.defer(move |queue, _| queue.warn_of_standstill(unsettled));
+        }
+        (gives_up || self.has_ended()).then_some(RecvError::Closed)
     }
 
-    /// In a closed queue every ack makes an update, since it may be the last.
-    pub fn watch_deliveries(&mut self) {
-        if self.inbox.phase != Phase::Closed {
-            self.outbox.standstill = None;
-            return;
+    /// An ack takes no lock, unless the ack could be what somebody waits for.
+    #[inline]
+    pub(super) fn watch_acks(&mut self) {
+        let watches_acks = self.state.phase == Phase::Closed || self.state.idle_waiters.sleeping() > 0;
+        if watches_acks != self.state.watches_acks {
+            self.state.watches_acks = watches_acks;
+            self.queue.acks.set_watched(watches_acks);
         }
-        if !std::mem::replace(&mut self.outbox.acks_watched, true) {
-            self.queue.tally.set_watched(true);
+        if self.state.phase != Phase::Open {
+            self.watch_standstill();
         }
-        let (unsettled, ready) = (self.unsettled(), self.stats().ready);
-        if unsettled == 0 || ready > 0 || self.inbox.reserved.0 > 0 || !self.awaits_only_deliveries() {
-            self.outbox.standstill = None;
-            return;
+    }
+
+    fn watch_standstill(&mut self) {
+        let unsettled = self.unsettled();
+        let is_closed = self.state.phase == Phase::Closed;
+        if !is_closed || unsettled == 0 || !self.awaits_only_deliveries() {
+            return self.state.standstill = None;
         }
-        let timer = self.queue.services.clocks.system();
-        let (now, outbox) = (timer.now(), &mut *self.outbox);
-        let new = |alarm| Standstill { unsettled, limit: now.after(UNSETTLED_LIMIT), alarm, is_over: false };
-        let standstill = outbox.standstill.get_or_insert_with(|| Box::new(new(Time(0))));
-        if standstill.unsettled != unsettled {
-            **standstill = new(standstill.alarm);
+        let now = self.queue.services.clocks.system().now();
+        let limit = match &self.state.standstill {
+            Some(standstill) if standstill.unsettled == unsettled => standstill.limit,
+            _ => Some(now.after(UNSETTLED_LIMIT)),
+        };
+        if limit.is_some_and(|limit| limit <= now) {
+            self.alert_consumers();
         }
-        if now < standstill.limit {
-            let is_awaited = !(self.inbox.consumers.is_empty() && outbox.stalled.is_empty());
-            if is_awaited && standstill.alarm <= now && !cfg!(leveret_loom) {
-                standstill.alarm = timer.set(standstill.limit, Alarm::Ring(self.queue.this.clone())).at;
+        self.state.standstill =
+            Some(Box::new(Standstill { unsettled, limit: limit.filter(|limit| *limit > now) }));
+    }
+
+    /// Messages on their way to the disk are work, and so are dead letters that wait only for room.
+    pub(super) fn is_at(&self, goal: Goal) -> bool {
+        let (state, counts, is_durable) = (&*self.state, self.state.counts(), self.options().durable);
+        if state.phase >= Phase::Stopped {
+            return true;
+        }
+        let is_quiet = || state.committing == 0 && !self.has_blocked_dead_letters();
+        self.unsettled() == 0
+            && match goal {
+                Goal::Idle => is_quiet() && state.len() == counts.parked,
+                Goal::Drained { .. } if state.is_winding_down || is_durable && state.books.consumers == 0 => {
+                    true
+                }
+                Goal::Drained { by } => {
+                    let first_delay_end =
+                        state.schedule.as_deref().map_or(Time::NEVER, Schedule::first_delay_end);
+                    let is_due_in_time = first_delay_end != Time::NEVER && first_delay_end <= by;
+                    is_quiet() && self.available() == 0 && (is_durable || !is_due_in_time)
+                }
             }
-        } else if !std::mem::replace(&mut standstill.is_over, true) {
-            self.inbox.consumers.wake_all(&mut self.after.wakeups);
-            outbox.stalled.wake_all(&mut self.after.wakeups);
-        }
     }
 
-    pub fn is_at(&self, goal: Goal) -> bool {
-        let Goal::Drained { by } = goal else { return self.is_idle() };
-        if self.inbox.phase >= Phase::Stopped {
-            return true;
+    #[inline]
+    pub(super) fn wake_idle_waiters(&mut self) {
+        // Every other goal implies this one.
+        if self.state.watches_acks && self.is_at(Goal::Drained { by: Time(0) }) {
+            let (mut waiters, mut deferred) =
+                (std::mem::take(&mut self.state.idle_waiters), std::mem::take(&mut self.deferred));
+            waiters.wake_where(|goal| self.is_at(goal), &mut deferred);
+            (self.state.idle_waiters, self.deferred) = (waiters, deferred);
         }
-        if self.unsettled() > 0 {
-            return false;
-        }
-        let is_durable = self.queue.spec.options.durable;
-        if self.inbox.winding_down || is_durable && self.outbox.books.consumers == 0 {
-            return true;
-        }
-        let is_due_in_time =
-            self.scheduled(Schedule::delayed_len) > 0 && self.scheduled(Schedule::next_waking) <= by;
-        self.inbox.reserved.0 + self.available() + self.taken_ahead() == 0
-            && !self.has_stuck()
-            && (is_durable || !is_due_in_time)
     }
 }

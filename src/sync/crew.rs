@@ -10,7 +10,7 @@ use std::time::Duration;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{Wakeups, contain};
+use super::{Deferred, contain};
 
 /// How long a running callback gets to return, where waiting for ever would hang the program.
 pub(crate) const CALLBACK_GRACE: Duration = Duration::from_secs(1);
@@ -60,12 +60,12 @@ impl Crew {
     }
 
     fn sign_off(&self) {
-        let mut wakeups = Wakeups::default();
+        let mut deferred = Deferred::default();
         let mut roster = self.roster.lock();
         roster.working.remove(&thread::current().id());
-        roster.watchers.drain(..).for_each(|waker| wakeups.push(waker));
+        roster.watchers.drain(..).for_each(|waker| deferred.wake(waker));
         drop(roster);
-        wakeups.run();
+        deferred.run();
     }
 
     #[inline]

@@ -1,8 +1,9 @@
-//! The lock around each half of a queue, and the one around the topology.
+//! The lock around a queue, and the lock around the topology.
 //!
-//! A queue's critical sections last a few nanoseconds and run no user code, so the price of the
-//! lock is its atomic instructions. [`Lock`] takes one, where a mutex that parks its waiters takes
-//! two. A contended locker spins, then yields, then naps, so a preempted holder always gets to run.
+//! A queue's critical sections mostly last a few nanoseconds, so the price of its lock is its atomic
+//! instructions. [`Lock`] takes one, where `parking_lot`'s mutex takes two. The waiting is left to
+//! `parking_lot`: threads that find the lock taken line up and park on a mutex of that crate, and only
+//! the first in line watches the lock. docs/performance.md compares the two locks.
 
 #[cfg(leveret_loom)]
 pub(crate) use model::{Guard, Lock, RwLock};
@@ -11,10 +12,8 @@ pub(crate) use real::{Guard, Lock, RwLock};
 
 #[cfg(not(leveret_loom))]
 mod real {
-    use std::thread;
-    use std::time::Duration;
-
     pub(crate) use parking_lot::RwLock;
+    use parking_lot::{Mutex, MutexGuard};
     use spin::mutex::{SpinMutex, SpinMutexGuard};
 
     use crate::sync::pause;
@@ -22,16 +21,19 @@ mod real {
     pub(crate) type Guard<'a, T> = SpinMutexGuard<'a, T>;
 
     #[derive(Default)]
-    pub(crate) struct Lock<T>(SpinMutex<T>);
+    pub(crate) struct Lock<T> {
+        value: SpinMutex<T>,
+        line: Mutex<()>,
+    }
 
     impl<T> Lock<T> {
         pub fn new(value: T) -> Self {
-            Self(SpinMutex::new(value))
+            Self { value: SpinMutex::new(value), line: Mutex::new(()) }
         }
 
         #[inline]
         pub fn try_lock(&self) -> Option<Guard<'_, T>> {
-            self.0.try_lock()
+            self.value.try_lock()
         }
 
         #[inline]
@@ -39,21 +41,27 @@ mod real {
             self.try_lock().unwrap_or_else(|| self.lock_contended())
         }
 
+        /// Lets the threads that are in line have the lock first. Long work calls this between slices.
+        pub fn give_way(&self) {
+            MutexGuard::unlock_fair(self.line.lock());
+        }
+
         #[cold]
         fn lock_contended(&self) -> Guard<'_, T> {
-            let mut round = 0_u32;
-            loop {
-                match round {
-                    0..6 => pause(2 << round),
-                    6..40 => thread::yield_now(),
-                    _ => thread::sleep(Duration::from_micros(50)),
-                }
-                if !self.0.is_locked()
-                    && let Some(guard) = self.try_lock()
-                {
+            let try_again = || if self.value.is_locked() { None } else { self.try_lock() };
+            for round in 0..6 {
+                pause(2 << round);
+                if let Some(guard) = try_again() {
                     return guard;
                 }
-                round = round.saturating_add(1);
+            }
+            let _first_in_line = self.line.lock();
+            loop {
+                match try_again() {
+                    Some(guard) => return guard,
+                    // The holder may be waiting for this very core.
+                    None => std::thread::yield_now(),
+                }
             }
         }
     }
@@ -80,6 +88,8 @@ mod model {
         pub fn lock(&self) -> Guard<'_, T> {
             self.0.lock().expect("a model stops at its first panic")
         }
+
+        pub fn give_way(&self) {}
     }
 
     pub(crate) struct RwLock<T>(loom::sync::RwLock<T>);

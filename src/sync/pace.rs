@@ -1,11 +1,11 @@
-//! How threads hold off before they park, and how tasks give way when they never have to wait.
+//! How threads wait before they park, and how tasks give way when they never have to wait.
 
 use std::cell::Cell;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 
-use super::Gamble;
+use super::AdaptiveSkip;
 
 /// Spins for `count` of the processor's pause instructions, about 20 ns each.
 pub(crate) fn pause(count: u32) {
@@ -16,12 +16,12 @@ pub(crate) fn pause(count: u32) {
 
 /// What a thread tries before parking, which costs both sides a system call.
 #[derive(Default)]
-pub(crate) struct Patience {
+pub(crate) struct SpinWait {
     spins: u32,
     yields: u32,
 }
 
-impl Patience {
+impl SpinWait {
     const SPINS: u32 = if cfg!(leveret_loom) { 0 } else { 128 };
     const YIELDS: u32 = if cfg!(leveret_loom) { 0 } else { 12 };
 
@@ -31,7 +31,7 @@ impl Patience {
     }
 
     /// Looks at `worth_trying` every `stride` pauses. Returns `false` once it is time to park.
-    pub fn hold(&mut self, stride: u32, worth_trying: impl Fn() -> bool) -> bool {
+    pub fn wait(&mut self, stride: u32, worth_trying: impl Fn() -> bool) -> bool {
         if self.spin(stride, &worth_trying) {
             return true;
         }
@@ -45,19 +45,19 @@ impl Patience {
         false
     }
 
-    /// Like [`Self::hold`], for a thread that waits again and again.
+    /// Like [`Self::wait`], for a thread that waits again and again.
     ///
-    /// Spinning cannot pay while the thread that it waits for shares its core, so it is a gamble.
-    pub fn hold_if_it_pays(&mut self, spinning: &mut Gamble, worth_trying: impl Fn() -> bool) -> bool {
+    /// Spinning cannot pay while the thread that it waits for shares its core, so it is skipped where it has not paid.
+    pub fn wait_if_it_pays(&mut self, spinning: &mut AdaptiveSkip, worth_trying: impl Fn() -> bool) -> bool {
         if self.spins == 0 && spinning.is_on() {
             let paid = self.spin(1, &worth_trying);
-            spinning.settle(paid);
+            spinning.record(paid);
             if paid {
                 return true;
             }
         }
         self.spins = Self::SPINS;
-        self.hold(1, worth_trying)
+        self.wait(1, worth_trying)
     }
 
     fn spin(&mut self, stride: u32, worth_trying: impl Fn() -> bool) -> bool {

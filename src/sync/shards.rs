@@ -1,58 +1,68 @@
 //! Copies of a cache, so that threads publishing at once share no lock word.
 
 use std::cell::Cell;
-use std::num::NonZero;
+use std::iter::successors;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{LazyLock, OnceLock};
 
-use super::{Guard, Lock, Padded};
+use crossbeam_utils::CachePadded;
 
-static COUNT: LazyLock<usize> = LazyLock::new(|| {
-    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
-    if cfg!(leveret_loom) { 1 } else { cores.next_power_of_two().clamp(8, 32) }
-});
+use super::{Guard, Lock};
+
+const GROUP: usize = 16;
 
 thread_local! {
     /// The shard that this thread tries first.
-    static HOME: Cell<usize> = const {  Cell::new(usize::MAX) };
+    static HOME: Cell<usize> = const { Cell::new(usize::MAX) };
 }
 
-/// A `T` behind a lock, and beside it an `S` that anyone may read.
-type Shard<T, S> = Box<Padded<(Lock<T>, S)>>;
+/// A `T` behind a lock, and beside the lock an `S` that anyone may read.
+type Shard<T, S> = Box<CachePadded<(Lock<T>, S)>>;
 
-/// Nobody ever waits for a shard, so its holder may run user code: a nested call takes another.
-pub(crate) struct Shards<T, S = ()>(Box<[OnceLock<Shard<T, S>>]>);
+/// There are as many shards as have been needed at once, so nobody waits for a shard. The holder of a
+/// shard may therefore run user code: a nested call takes another shard.
+pub(crate) struct Shards<T, S = ()> {
+    group: [OnceLock<Shard<T, S>>; GROUP],
+    more: OnceLock<Box<Self>>,
+}
+
+impl<T, S> Default for Shards<T, S> {
+    fn default() -> Self {
+        Self { group: Default::default(), more: OnceLock::new() }
+    }
+}
 
 impl<T: Default, S: Default> Shards<T, S> {
-    pub fn new() -> Self {
-        Self((0..*COUNT).map(|_| OnceLock::new()).collect())
-    }
-
-    /// Returns `None` only if every shard is in use.
     #[inline]
-    pub fn claim(&self) -> Option<(Guard<'_, T>, &S)> {
-        if let Some(shard) = self.0.get(HOME.get()).and_then(OnceLock::get)
-            && let Some(guard) = shard.0.0.try_lock()
+    pub fn lock(&self) -> (Guard<'_, T>, &S) {
+        if let Some(shard) = self.group.get(HOME.get()).and_then(OnceLock::get)
+            && let Some(guard) = shard.0.try_lock()
         {
-            return Some((guard, &shard.0.1));
+            return (guard, &shard.1);
         }
-        self.claim_elsewhere()
+        self.lock_another()
     }
 
     #[cold]
-    fn claim_elsewhere(&self) -> Option<(Guard<'_, T>, &S)> {
+    fn lock_another(&self) -> (Guard<'_, T>, &S) {
         static NEXT_HOME: AtomicUsize = AtomicUsize::new(0);
-        let first = if HOME.get() == usize::MAX { NEXT_HOME.fetch_add(1, Relaxed) } else { HOME.get() };
-        (0..self.0.len()).find_map(|step| {
-            let index = first.wrapping_add(step) % self.0.len();
-            let Padded((lock, shared)) = &**self.0[index].get_or_init(Box::default);
-            let guard = lock.try_lock()?;
-            HOME.set(index);
-            Some((guard, shared))
-        })
+        let is_new = HOME.get() == usize::MAX && !cfg!(leveret_loom);
+        let first = if is_new { NEXT_HOME.fetch_add(1, Relaxed) } else { HOME.get() };
+        let mut shards = self;
+        loop {
+            for index in (0..GROUP).map(|step| first.wrapping_add(step) % GROUP) {
+                let shard = shards.group[index].get_or_init(Box::default);
+                if let Some(guard) = shard.0.try_lock() {
+                    HOME.set(if cfg!(leveret_loom) { usize::MAX } else { index });
+                    return (guard, &shard.1);
+                }
+            }
+            shards = shards.more.get_or_init(Box::default);
+        }
     }
 
-    pub fn shared(&self) -> impl Iterator<Item = &S> {
-        self.0.iter().filter_map(OnceLock::get).map(|shard| &shard.0.1)
+    pub fn iter(&self) -> impl Iterator<Item = &(Lock<T>, S)> {
+        let groups = successors(Some(self), |shards| shards.more.get().map(Box::as_ref));
+        groups.flat_map(|shards| &shards.group).filter_map(OnceLock::get).map(|shard| &***shard)
     }
 }

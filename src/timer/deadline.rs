@@ -20,12 +20,15 @@ pub(crate) enum Caller {
 pub(crate) struct Deadline<'a> {
     system: Limit<'a>,
     manual: Option<Limit<'a>>,
+    /// Whether the limit is more than zero, and no wait has looked at it yet.
+    is_new: bool,
 }
 
 struct Limit<'a> {
     timer: &'a Arc<Timer>,
     at: Time,
-    alarm: Option<(AlarmId, Waker)>,
+    /// With the addresses that tell its waker from others. The timer keeps that waker alive.
+    alarm: Option<(AlarmId, [usize; 2])>,
 }
 
 impl<'a> Deadline<'a> {
@@ -35,7 +38,11 @@ impl<'a> Deadline<'a> {
             let at = if timeout == Duration::MAX { Time::NEVER } else { timer.now().after(timeout) };
             Limit { timer, at, alarm: None }
         };
-        Self { system: limit(&clocks.system), manual: clocks.manual.as_ref().map(limit) }
+        Self {
+            system: limit(&clocks.system),
+            manual: clocks.manual.as_ref().map(limit),
+            is_new: !timeout.is_zero(),
+        }
     }
 
     /// A limit that a manual clock does not shorten.
@@ -50,6 +57,13 @@ impl<'a> Deadline<'a> {
             return Vec::new();
         }
         crew.leave_behind()
+    }
+
+    pub fn extend(&mut self, by: Duration) {
+        for limit in std::iter::once(&mut self.system).chain(&mut self.manual) {
+            limit.disarm();
+            limit.at = limit.at.after(by);
+        }
     }
 
     pub fn has_passed(&self) -> bool {
@@ -85,7 +99,9 @@ impl<'a> Deadline<'a> {
         if let Poll::Ready(result) = poll(waker) {
             return Poll::Ready(Some(result));
         }
-        if self.has_passed() {
+        // A limit that has only just been set need not read the clock again.
+        let is_new = caller == Caller::Task && std::mem::take(&mut self.is_new);
+        if !is_new && self.has_passed() {
             return Poll::Ready(None);
         }
         if caller == Caller::Task {
@@ -104,9 +120,10 @@ impl Limit<'_> {
     }
 
     fn arm(&mut self, waker: &Waker) {
-        if self.at != Time::NEVER && !self.alarm.as_ref().is_some_and(|(_, set)| set.will_wake(waker)) {
+        let identity = [waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr()];
+        if self.at != Time::NEVER && self.alarm.is_none_or(|(_, set)| set != identity) {
             self.disarm();
-            self.alarm = Some((self.timer.set(self.at, Alarm::Wake(waker.clone())), waker.clone()));
+            self.alarm = Some((self.timer.set(self.at, Alarm::Wake(waker.clone())), identity));
         }
     }
 
@@ -120,6 +137,18 @@ impl Limit<'_> {
 impl Drop for Limit<'_> {
     fn drop(&mut self) {
         self.disarm();
+    }
+}
+
+/// Parks this thread until `poll` is ready.
+#[cfg(feature = "durable")]
+pub(crate) fn block_until<R>(poll: impl Fn(&Waker) -> Poll<R>) -> R {
+    let waker = thread_waker();
+    loop {
+        match poll(&waker) {
+            Poll::Ready(result) => return result,
+            Poll::Pending => thread::park(),
+        }
     }
 }
 

@@ -1,23 +1,26 @@
 //! The broker's time: a clock, the alarms set on it, and the thread that rings them.
 //!
-//! The schedule's lock is a leaf: a queue may set an alarm while locked, and alarms ring unlocked.
+//! A timer's lock is a leaf, and alarms ring with nothing locked.
 
+mod alarms;
+mod coarse;
 mod deadline;
-mod glance;
 mod manual;
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, Weak};
-use std::task::Waker;
 use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::sync::{Crew, contain};
+use crate::sync::Crew;
 
+use alarms::Alarms;
+pub(crate) use alarms::{Alarm, AlarmId, Ring};
+pub(crate) use coarse::CoarseClock;
+#[cfg(feature = "durable")]
+pub(crate) use deadline::block_until;
 pub(crate) use deadline::{Caller, Deadline};
-pub(crate) use glance::Glance;
 pub use manual::ManualClock;
 
 /// Nanoseconds since the clock started.
@@ -31,10 +34,6 @@ impl Time {
     #[inline]
     pub fn after(self, span: impl Into<Nanos>) -> Self {
         Self(self.0.saturating_add(span.into().0))
-    }
-
-    pub fn before(self, span: impl Into<Nanos>) -> Self {
-        Self(self.0.saturating_sub(span.into().0))
     }
 
     pub fn since(self, earlier: Self) -> Duration {
@@ -58,45 +57,28 @@ impl From<Duration> for Nanos {
     }
 }
 
-pub(crate) trait Ring: Send + Sync {
-    fn ring(&self);
-}
-
-pub(crate) enum Alarm {
-    Wake(Waker),
-    /// Weak, so that a pending alarm keeps nothing alive.
-    Ring(Weak<dyn Ring>),
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct AlarmId {
-    pub at: Time,
-    serial: u64,
-}
-
 enum Source {
     System { epoch: Instant, crew: Arc<Crew> },
     Manual { now: AtomicU64, horizon: AtomicU64, started: SystemTime },
 }
 
 #[derive(Default)]
-struct Schedule {
-    alarms: BTreeMap<AlarmId, Alarm>,
-    serial: u64,
+struct State {
+    alarms: Alarms,
     thread: Option<std::thread::Thread>,
     started: bool,
-    /// When the thread will next look at the schedule by itself.
+    /// When the thread will next look at the alarms by itself.
     next_look: Time,
 }
 
 pub(crate) struct Timer {
     source: Source,
-    schedule: Mutex<Schedule>,
+    state: Mutex<State>,
 }
 
 impl Timer {
     fn new(source: Source) -> Arc<Self> {
-        Arc::new(Self { source, schedule: Mutex::default() })
+        Arc::new(Self { source, state: Mutex::default() })
     }
 
     #[inline]
@@ -135,18 +117,16 @@ impl Timer {
     }
 
     pub fn set(self: &Arc<Self>, at: Time, alarm: Alarm) -> AlarmId {
-        let mut schedule = self.schedule.lock();
-        schedule.serial += 1;
-        let id = AlarmId { at, serial: schedule.serial };
-        schedule.alarms.insert(id, alarm);
+        let mut state = self.state.lock();
+        let id = state.alarms.insert(at, alarm);
         if let Source::System { crew, .. } = &self.source {
-            if !schedule.started && !crew.is_stopping() {
+            if !state.started && !crew.is_stopping() {
                 let timer = Arc::clone(self);
                 // If the system has no thread to give, the next alarm asks again.
-                schedule.started = crew.spawn("leveret-timer", move |crew| timer.run(crew)).is_ok();
-            } else if at < schedule.next_look {
-                schedule.next_look = at;
-                schedule.thread.iter().for_each(std::thread::Thread::unpark);
+                state.started = crew.spawn("leveret-timer", move |crew| timer.run(crew)).is_ok();
+            } else if at < state.next_look {
+                state.next_look = at;
+                state.thread.iter().for_each(std::thread::Thread::unpark);
             }
         }
         id
@@ -154,37 +134,28 @@ impl Timer {
 
     /// Hands the alarm back, so that a waker is dropped after unlocking.
     pub fn cancel(&self, id: AlarmId) -> Option<Alarm> {
-        self.schedule.lock().alarms.remove(&id)
+        self.state.lock().alarms.remove(id)
     }
 
     fn take_due(&self, limit: Time) -> Option<(Time, Alarm)> {
-        let mut schedule = self.schedule.lock();
-        let first = schedule.alarms.first_entry().filter(|first| first.key().at <= limit)?;
-        Some((first.key().at, first.remove()))
+        // One lock for each cancelled alarm, so that a great many of them keep nobody waiting.
+        std::iter::from_fn(|| self.state.lock().alarms.take_due(limit))
+            .find_map(|(at, alarm)| Some((at, alarm?)))
     }
 
     fn run(&self, crew: &Crew) {
-        self.schedule.lock().thread = Some(std::thread::current());
+        self.state.lock().thread = Some(std::thread::current());
         while !crew.is_stopping() {
             if let Some((_, alarm)) = self.take_due(self.now()) {
                 alarm.go_off();
                 continue;
             }
-            let mut schedule = self.schedule.lock();
-            let next = schedule.alarms.first_key_value().map_or(Time::NEVER, |(id, _)| id.at);
-            schedule.next_look = next;
-            drop(schedule);
+            let mut state = self.state.lock();
+            let next = state.alarms.first_time();
+            state.next_look = next;
+            drop(state);
             std::thread::park_timeout(next.since(self.now()));
         }
-    }
-}
-
-impl Alarm {
-    fn go_off(self) {
-        contain(|| match self {
-            Self::Wake(waker) => waker.wake(),
-            Self::Ring(target) => target.upgrade().into_iter().for_each(|target| target.ring()),
-        });
     }
 }
 
@@ -211,6 +182,10 @@ impl Clocks {
     pub fn with_own_thread(&self) -> Self {
         let Source::System { epoch, .. } = self.system.source else { unreachable!("made in `new`") };
         Self::starting_at(epoch, self.manual.clone())
+    }
+
+    pub fn is_manual(&self) -> bool {
+        self.manual.is_some()
     }
 
     /// Real time, whether or not there is a manual clock.

@@ -1,10 +1,8 @@
 //! Adding and removing bindings.
 
-use std::sync::atomic::Ordering::Relaxed;
-
 use foldhash::HashSet;
 
-use super::{Editor, TAP_PREFIX, Topology};
+use super::{Editor, Topology, shrink};
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
 use crate::routing::{Binding, BindingInfo, Target};
@@ -21,6 +19,22 @@ impl Topology {
     }
 
     pub fn bind(&mut self, source: &str, destination: &Resource, binding: Binding) -> Result<()> {
+        self.add_binding(source, destination, binding, false)
+    }
+
+    /// Makes a queue the exchange's tap, which gets every message and does not count as a match.
+    #[cfg(feature = "amqp")]
+    pub fn bind_tap(&mut self, source: &str, queue: &Resource, shown_as: Binding) -> Result<()> {
+        self.add_binding(source, queue, shown_as, true)
+    }
+
+    fn add_binding(
+        &mut self,
+        source: &str,
+        destination: &Resource,
+        binding: Binding,
+        is_tap: bool,
+    ) -> Result<()> {
         self.vet_binding(source, destination, &binding)?;
         self.check_open()?;
         let (id, target) = (self.exchange_id(source)?, self.target(destination)?);
@@ -37,14 +51,12 @@ impl Topology {
                 binding: binding.clone(),
             })
         });
-        match destination.name().strip_prefix(TAP_PREFIX) == Some(source) {
+        match is_tap || exchange.tap == Some(target) {
             true => exchange.tap = Some(target),
             false => exchange.index.add(&binding, target),
         }
         bindings.insert(binding);
-        if target.is_exchange() {
-            exchange.spec.forwards.store(true, Relaxed);
-        }
+        self.alternate_of(&self.exchanges[id].spec).into_iter().for_each(|alternate| self.cut_off(alternate));
         self.sources_of(target).insert(id);
         self.touch(id);
         Ok(())
@@ -95,6 +107,8 @@ impl Topology {
             self.services.feeds.emit(|| Event::Unbound(self.binding_info(source, target, binding)));
         }
         self.touch(source);
+        self.cut_off(target);
+        shrink(&mut self.exchanges[source].bindings);
         let exchange = &self.exchanges[source];
         exchange.spec.options.auto_delete && exchange.bindings.is_empty()
     }

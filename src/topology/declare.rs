@@ -7,7 +7,7 @@ use super::{ExchangeNode, ExchangeSpec, QueueNode, Topology, TypeTag, is_reserve
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
 use crate::options::{ExchangeOptions, QueueOptions};
-use crate::queue::Spec;
+use crate::queue::QueueSpec;
 use crate::resource::TEMPORARY_PREFIX;
 use crate::routing::Index;
 use crate::sync::{AtomicBool, AtomicU64};
@@ -43,10 +43,14 @@ impl Topology {
             id,
             carries: OnceLock::new(),
             generation: AtomicU64::new(0),
-            forwards: AtomicBool::new(name.is_empty() || options.alternate.is_some()),
+            forwarded: 0.into(),
             deleted: AtomicBool::new(false),
             options,
         });
+        spec.options
+            .alternate
+            .iter()
+            .for_each(|name| _ = self.alternate_users.entry(name.clone()).or_default().insert(id));
         self.exchange_ids.insert(Arc::clone(&spec.name), id);
         let (bindings, sources, routers) = Default::default();
         self.exchanges.insert(ExchangeNode { spec, index, tap: None, bindings, sources, routers });
@@ -63,30 +67,41 @@ impl Topology {
         options.validate(&Resource::queue(name))?;
         match self.queue_ids.get(name) {
             Some(id) => self.queues[*id].spec.options.check_same(name, options).map(|()| true),
-            None => self.services.vet_storage(name, options).map(|()| false),
+            None => self.vet_storage(name, options).map(|()| false),
+        }
+    }
+
+    /// Fails unless a new queue with these options agrees with the store, or with there being no store.
+    fn vet_storage(&self, name: &str, options: &QueueOptions) -> Result<()> {
+        match &self.services.storage {
+            None if options.durable => Err(Error::no_storage(name)),
+            Some(storage) if !options.durable && storage.dormant(name).is_some() => {
+                Err(Error::StoredAsDurable(Resource::queue(name)))
+            }
+            _ => Ok(()),
         }
     }
 
     pub fn declare_queue(&mut self, name: &str, options: QueueOptions) -> Result<&QueueNode> {
         if !self.vet_queue(name, &options)? {
             self.generation += 1;
-            let spec = Arc::new(Spec {
+            let spec = Arc::new(QueueSpec {
                 name: name.into(),
                 id: self.queues.vacant_key(),
                 serial: self.generation,
                 options,
             });
-            let node =
-                QueueNode { spec: Arc::clone(&spec), typed: OnceLock::new(), sources: Default::default() };
+            let node = QueueNode {
+                spec: Arc::clone(&spec),
+                typed: OnceLock::new(),
+                is_routed_by_name: false.into(),
+                sources: Default::default(),
+            };
             self.queue_ids.insert(Arc::clone(&spec.name), self.queues.insert(node));
+            self.note_usable(spec.id);
             self.services.feeds.emit(|| Event::Declared(Resource::queue(name)));
         }
         self.queue(name)
-    }
-
-    /// For a change that routes depend on and no binding shows: a durable queue has got its codec.
-    pub fn note_change(&mut self) {
-        self.generation += 1;
     }
 
     /// A name for a temporary queue. It is random, so that it stays unique among several processes.

@@ -1,9 +1,8 @@
 //! Deleting exchanges and queues, and ending the broker. Deleting what is missing succeeds.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Release;
 
-use super::{Editor, is_reserved};
+use super::{DEFAULT_EXCHANGE, Editor, is_reserved, shrink};
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
 use crate::options::DeleteIf;
@@ -27,17 +26,26 @@ impl Editor<'_> {
     /// Returns how many messages went with it.
     pub fn delete_queue(&mut self, name: &str, condition: Option<DeleteIf>) -> Result<usize> {
         Error::check_length("queue name", name)?;
-        let mut count = self.services.vet_deletion(name, condition, self.phase)?;
+        let mut count = self.vet_stored(name, condition)?;
         if let Ok(id) = self.queue_id(name) {
-            if let Some(queue) = self.queues[id].erased() {
-                let (outcome, cleanup) = Arc::clone(queue).delete(condition);
-                self.cleanups.push(cleanup);
-                count += outcome?;
+            if let Some(queue) = self.topology.queues[id].erased() {
+                count += queue.delete(condition, &mut self.deferred)?;
             }
             self.remove(Target::queue(id));
         }
         self.services.storage.iter().for_each(|storage| storage.delete(name));
         Ok(count)
+    }
+
+    /// How many stored messages would go with a queue besides those that it knows of, or why it must stay.
+    fn vet_stored(&self, name: &str, condition: Option<DeleteIf>) -> Result<usize> {
+        match self.services.storage.as_ref().and_then(|storage| storage.dormant(name)) {
+            Some(_) if self.phase >= Phase::Stopped => Err(Error::Closed),
+            Some(held @ 1..) if matches!(condition, Some(DeleteIf::Empty | DeleteIf::UnusedAndEmpty)) => {
+                Err(Error::NotEmpty { queue: name.into(), held })
+            }
+            held => Ok(held.unwrap_or(0)),
+        }
     }
 
     /// Removes `first` with its bindings, then each auto-delete exchange that this leaves unbound.
@@ -60,17 +68,43 @@ impl Editor<'_> {
 
     /// The node may hold the last reference to a user's closure, so it is dropped after unlocking.
     fn forget(&mut self, target: Target) {
+        self.generation += 1;
         if target.is_exchange() {
-            self.exchanges[target.id()].spec.deleted.store(true, Release);
-            self.touch(target.id());
             let node = self.exchanges.remove(target.id());
+            node.spec.deleted.store(true, Release);
+            node.spec.generation.store(self.generation, Release);
             self.exchange_ids.remove(&node.spec.name);
-            self.cleanups.push(Box::new(move || drop(node)));
+            if let Some(name) = &node.spec.options.alternate {
+                self.alternate_of(&node.spec).into_iter().for_each(|alternate| self.cut_off(alternate));
+                if self
+                    .alternate_users
+                    .get_mut(name)
+                    .is_some_and(|users| users.remove(&target.id()) && users.is_empty())
+                {
+                    self.alternate_users.remove(name);
+                }
+            }
+            let users = self.alternate_users.get(&*node.spec.name).cloned();
+            users.into_iter().flatten().for_each(|user| self.touch(user));
+            self.deferred.drop_later(node);
         } else {
-            self.generation += 1;
-            let node = self.queues.remove(target.id());
+            let mut node = self.queues.remove(target.id());
             self.queue_ids.remove(&node.spec.name);
-            self.cleanups.push(Box::new(move || drop(node)));
+            if *node.is_routed_by_name.get_mut() {
+                self.touch(DEFAULT_EXCHANGE);
+                self.cut_off(target);
+            }
+            self.deferred.drop_later(node);
+            self.release_queue_memory();
+        }
+    }
+
+    /// Runs once for each time that the table of names has shrunk, so its cost is spread over many deletions.
+    fn release_queue_memory(&mut self) {
+        let before = self.queue_ids.capacity();
+        shrink(&mut self.queue_ids);
+        if self.queue_ids.capacity() < before / 2 {
+            self.queues.shrink_to_fit();
         }
     }
 
@@ -82,7 +116,6 @@ impl Editor<'_> {
         self.phase = phase;
         let exchanges: Vec<_> = self.exchange_ids.values().copied().collect();
         exchanges.into_iter().for_each(|id| self.touch(id));
-        let cleanups: Vec<_> = self.typed_queues().map(|(_, queue)| queue.advance_to(phase)).collect();
-        self.cleanups.extend(cleanups);
+        self.topology.typed_queues().for_each(|(_, queue)| queue.advance_to(phase, &mut self.deferred));
     }
 }

@@ -17,7 +17,7 @@ impl Topology {
             hops.push(self.hop(id, targets, key, headers));
         })?;
         let mut queues: Vec<_> =
-            found.queues.iter().map(|queue| self.queue_at(*queue).spec.name.to_string()).collect();
+            found.queues().map(|queue| self.queue_at(queue).spec.name.to_string()).collect();
         queues.sort_unstable();
         Ok(Explanation { exchange: exchange.into(), key: key.into(), queues, hops })
     }

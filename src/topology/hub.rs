@@ -7,14 +7,15 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::task::Waker;
 use std::time::Duration;
 
+use crossbeam_utils::CachePadded;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::{ExchangeSpec, Topology};
+use super::Topology;
 use crate::options::{DeleteIf, QueueOptions};
-use crate::queue::{Services, Spec};
+use crate::queue::{QueueSpec, Services};
 use crate::stats::LinkInfo;
-use crate::sync::{AtomicU64, Crew, Lock, Padded, RwLock, Ticket, WaitList, Wakeups};
+use crate::sync::{AtomicU64, Crew, Deferred, Lock, RwLock, WaitList};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Defaults {
@@ -23,11 +24,13 @@ pub(crate) struct Defaults {
 }
 
 pub(crate) struct Hub {
-    topology: Padded<RwLock<Topology>>,
+    topology: CachePadded<RwLock<Topology>>,
     /// A copy of the topology's, for reading without its lock.
-    generation: Padded<AtomicU64>,
-    /// Blocked publishers. Any change of topology may free one, so every change wakes them all.
-    blocked: Padded<Lock<WaitList>>,
+    generation: CachePadded<AtomicU64>,
+    /// Those who follow the broker from outside, and so are woken by every change.
+    pub(super) followers: Lock<WaitList>,
+    /// Each is woken once, when a route from the exchange of that name next changes.
+    route_watchers: Mutex<HashMap<Arc<str>, Vec<Waker>>>,
     pub services: Arc<Services>,
     pub defaults: Defaults,
     /// For each type that an exchange has been used with, its `Clone::clone`. A queue's type need
@@ -46,9 +49,10 @@ impl Hub {
         let services = Arc::new(services);
         let topology = Topology::new(Arc::clone(&services));
         Self {
-            generation: Padded(AtomicU64::new(topology.generation)),
-            topology: Padded(RwLock::new(topology)),
-            blocked: Padded::default(),
+            generation: CachePadded::new(AtomicU64::new(topology.generation)),
+            topology: CachePadded::new(RwLock::new(topology)),
+            followers: Lock::default(),
+            route_watchers: Mutex::default(),
             services,
             defaults,
             cloners: Mutex::default(),
@@ -68,20 +72,24 @@ impl Hub {
     pub fn change<R>(&self, change: impl FnOnce(&mut Editor<'_>) -> R) -> R {
         let mut topology = self.topology.write();
         let before = topology.generation;
-        let mut editor = Editor { topology: &mut topology, cleanups: Vec::new() };
+        let mut editor = Editor { topology: &mut topology, deferred: Deferred::default() };
         let result = change(&mut editor);
-        let cleanups = editor.cleanups;
-        // Publish the generation while still locked. Otherwise a second `bind` of the same key could
-        // see the binding and return while cached routes still skip its queue.
-        let changed = topology.generation != before;
-        if changed {
+        let mut deferred = editor.deferred;
+        if topology.generation != before {
+            // Publish the generations while still locked. Otherwise a second `bind` of the same key
+            // could see the binding and return while cached routes still skip its queue.
+            let rerouted = topology.announce(&mut deferred);
             self.generation.store(topology.generation, Release);
+            let mut watchers = self.route_watchers.lock();
+            rerouted
+                .iter()
+                .filter_map(|name| watchers.remove(name))
+                .flatten()
+                .for_each(|waker| deferred.wake(waker));
+            self.followers.lock().wake_where(|()| true, &mut deferred);
         }
         drop(topology);
-        if changed {
-            self.stir();
-        }
-        cleanups.into_iter().for_each(|cleanup| cleanup());
+        deferred.run();
         result
     }
 
@@ -91,24 +99,17 @@ impl Hub {
         self.generation.load(Acquire)
     }
 
-    /// Changes whenever a route from this exchange may have.
-    #[inline]
-    pub fn generation_of(&self, exchange: &ExchangeSpec) -> u64 {
-        if exchange.forwards.load(Relaxed) { self.generation() } else { exchange.generation.load(Acquire) }
+    /// Wakes `waker` once, when a route from this exchange next changes, or the exchange is declared.
+    #[cfg(feature = "durable")]
+    pub fn watch_routes(&self, exchange: &str, waker: Waker) {
+        self.route_watchers.lock().entry(exchange.into()).or_default().push(waker);
     }
 
-    pub fn wake_on_change(&self, ticket: &mut Option<Ticket>, waker: &Waker) {
-        let waker = waker.clone();
-        self.with_blocked(|blocked, wakeups| blocked.join(ticket, waker, (), wakeups));
-    }
-
-    pub fn stop_waking_on_change(&self, ticket: Ticket) {
-        self.with_blocked(|blocked, wakeups| _ = blocked.leave(ticket, wakeups));
-    }
-
-    /// Wakes all that wait for a change, though the topology may be the same. They look again.
+    /// Wakes the followers, though the topology may be the same. They look again.
     pub fn stir(&self) {
-        self.with_blocked(WaitList::wake_all);
+        let mut deferred = Deferred::default();
+        self.followers.lock().wake_where(|()| true, &mut deferred);
+        deferred.run();
     }
 
     /// Asks those who bring messages in from outside to pause, until the result is dropped.
@@ -117,15 +118,9 @@ impl Hub {
         Drain(self)
     }
 
-    fn with_blocked(&self, operation: impl FnOnce(&mut WaitList, &mut Wakeups)) {
-        let mut wakeups = Wakeups::default();
-        operation(&mut self.blocked.lock(), &mut wakeups);
-        wakeups.run();
-    }
-
     /// Deletes an auto-delete or temporary queue, unless it has gone or gained a consumer meanwhile.
     /// `is_wanted` may give another reason to keep the queue, and runs under the topology's lock.
-    pub fn delete_if_unused(&self, queue: &Spec, is_wanted: impl FnOnce() -> bool) {
+    pub fn delete_if_unused(&self, queue: &QueueSpec, is_wanted: impl FnOnce() -> bool) {
         self.change(|editor| {
             if editor.check_queue(queue).is_ok() && !is_wanted() {
                 _ = editor.delete_queue(&queue.name, Some(DeleteIf::Unused));
@@ -159,8 +154,8 @@ impl Drop for Drain<'_> {
 
 /// The topology while it is being changed, with the user code that must wait until it is unlocked.
 pub(crate) struct Editor<'a> {
-    topology: &'a mut Topology,
-    pub(super) cleanups: Vec<crate::queue::Cleanup>,
+    pub(super) topology: &'a mut Topology,
+    pub deferred: Deferred,
 }
 
 impl std::ops::Deref for Editor<'_> {

@@ -1,15 +1,16 @@
 //! Listings, each in order of name.
 
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
 use super::{ExchangeNode, Hub, Topology, Typed};
-use crate::queue::{AnyQueue, Spec};
+use crate::queue::{AnyQueue, QueueSpec};
 use crate::routing::{BindingInfo, Target};
 use crate::stats::{ExchangeInfo, ExchangeStats, LinkInfo, QueueInfo, QueueStats};
 
 impl Topology {
     /// The queues that have a type, which are the only ones that can hold a message.
-    pub fn typed_queues(&self) -> impl Iterator<Item = (Arc<Spec>, Arc<dyn AnyQueue>)> {
+    pub fn typed_queues(&self) -> impl Iterator<Item = (Arc<QueueSpec>, Arc<dyn AnyQueue>)> {
         self.queues.iter().filter_map(|(_, node)| Some((Arc::clone(&node.spec), Arc::clone(node.erased()?))))
     }
 }
@@ -18,7 +19,10 @@ impl Hub {
     pub fn exchanges(&self) -> Vec<ExchangeInfo> {
         let mut exchanges: Vec<_> = self.read(|topology| {
             let describe = |(_, node): (_, &ExchangeNode)| {
-                let mut stats = ExchangeStats::default();
+                let mut stats = ExchangeStats {
+                    forwarded: node.spec.forwarded.load(Relaxed),
+                    ..ExchangeStats::default()
+                };
                 node.routers.lock().iter().for_each(|router| router.add_counts_to(&mut stats));
                 let type_name = node.spec.carries.get().map(|tag| tag.name);
                 ExchangeInfo {
@@ -44,7 +48,7 @@ impl Hub {
                 .collect()
         });
         queues.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
-        let describe = |(spec, typed): (Arc<Spec>, Option<Typed>)| QueueInfo {
+        let describe = |(spec, typed): (Arc<QueueSpec>, Option<Typed>)| QueueInfo {
             name: spec.name.to_string(),
             type_name: typed.as_ref().map(|(tag, _)| tag.name),
             options: spec.options.clone(),

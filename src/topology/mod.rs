@@ -2,13 +2,14 @@
 //!
 //! # Lock order
 //!
-//! The topology, then one queue's outbox, then inboxes in order of queue id. Every other lock in the
-//! crate is a leaf. No user code runs under any of them: wakers, `Drop`, `Clone`, weighers, key
+//! The topology, then queues in order of id. Every other lock in the crate is a leaf, unless its own
+//! comment says otherwise. No user code runs under any of them: wakers, `Drop`, `Clone`, weighers, key
 //! functions, callbacks and log subscribers may all call back into the broker.
 
 mod bind;
 #[cfg(feature = "dashboard")]
 mod bundle;
+mod changes;
 mod declare;
 mod delete;
 mod explain;
@@ -21,7 +22,7 @@ mod types;
 mod watch;
 
 use std::any::{Any, TypeId, type_name};
-use std::sync::atomic::Ordering::{Acquire, Release};
+use std::sync::atomic::Ordering::Acquire;
 use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
@@ -34,7 +35,7 @@ pub(crate) use route::Found;
 
 use crate::error::{Error, Resource, Result};
 use crate::options::{ExchangeKind, ExchangeOptions};
-use crate::queue::{AnyQueue, Phase, Queue, Services, Spec};
+use crate::queue::{AnyQueue, Phase, Queue, QueueSpec, Services};
 use crate::routing::{Binding, Index, Target};
 use crate::stats::ExchangeStats;
 use crate::sync::{AtomicBool, AtomicU64};
@@ -47,10 +48,6 @@ const BUILT_IN: [(&str, ExchangeKind); 6] = [
     ("amq.headers", ExchangeKind::Headers),
     ("amq.match", ExchangeKind::Headers),
 ];
-
-/// Starts the name of a shared exchange's tap: a queue whose binding matches every message, and
-/// does not count as a match.
-pub(crate) const TAP_PREFIX: &str = "amq.share.";
 
 /// The id of the exchange `""`.
 const DEFAULT_EXCHANGE: usize = 0;
@@ -91,10 +88,10 @@ pub(crate) struct ExchangeSpec {
     id: usize,
     /// Fixed by the first typed call. A built-in exchange never has one.
     carries: OnceLock<TypeTag>,
-    /// The topology's generation when this exchange last changed.
+    /// The topology's generation when a route from this exchange last changed.
     generation: AtomicU64,
-    /// Its routes may depend on more than its own bindings, so any change may spoil them.
-    forwards: AtomicBool,
+    /// How many messages have reached this exchange from another.
+    pub forwarded: std::sync::atomic::AtomicU64,
     deleted: AtomicBool,
 }
 
@@ -107,6 +104,12 @@ impl ExchangeSpec {
         self.carries.get_or_init(|| given).admit(given, || Resource::exchange(&self.name))
     }
 
+    /// Changes whenever a route from this exchange may have.
+    #[inline]
+    pub fn generation(&self) -> u64 {
+        self.generation.load(Acquire)
+    }
+
     #[inline]
     pub fn is_deleted(&self) -> bool {
         self.deleted.load(Acquire)
@@ -116,12 +119,15 @@ impl ExchangeSpec {
 /// The publishing side of one exchange for one type. The layer above supplies it.
 pub(crate) trait AnyRouter: Any + Send + Sync {
     fn add_counts_to(&self, stats: &mut ExchangeStats);
+
+    /// Lets go of cached routes, and so of the queues that have been deleted.
+    fn forget_routes(&self);
 }
 
 pub(crate) struct ExchangeNode {
     pub spec: Arc<ExchangeSpec>,
     index: Index,
-    /// Among the bindings, but not in the index.
+    /// A queue that gets every message, and does not count as a match. Its binding is not in the index.
     tap: Option<Target>,
     /// Never holds an empty set.
     bindings: HashMap<Target, HashSet<Binding>>,
@@ -149,9 +155,11 @@ impl ExchangeNode {
 type Typed = (TypeTag, Arc<dyn AnyQueue>);
 
 pub(crate) struct QueueNode {
-    pub spec: Arc<Spec>,
+    pub spec: Arc<QueueSpec>,
     /// Made by the first typed call.
     typed: OnceLock<Typed>,
+    /// Whether the exchange `""` has routed to this queue, and so may have that route cached.
+    is_routed_by_name: std::sync::atomic::AtomicBool,
     /// The exchanges bound to this queue.
     sources: HashSet<usize>,
 }
@@ -160,7 +168,7 @@ impl QueueNode {
     /// The queue as one of `T`. If it has no type yet, `make` gives it this one.
     pub fn typed<T: Send + 'static>(
         &self,
-        make: impl FnOnce(&Arc<Spec>) -> Arc<Queue<T>>,
+        make: impl FnOnce(&Arc<QueueSpec>) -> Arc<Queue<T>>,
     ) -> Result<Arc<Queue<T>>> {
         let (tag, queue) = self.typed.get_or_init(|| (TypeTag::of::<T>(), make(&self.spec)));
         tag.admit(TypeTag::of::<T>(), || Resource::queue(&self.spec.name))?;
@@ -177,6 +185,9 @@ pub(crate) struct Topology {
     queues: Slab<QueueNode>,
     exchange_ids: HashMap<Arc<str>, usize>,
     queue_ids: HashMap<Arc<str>, usize>,
+    /// For each name, the exchanges that have it as their alternate.
+    alternate_users: HashMap<String, HashSet<usize>>,
+    changes: changes::Changes,
     phase: Phase,
     /// Rises with every change.
     generation: u64,
@@ -185,9 +196,18 @@ pub(crate) struct Topology {
 
 impl Topology {
     fn new(services: Arc<Services>) -> Self {
-        let (exchanges, queues, exchange_ids, queue_ids) = Default::default();
-        let mut topology =
-            Self { exchanges, queues, exchange_ids, queue_ids, phase: Phase::Open, generation: 0, services };
+        let (exchanges, queues, exchange_ids, queue_ids, alternate_users, changes) = Default::default();
+        let mut topology = Self {
+            exchanges,
+            queues,
+            exchange_ids,
+            queue_ids,
+            alternate_users,
+            changes,
+            phase: Phase::Open,
+            generation: 0,
+            services,
+        };
         for (name, kind) in BUILT_IN {
             topology.insert_exchange(name, ExchangeOptions::new(kind));
         }
@@ -218,6 +238,10 @@ impl Topology {
         }
     }
 
+    pub fn exchange_at(&self, target: Target) -> &ExchangeNode {
+        &self.exchanges[target.id()]
+    }
+
     pub fn queue_at(&self, target: Target) -> &QueueNode {
         &self.queues[target.id()]
     }
@@ -233,7 +257,7 @@ impl Topology {
     }
 
     /// Fails unless the name still means the queue that a handle was made for.
-    pub fn check_queue(&self, spec: &Spec) -> Result<()> {
+    pub fn check_queue(&self, spec: &QueueSpec) -> Result<()> {
         let current = self.queue_ids.get(&spec.name).map(|id| self.queues[*id].spec.serial);
         if current == Some(spec.serial) { Ok(()) } else { Err(Error::Deleted(Resource::queue(&spec.name))) }
     }
@@ -242,16 +266,17 @@ impl Topology {
         if spec.is_deleted() { Err(Error::Deleted(Resource::exchange(&spec.name))) } else { Ok(()) }
     }
 
-    /// Spoils the cached routes of one exchange, and of all that forward.
-    fn touch(&mut self, exchange: usize) {
-        self.generation += 1;
-        self.exchanges[exchange].spec.generation.store(self.generation, Release);
-    }
-
     fn resource(&self, target: Target) -> Resource {
         match target.is_exchange() {
             true => Resource::exchange(&self.exchanges[target.id()].spec.name),
             false => Resource::queue(&self.queues[target.id()].spec.name),
         }
+    }
+}
+
+/// Gives back the memory of a table that has mostly emptied.
+fn shrink<K: Eq + std::hash::Hash, V>(table: &mut HashMap<K, V>) {
+    if table.capacity() > 1024 && table.len() < table.capacity() / 8 {
+        table.shrink_to_fit();
     }
 }

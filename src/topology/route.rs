@@ -1,5 +1,7 @@
 //! Following bindings from an exchange to the queues that get a message.
 
+use std::sync::atomic::Ordering::Relaxed;
+
 use foldhash::HashSet;
 
 use super::{DEFAULT_EXCHANGE, ExchangeSpec, Topology};
@@ -11,13 +13,20 @@ use crate::routing::Target;
 /// The answer of [`Topology::route`], kept so that its memory is reused.
 #[derive(Default)]
 pub(crate) struct Found {
-    /// Each queue once, in the order in which they are locked.
-    pub queues: Vec<Target>,
+    /// Each queue once, in the order in which queues are locked, and then each exchange passed on the way.
+    pub targets: Vec<Target>,
     /// Whether another key might have gone elsewhere.
     pub by_key: bool,
     /// Whether other headers might have.
     pub by_headers: bool,
-    is_tapped: bool,
+    /// The queue that is among the targets as the tap of an exchange.
+    pub tap: Option<Target>,
+}
+
+impl Found {
+    pub fn queues(&self) -> impl Iterator<Item = Target> {
+        self.targets.iter().copied().filter(|target| !target.is_exchange())
+    }
 }
 
 impl Topology {
@@ -43,20 +52,22 @@ impl Topology {
         found: &mut Found,
         mut watch: impl FnMut(usize, &[Target]),
     ) -> Result<()> {
-        found.queues.clear();
-        (found.by_key, found.by_headers, found.is_tapped) = (false, false, false);
+        found.targets.clear();
+        (found.by_key, found.by_headers, found.tap) = (false, false, None);
         if exchange.id == DEFAULT_EXCHANGE {
             found.by_key = true;
-            found.queues.push(Target::queue(self.queue_id(key)?));
+            let id = self.queue_id(key)?;
+            self.queues[id].is_routed_by_name.store(true, Relaxed);
+            found.targets.push(Target::queue(id));
             return Ok(());
         }
         self.step(exchange.id, key, headers, found, &mut watch);
-        if found.queues.iter().any(|target| target.is_exchange()) {
+        if found.targets.iter().any(|target| target.is_exchange()) {
             self.follow_exchanges(exchange.id, key, headers, found, &mut watch);
         }
-        if found.queues.len() > 1 {
-            found.queues.sort_unstable();
-            found.queues.dedup();
+        if found.targets.len() > 1 {
+            found.targets.sort_unstable();
+            found.targets.dedup();
         }
         Ok(())
     }
@@ -75,16 +86,16 @@ impl Topology {
         let options = &exchange.spec.options;
         found.by_key |= matches!(options.kind, ExchangeKind::Direct | ExchangeKind::Topic);
         found.by_headers |= options.kind == ExchangeKind::Headers;
-        let before = found.queues.len();
-        exchange.index.find(key, headers, &mut found.queues);
-        watch(id, &found.queues[before..]);
-        if found.queues.len() == before {
-            found.queues.extend(self.alternate_of(&exchange.spec));
+        let before = found.targets.len();
+        exchange.index.find(key, headers, &mut found.targets);
+        watch(id, &found.targets[before..]);
+        if found.targets.len() == before {
+            found.targets.extend(self.alternate_of(&exchange.spec));
         }
         // The other processes route it onward themselves, so a second tap would be a second copy.
-        if let Some(tap) = exchange.tap.filter(|_| !found.is_tapped) {
-            found.queues.push(tap);
-            found.is_tapped = true;
+        if let Some(tap) = exchange.tap.filter(|_| found.tap.is_none()) {
+            found.targets.push(tap);
+            found.tap = Some(tap);
         }
     }
 
@@ -104,7 +115,7 @@ impl Topology {
         self.exchange_ids.get(exchange.options.alternate.as_deref()?).copied().map(Target::exchange)
     }
 
-    /// Replaces each exchange among the targets with what it leads to, visiting none twice.
+    /// Adds what each exchange among the targets leads to, visiting none twice.
     fn follow_exchanges(
         &self,
         origin: usize,
@@ -115,12 +126,12 @@ impl Topology {
     ) {
         let mut visited = HashSet::from_iter([origin]);
         let mut next = 0;
-        while let Some(&target) = found.queues.get(next) {
+        while let Some(&target) = found.targets.get(next) {
             if target.is_exchange() && visited.insert(target.id()) {
                 self.step(target.id(), key, headers, found, watch);
             }
             next += 1;
         }
-        found.queues.retain(|target| !target.is_exchange());
+        found.targets.retain(|target| *target != Target::exchange(origin));
     }
 }

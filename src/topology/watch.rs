@@ -33,13 +33,14 @@ impl Hub {
 
         impl Drop for Place<'_> {
             fn drop(&mut self) {
-                self.1.into_iter().for_each(|ticket| self.0.stop_waking_on_change(ticket));
+                let _unused = self.1.and_then(|ticket| self.0.followers.lock().leave(ticket));
             }
         }
 
         let mut place = Place(self, None);
         let poll = |waker: &Waker| {
-            self.wake_on_change(&mut place.1, waker);
+            let waker = waker.clone();
+            let _unused = self.followers.lock().sleep(&mut place.1, waker, ());
             if holds() { Poll::Ready(()) } else { Poll::Pending }
         };
         Deadline::new(&self.services.clocks, timeout).wait(caller, poll).await.is_some()

@@ -1,64 +1,46 @@
-//! The ordering keys that are held, each with the entries that wait behind its holder.
-//!
-//! A key is held by one entry at a time: one that is lent out, or aside and ready or retrying.
-
-use std::collections::hash_map::Entry;
-use std::num::NonZero;
+//! The ordering keys that are held, each with the messages that wait behind its holder.
 
 use foldhash::HashMap;
 
-use super::line::{Line, Slot};
-use crate::queue::lane::is_oversized;
+use super::list::List;
+use crate::queue::OrderingKey;
 
-type Key = NonZero<u64>;
+/// An empty table keeps memory for this many keys.
+const KEPT: usize = 1024;
 
-#[derive(Default)]
-pub(super) struct Keys(HashMap<Key, Option<Box<Line<u64>>>>);
+pub(super) struct Keys {
+    /// A table that grows moves all of its keys, so very many keys are spread over many tables.
+    tables: Box<[HashMap<OrderingKey, List>]>,
+}
 
 impl Keys {
-    #[inline]
-    pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    pub fn new(expects_many: bool) -> Self {
+        Self { tables: vec![HashMap::default(); if expects_many { 256 } else { 1 }].into() }
     }
 
     #[inline]
-    pub fn is_held(&self, key: Key) -> bool {
-        self.0.contains_key(&key)
+    fn table(&mut self, key: OrderingKey) -> &mut HashMap<OrderingKey, List> {
+        &mut self.tables[key.get() as usize & (self.tables.len() - 1)]
     }
 
-    /// Takes a key that is free, or else gives the line in which to wait for it.
+    /// The messages that wait for `key`, or `None` if the key is free.
     #[inline]
-    pub fn seek(&mut self, key: Key) -> Option<&mut Line<u64>> {
-        match self.0.entry(key) {
-            Entry::Occupied(held) => Some(held.into_mut().get_or_insert_default()),
-            Entry::Vacant(free) => {
-                free.insert(None);
-                None
-            }
-        }
+    pub fn waiting(&mut self, key: OrderingKey) -> Option<&mut List> {
+        self.table(key).get_mut(&key)
     }
 
-    pub fn stop_waiting(&mut self, key: Key, seq: u64) {
-        if let Some(Some(behind)) = self.0.get_mut(&key) {
-            behind.remove(seq);
-        }
-    }
-
-    /// Tells `pass` of the key's next holder and those behind that one. Returns whether there is any.
     #[inline]
-    pub fn release(&mut self, key: Key, pass: impl FnOnce(Slot, &Line<u64>)) -> bool {
-        let Entry::Occupied(mut held) = self.0.entry(key) else { return false };
-        if let Some(behind) = held.get_mut()
-            && let Some((seq, slot)) = behind.first()
-        {
-            behind.remove(seq);
-            pass(slot, behind);
-            return true;
+    pub fn hold(&mut self, key: OrderingKey) {
+        self.table(key).insert(key, List::default());
+    }
+
+    #[inline]
+    pub fn free(&mut self, key: OrderingKey) {
+        let kept = KEPT / self.tables.len();
+        let table = self.table(key);
+        table.remove(&key);
+        if table.is_empty() && table.capacity() > kept {
+            table.shrink_to_fit();
         }
-        held.remove();
-        if self.0.is_empty() && is_oversized::<u128>(self.0.capacity()) {
-            *self = Self::default();
-        }
-        false
     }
 }

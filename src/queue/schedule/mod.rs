@@ -1,321 +1,285 @@
-//! The messages that need more than their turn. This is a plain data structure: it has no lock and
-//! reads no clock.
+//! The messages that need more than their turn: a deadline, a delay, a priority, a key, a weight, a
+//! record on disk or a second delivery. This is a plain data structure, with no lock and no clock.
 //!
-//! Most entries are [`Fresh`] until they are lent out, and the rest are [`Aside`] or parked. Within a
-//! priority, an entry that is aside and ready is older than every fresh one.
+//! Each message stays in one slot. Its [`Status`] says which list and which indexes name that slot,
+//! and only [`Schedule::attach`] and [`Schedule::detach`] change a status.
 //!
-//! A fresh entry asks for its ordering key only when its turn comes. So the [`Keys`] are as many as
-//! the deliveries that are out, however long the queue.
+//! # Ordering keys
+//!
+//! A key is held by one message at a time: an unsettled message, or one whose status
+//! [holds a key](Status::holds_key). A ready message asks for its key only when its turn comes, so the
+//! table of keys stays as small as the work in hand. In a queue with priorities a later message's turn
+//! could come first, so there every message asks on arrival.
 
-mod aside;
-mod due;
-mod fresh;
+mod index;
 mod keys;
-mod levels;
-mod line;
-mod sleepers;
+mod list;
+mod search;
+mod slots;
+mod status;
 
 use std::collections::BTreeMap;
-use std::mem::ManuallyDrop;
-use std::num::NonZero;
 
-pub(super) use due::Due;
+use foldhash::HashMap;
 
-use super::entry::{Arrival, Entry, Loan, Meta, Slip, fill};
-use crate::message::Parking;
+pub(crate) use search::Unfinished;
+pub(crate) use slots::Slot;
+pub(crate) use status::{Counts, Status};
+
+use super::{Entry, OrderingKey, Removed};
+use crate::message::{DeathReason, Message, Obstacle};
 use crate::options::{Overflow, QueueOptions};
 use crate::timer::Time;
-use aside::{Aside, Spot};
-use fresh::Fresh;
+use index::{Index, Indexes};
 use keys::Keys;
-use line::Slot;
+use list::{List, PriorityLists};
+use slots::{Node, Slots};
 
-/// An entry's level, which is its priority as far as the queue cares, and its `seq`.
-type Rank = (u8, u64);
-
-/// When an entry expires, and its `seq` to break ties.
-type Expiry = (Time, u64);
-
-const NO_EXPIRY: Expiry = (Time::NEVER, 0);
-
-impl<T> Entry<T> {
-    #[inline(always)]
-    fn expiry(&self) -> Expiry {
-        (self.meta.expires, self.seq)
-    }
-
-    #[inline(always)]
-    fn level(&self, max: u8) -> u8 {
-        self.message.priority().min(max)
-    }
+/// Where a message comes into the schedule.
+#[derive(Clone, Copy)]
+pub(crate) struct Placement {
+    pub level: u8,
+    /// `Ready` or `Scheduled` for a new message, and otherwise what a settled message has become.
+    pub status: Status,
+    /// When the delay ends, if the status is a delayed one.
+    pub due: Time,
 }
 
-/// Which entries an eviction chooses from.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Among {
-    Unscheduled,
-    Scheduled,
-    All,
-}
-
-pub(super) struct Schedule<T> {
-    fresh: Fresh<T>,
-    aside: Aside<T>,
+pub(crate) struct Schedule<T> {
+    slots: Slots<T>,
+    ready: PriorityLists,
+    due: List,
+    indexes: Indexes,
+    /// Parked dead letters that wait for room, by the queue that they wait for and then by age.
+    blocked: BTreeMap<(u64, u64), Slot>,
     keys: Keys,
-    /// Whether each entry must ask for its key as it joins, since a priority could bring its turn first.
-    seeks_keys_early: bool,
-    parked: BTreeMap<u64, (Entry<T>, Parking)>,
-    pub retry_parked_at: Time,
-    /// Whether a parked entry has got away since that was last set.
-    pub has_unparked: bool,
-    max_level: u8,
-    weight: u128,
+    asks_keys_on_arrival: bool,
+    evicts: bool,
+    /// How many sweeps have begun.
+    sweeps: u32,
+    pub counts: Counts,
+    /// How many messages are parked for each cause.
+    pub parked_causes: HashMap<(DeathReason, Obstacle), usize>,
+    pub weight: u128,
 }
 
 impl<T> Schedule<T> {
     #[cold]
     pub fn new(options: &QueueOptions) -> Box<Self> {
+        let asks_keys_on_arrival = options.ordered_by && options.max_priority.is_some();
+        let (slots, ready, due, indexes, blocked, counts) = Default::default();
         Box::new(Self {
-            fresh: Fresh::new(),
-            aside: Aside::new(options.overflow == Overflow::DropOldest),
-            keys: Keys::default(),
-            seeks_keys_early: options.ordered_by && options.max_priority.is_some(),
-            parked: BTreeMap::new(),
-            retry_parked_at: Time::NEVER,
-            has_unparked: false,
-            max_level: options.max_level(),
+            slots,
+            ready,
+            due,
+            indexes,
+            blocked,
+            keys: Keys::new(asks_keys_on_arrival),
+            asks_keys_on_arrival,
+            evicts: options.overflow == Overflow::DropOldest,
+            sweeps: 0,
+            counts,
+            parked_causes: HashMap::default(),
             weight: 0,
         })
     }
 
-    /// Everything, parked entries included.
-    pub fn len(&self) -> usize {
-        self.fresh.len() + self.aside.len() + self.parked.len()
-    }
-
-    /// Those that a consumer could take now, and fresh ones that may yet find their key held. After
-    /// [`Self::sift`] it is 0 if there is none to take.
+    /// Adds a message's bookkeeping. [`Self::message_place`] takes the message, unless it is on disk.
     #[inline]
-    pub fn ready_len(&self) -> usize {
-        self.fresh.len() + self.aside.ready_len()
+    pub fn insert(&mut self, entry: &Entry, Placement { level, status, due }: Placement) -> Slot {
+        let (slot, page) =
+            self.slots.insert(Node { seq: entry.seq, sweep: self.sweeps, level, ..Node::FREE }, entry);
+        page.set_due(slot, due);
+        self.weight += entry.weight as u128;
+        self.start_waiting(slot, status);
+        slot
     }
 
-    pub fn delayed_len(&self) -> usize {
-        self.aside.delayed_len()
+    /// Like [`Self::insert`], for a message that should hold its key and does not hold it yet.
+    pub fn insert_without_key(&mut self, entry: &Entry, placement: Placement) -> Slot {
+        while let Some(earlier) =
+            self.ready.highest().filter(|slot| entry.key.is_some() && self.seq(*slot) < entry.seq)
+        {
+            self.detach(earlier);
+            self.ask_for_key(earlier, Status::Returned);
+        }
+        let slot = self.insert(entry, placement);
+        self.detach(slot);
+        self.ask_for_key(slot, placement.status);
+        slot
     }
 
-    pub fn scheduled_len(&self) -> usize {
-        self.aside.scheduled_len()
-    }
-
-    pub fn parked_len(&self) -> usize {
-        self.parked.len()
-    }
-
-    pub fn weight(&self) -> u128 {
-        self.weight
-    }
-
-    /// Takes in an entry that holds no key, and is newer than every other.
-    pub fn join(&mut self, entry: Entry<T>, due: Option<Time>) {
-        let seq = entry.seq;
-        self.join_from(&mut Some(entry), seq, due);
-    }
-
-    /// Joins each of `arrivals`, numbering them from `first_seq`.
+    /// The place for the message of a slot that has none in memory. The caller must fill the place.
     #[inline]
-    pub fn join_all(&mut self, arrivals: &mut Vec<Arrival<T>>, first_seq: u64) {
-        for (Arrival { entry, due }, seq) in arrivals.iter_mut().zip(first_seq..) {
-            self.join_from(entry, seq, *due);
-        }
-        arrivals.clear();
+    pub fn message_place(&mut self, slot: Slot) -> &mut Option<Message<T>> {
+        self.slots.page_mut(slot).message_place(slot)
     }
 
-    #[inline(always)]
-    fn join_from(&mut self, source: &mut Option<Entry<T>>, seq: u64, due: Option<Time>) {
-        let Some(entry) = source else { return };
-        let rank = (entry.level(self.max_level), seq);
-        self.weight += entry.meta.weight as u128;
-        match due {
-            Some(_) => _ = self.aside.insert(source, rank, Spot::Delayed, due),
-            None if self.seeks_keys_early => self.set_aside(source, seq, None),
-            None => self.fresh.push(source, rank),
-        }
-    }
-
-    /// Like [`Self::join`], for an entry that an earlier run left waiting to retry.
-    pub fn join_retrying(&mut self, entry: Entry<T>, due: Time) {
-        while self.fresh.len() > 0 {
-            self.set_first_fresh_aside();
-        }
-        self.weight += entry.meta.weight as u128;
-        let seq = entry.seq;
-        self.set_aside(&mut Some(entry), seq, Some(due));
-    }
-
-    /// Takes back an entry that was lent out, and so still holds its key.
-    pub fn put_back(&mut self, entry: Entry<T>, due: Option<Time>) {
-        self.weight += entry.meta.weight as u128;
-        let rank = (entry.level(self.max_level), entry.seq);
-        self.aside.insert(&mut Some(entry), rank, due.map_or(Spot::Ready, |_| Spot::Retrying), due);
-    }
-
-    /// Gives an entry its key, or else a place behind the holder.
-    #[inline(never)]
-    fn set_aside(&mut self, source: &mut Option<Entry<T>>, seq: u64, retry_at: Option<Time>) {
-        let Some(entry) = source else { return };
-        let rank = (entry.level(self.max_level), seq);
-        let behind = entry.meta.key.and_then(|key| self.keys.seek(key));
-        let (spot, wake) = match (&behind, retry_at) {
-            (Some(_), _) => (Spot::Behind, None),
-            (None, Some(_)) => (Spot::Retrying, retry_at),
-            (None, None) => (Spot::Ready, None),
-        };
-        let slot = self.aside.insert(source, rank, spot, wake);
-        behind.into_iter().for_each(|line| line.insert(seq, slot));
-    }
-
-    #[inline(never)]
-    fn set_first_fresh_aside(&mut self) {
-        if let Some((level, &Entry { seq, .. })) = self.fresh.highest() {
-            let mut entry = self.fresh.pop(level);
-            self.set_aside(&mut entry, seq, None);
-        }
-    }
-
-    /// Puts fresh entries behind the holders of their keys, until some entry can be lent.
-    #[inline(always)]
-    pub fn sift(&mut self) {
-        while !self.keys.is_empty()
-            && self.aside.ready_len() == 0
-            && let Some((_, first)) = self.fresh.highest()
-            && first.meta.key.is_some_and(|key| self.keys.is_held(key))
-        {
-            self.set_first_fresh_aside();
-        }
-    }
-
-    /// Lends the entry whose turn it is, if `is_wanted` says so of its level and of the time when that
-    /// turn may end. It holds its key until it is put back, or [`Self::release_key`] is called.
-    #[inline(always)]
-    pub fn lend_if(&mut self, loan: &mut Option<Loan<T>>, is_wanted: impl FnOnce(u8, Time) -> bool) {
-        self.sift();
-        let may_be_overtaken = self.max_level > 0 || self.aside.has_retrying();
-        let overtaken = if may_be_overtaken { self.aside.next_waking() } else { Time::NEVER };
-        let is_wanted = |level, expires| is_wanted(level, overtaken.min(expires));
-        let fresh = self.fresh.highest();
-        if self.aside.ready_len() > 0
-            && let Some((level, slot)) = self.aside.highest()
-            && fresh.is_none_or(|(fresh, _)| fresh <= level)
-        {
-            if is_wanted(level, self.aside.get(slot).0.meta.expires) {
-                self.lend_from_aside(slot, loan);
-            }
-        } else if let Some((level, Entry { meta, .. })) = fresh
-            && is_wanted(level, meta.expires)
-        {
-            meta.key.and_then(|key| self.keys.seek(key));
-            self.weight -= meta.weight as u128;
-            // With nothing to drop if the pop panics, it can stay in registers.
-            let slip = ManuallyDrop::new(Slip::new(meta));
-            let lend =
-                |Entry { message, seq, .. }| Loan { message, seq, slip: ManuallyDrop::into_inner(slip) };
-            self.fresh.pop_with(
-                level,
-                #[inline(always)]
-                |entry| fill(loan, entry.map(lend)),
-            );
-        }
-    }
-
-    #[inline(never)]
-    fn lend_from_aside(&mut self, slot: Slot, loan: &mut Option<Loan<T>>) {
-        let entry = self.aside.remove(slot);
-        fill(loan, Some(self.count_out(entry).into()));
-    }
-
-    pub fn lend(&mut self) -> Option<Loan<T>> {
-        let mut loan = None;
-        self.lend_if(&mut loan, |_, _| true);
-        loan
-    }
-
-    /// Returns whether that has made another entry ready.
+    /// Takes out the message that [`Self::next`] gave. The message holds its key until it comes back,
+    /// or until [`Self::release_key`].
     #[inline]
-    pub fn release_key(&mut self, key: Option<NonZero<u64>>) -> bool {
-        let Some(key) = key else { return false };
-        self.keys.release(key, |next, behind| {
-            self.aside.make_ready(next);
-            // Now and then is enough, since it reads well ahead.
-            if self.aside.get(next).0.seq.is_multiple_of(8) {
-                self.aside.warm(behind.upcoming().take(24));
+    pub fn hand_out(&mut self, slot: Slot) -> Removed<T> {
+        self.detach_with_key(slot);
+        self.free(slot)
+    }
+
+    /// Takes out any message for good, and passes on its key.
+    pub fn remove(&mut self, slot: Slot) -> Removed<T> {
+        if self.detach(slot).holds_key() {
+            self.release_key(self.slots.page(slot).key(slot));
+        }
+        self.free(slot)
+    }
+
+    /// Gives a key to the next message that waits for the key.
+    #[inline]
+    pub fn release_key(&mut self, key: Option<OrderingKey>) {
+        let Some(key) = key else { return };
+        match self.keys.waiting(key).and_then(|waiting| waiting.first()) {
+            Some(next) => self.set_status(next, Status::Returned),
+            None => self.keys.free(key),
+        }
+    }
+
+    /// For changes that neither take nor give up a key.
+    pub fn set_status(&mut self, slot: Slot, status: Status) {
+        self.detach(slot);
+        self.start_waiting(slot, status);
+    }
+
+    /// Makes a scheduled or parked message ready, at the back of the queue.
+    pub fn send_to_back(&mut self, slot: Slot, seq: u64, expires: Time) {
+        self.detach(slot);
+        let page = self.slots.page_mut(slot);
+        page.node_mut(slot).seq = seq;
+        page.set_expires(slot, expires);
+        self.start_waiting(slot, Status::Ready);
+    }
+
+    #[inline]
+    fn start_waiting(&mut self, slot: Slot, status: Status) {
+        if status == Status::Ready && self.asks_keys_on_arrival {
+            self.ask_for_key(slot, Status::Returned);
+        } else {
+            self.attach(slot, status);
+        }
+        self.indexes.add(Index::Expiring, self.slots.page(slot), slot);
+    }
+
+    /// Gives a detached message `status` if its key is free, and otherwise a place behind the holder.
+    fn ask_for_key(&mut self, slot: Slot, status: Status) {
+        let key = self.slots.page(slot).key(slot);
+        if key.is_some_and(|key| self.keys.waiting(key).is_some()) {
+            return self.attach(slot, Status::Behind);
+        }
+        key.into_iter().for_each(|key| self.keys.hold(key));
+        self.attach(slot, status);
+    }
+
+    /// Detaches a message whose key is free, or its own, and has the message hold that key.
+    #[inline]
+    fn detach_with_key(&mut self, slot: Slot) {
+        if self.detach(slot) == Status::Ready
+            && let Some(key) = self.slots.page(slot).key(slot)
+        {
+            self.keys.hold(key);
+        }
+    }
+
+    #[inline]
+    fn attach(&mut self, slot: Slot, status: Status) {
+        let node = self.slots.page_mut(slot).node_mut(slot);
+        node.status = status;
+        let level = node.level;
+        self.counts.add(status);
+        if status == Status::Ready {
+            self.ready.push(&mut self.slots, level, slot);
+        } else {
+            self.attach_elsewhere(slot, status);
+        }
+    }
+
+    fn attach_elsewhere(&mut self, slot: Slot, status: Status) {
+        let page = self.slots.page(slot);
+        if self.evicts {
+            self.indexes.add(Index::Evictable, page, slot);
+            self.indexes.add(Index::EvictableScheduled, page, slot);
+        }
+        match status {
+            Status::Free | Status::Ready => {}
+            Status::Returned => self.indexes.add(Index::Returned, page, slot),
+            Status::Scheduled | Status::Retrying | Status::Postponed => {
+                self.indexes.add(Index::Delayed, page, slot)
             }
-        })
-    }
-
-    /// The oldest parked entry, or else the oldest of the lowest priority.
-    pub fn evict(&mut self, among: Among) -> Option<Entry<T>> {
-        if among == Among::Scheduled {
-            return self.aside.lowest(among).map(|(_, slot)| self.remove(slot));
-        }
-        if let Some((_, (entry, _))) = self.parked.pop_first() {
-            self.forget_retry_if_none_parked();
-            return Some(self.count_out(entry));
-        }
-        match (self.fresh.lowest(), self.aside.lowest(among)) {
-            (Some((level, entry)), aside) if aside.is_none_or(|(rank, _)| (level, entry.seq) < rank) => {
-                self.fresh.pop(level).map(|entry| self.count_out(entry))
+            Status::Parked(reason, obstacle) => {
+                *self.parked_causes.entry((reason, obstacle)).or_default() += 1;
+                self.indexes.add(Index::Parked, page, slot);
+                self.blocked.extend(self.blocked_key(slot, status).map(|key| (key, slot)));
             }
-            (_, aside) => aside.map(|(_, slot)| self.remove(slot)),
+            Status::Due => self.due.push(&mut self.slots, slot),
+            Status::Behind => {
+                let waiting = page.key(slot).and_then(|key| self.keys.waiting(key));
+                waiting.expect("the key is held").push(&mut self.slots, slot);
+            }
         }
     }
 
-    /// Takes out all but the parked, oldest first. Keys that are lent out stay held.
-    pub fn take_waiting(&mut self) -> Vec<Entry<T>> {
-        let slots: Vec<_> = self.aside.slots().collect();
-        let mut entries: Vec<_> = slots.into_iter().map(|slot| self.remove(slot)).collect();
-        while let Some((level, _)) = self.fresh.highest() {
-            entries.extend(self.fresh.pop(level).map(|entry| self.count_out(entry)));
+    /// Returns the status that the message had.
+    #[inline]
+    fn detach(&mut self, slot: Slot) -> Status {
+        let node = self.slots.page_mut(slot).node_mut(slot);
+        let (status, level) = (std::mem::replace(&mut node.status, Status::Free), node.level);
+        self.counts.remove(status);
+        if status == Status::Ready {
+            self.ready.remove(&mut self.slots, level, slot);
+        } else {
+            self.detach_from_elsewhere(slot, status);
         }
-        entries.sort_by_key(|entry| entry.seq);
-        entries
+        status
     }
 
-    pub fn park(&mut self, entry: Entry<T>, parking: Parking) {
-        self.weight += entry.meta.weight as u128;
-        self.parked.insert(entry.seq, (entry, parking));
-    }
-
-    /// Takes out, oldest first, the parked entries that are `wanted`.
-    pub fn take_parked(&mut self, wanted: impl Fn(&Meta, &Parking) -> bool) -> Vec<(Entry<T>, Parking)> {
-        let chosen = |_: &_, (entry, parking): &mut (Entry<T>, _)| wanted(&entry.meta, parking);
-        let taken: Vec<_> = self.parked.extract_if(.., chosen).map(|(_, parked)| parked).collect();
-        self.weight -= taken.iter().map(|(entry, _)| entry.meta.weight as u128).sum::<u128>();
-        self.forget_retry_if_none_parked();
-        taken
-    }
-
-    fn forget_retry_if_none_parked(&mut self) {
-        if self.parked.is_empty() {
-            self.retry_parked_at = Time::NEVER;
+    fn detach_from_elsewhere(&mut self, slot: Slot, status: Status) {
+        if self.evicts {
+            self.indexes.remove(Index::Evictable, &self.slots, slot);
+            self.indexes.remove(Index::EvictableScheduled, &self.slots, slot);
+        }
+        match status {
+            Status::Free | Status::Ready => {}
+            Status::Returned => self.indexes.remove(Index::Returned, &self.slots, slot),
+            Status::Scheduled | Status::Retrying | Status::Postponed => {
+                self.indexes.remove(Index::Delayed, &self.slots, slot);
+            }
+            Status::Parked(reason, obstacle) => {
+                *self.parked_causes.entry((reason, obstacle)).or_default() -= 1;
+                self.indexes.remove(Index::Parked, &self.slots, slot);
+                self.blocked_key(slot, status).and_then(|key| self.blocked.remove(&key));
+            }
+            Status::Due => self.due.remove(&mut self.slots, slot),
+            Status::Behind => {
+                let waiting = self.slots.page(slot).key(slot).and_then(|key| self.keys.waiting(key));
+                waiting.expect("the key is held").remove(&mut self.slots, slot);
+            }
         }
     }
 
-    /// Takes out for good an entry that is aside, passing on its key if it held one.
-    fn remove(&mut self, slot: Slot) -> Entry<T> {
-        let (_, spot) = self.aside.get(slot);
-        let entry = self.aside.remove(slot);
-        match (spot, entry.meta.key) {
-            (Spot::Ready | Spot::Retrying, key) => _ = self.release_key(key),
-            (Spot::Behind, Some(key)) => self.keys.stop_waiting(key, entry.seq),
-            _ => {}
-        }
-        self.count_out(entry)
+    /// A parked message has no delay, so its `due` names the queue that it waits for instead.
+    fn blocked_key(&self, slot: Slot, status: Status) -> Option<(u64, u64)> {
+        let page = self.slots.page(slot);
+        status.is_blocked().then(|| (page.due(slot).0, page.node(slot).seq))
     }
 
-    #[inline(always)]
-    fn count_out(&mut self, entry: Entry<T>) -> Entry<T> {
-        self.weight -= entry.meta.weight as u128;
-        entry
+    #[inline]
+    fn free(&mut self, slot: Slot) -> Removed<T> {
+        let removed = self.slots.remove(slot);
+        self.weight -= removed.entry.weight as u128;
+        if self.counts.total == 0 && self.slots.is_oversized() {
+            self.release_burst();
+        }
+        removed
+    }
+
+    #[cold]
+    fn release_burst(&mut self) {
+        (self.slots, self.indexes) = Default::default();
     }
 }

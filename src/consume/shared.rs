@@ -1,0 +1,97 @@
+//! What a consumer shares with its deliveries.
+
+use std::sync::Arc;
+use std::task::{Poll, Waker, ready};
+
+use crate::error::RecvError;
+use crate::queue::{Entry, Interest, Miss, Outcome, Place, Queue, Sink, Taker, Unacked};
+use crate::topology::Hub;
+
+pub(crate) struct ConsumerShared<T> {
+    pub queue: Arc<Queue<T>>,
+    pub taker: Taker,
+    /// Kept alive so that a late `reject` still finds its dead-letter exchange.
+    pub hub: Arc<Hub>,
+}
+
+/// How a receive that finds nothing goes on.
+#[derive(Clone, Copy)]
+pub(super) enum Waiting<'a> {
+    /// It returns at once, and its thread may wait for the disk.
+    No,
+    /// Its thread goes to sleep, and may wait for the disk.
+    Thread(&'a Waker),
+    /// Its task returns to the executor, whatever it has to wait for.
+    Task(&'a Waker, Interest),
+}
+
+impl<T: Send + 'static> ConsumerShared<T> {
+    pub fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>, taker: Taker) -> Arc<Self> {
+        Arc::new(Self { queue: Arc::clone(queue), taker, hub: Arc::clone(hub) })
+    }
+
+    /// A hint, which takes no lock.
+    #[inline]
+    pub(super) fn is_worth_trying(&self) -> bool {
+        self.taker.window.as_ref().is_none_or(|window| !window.is_full()) && self.queue.is_maybe_ready()
+    }
+
+    /// Puts up to `max` messages in `sink`. This is the one loop under every receive.
+    pub(super) fn poll_take(
+        &self,
+        sink: &mut impl Sink<T>,
+        max: usize,
+        place: &mut Place,
+        waiting: Waiting<'_>,
+    ) -> Poll<Result<(), RecvError>> {
+        let (sleeper, task) = match waiting {
+            Waiting::No => (None, None),
+            Waiting::Thread(waker) => (Some((waker, Interest::Receive)), None),
+            Waiting::Task(waker, interest) => (Some((waker, interest)), Some(waker)),
+        };
+        // A waker must be cloned before the lock is taken, so it is offered only if a message is unlikely.
+        let mut may_sleep = !self.queue.is_maybe_ready();
+        let mut taken = 0;
+        loop {
+            let sleeper = sleeper.filter(|_| may_sleep && taken == 0);
+            match self.queue.take(&self.taker, sink, max - taken, place, sleeper) {
+                Ok(count) if count >= Queue::<T>::FULL_SLICE && taken + count < max => taken += count,
+                Ok(_) => return Poll::Ready(Ok(())),
+                Err(_) if taken > 0 => return Poll::Ready(Ok(())),
+                Err(Miss::Ended(error)) => return Poll::Ready(Err(error)),
+                Err(Miss::Empty) if may_sleep || matches!(waiting, Waiting::No) => return Poll::Pending,
+                Err(Miss::Empty) => may_sleep = true,
+                Err(Miss::Unfinished) => {
+                    if let Some(waker) = task {
+                        waker.wake_by_ref();
+                        return Poll::Pending;
+                    }
+                }
+                Err(Miss::Unprepared) => {
+                    let max = self.taker.window.as_ref().map_or(max, |window| max.min(window.free()));
+                    let store = self.queue.parts.store.as_ref().expect("only a store has to prepare");
+                    ready!(store.prepare(&self.queue, max.max(1), task));
+                }
+            }
+        }
+    }
+
+    /// `entries` may leave out the plain ones.
+    #[inline]
+    pub(super) fn ack<'a>(&self, count: usize, entries: impl Iterator<Item = &'a Entry>) {
+        self.queue.ack(count, entries);
+        self.reopen(count);
+    }
+
+    pub(super) fn settle(&self, count: usize, messages: impl Iterator<Item = Unacked<T>>, outcome: Outcome) {
+        self.queue.settle(messages, outcome);
+        self.reopen(count);
+    }
+
+    #[inline]
+    fn reopen(&self, count: usize) {
+        if let Some(window) = &self.taker.window {
+            self.queue.reopen(window, count);
+        }
+    }
+}

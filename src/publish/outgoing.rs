@@ -1,0 +1,81 @@
+//! One message on its way in, with all that has been made for it so far.
+
+use std::time::Duration;
+
+use super::offer::ForeignCopy;
+use crate::message::Draft;
+use crate::sync::drop_each;
+
+/// What a publisher may ask for beyond a key and a body.
+#[derive(Default)]
+pub(crate) struct PublishOptions {
+    pub draft: Draft,
+    pub mandatory: bool,
+    /// Leaves out the exchange's tap. A message that came from outside must not go back out.
+    pub skips_tap: bool,
+    pub timeout: Option<Duration>,
+}
+
+impl PublishOptions {
+    pub const NO_WAIT: Self =
+        Self { draft: Draft::BLANK, mandatory: false, skips_tap: false, timeout: Some(Duration::ZERO) };
+}
+
+/// The copies are kept while the message waits for room, so that each is made only once.
+pub(crate) struct Outgoing<T> {
+    /// Taken only by a queue, and so still here after a refusal or a panic.
+    pub body: Option<T>,
+    pub(super) copies: Option<Box<Copies<T>>>,
+}
+
+pub(super) struct Copies<T> {
+    /// One for each queue of the message's own type, but the first.
+    pub clones: Vec<Option<T>>,
+    /// What each foreign destination made of the message, with the destination's serial.
+    pub foreign: Vec<(u64, Option<Box<dyn ForeignCopy>>)>,
+}
+
+impl<T> Default for Copies<T> {
+    fn default() -> Self {
+        Self { clones: Vec::new(), foreign: Vec::new() }
+    }
+}
+
+impl<T> Copies<T> {
+    /// A panic in dropping an unused copy must not cost the publisher the original.
+    #[inline]
+    pub fn clear(&mut self) {
+        drop_each(self.clones.drain(..).flatten());
+        drop_each(self.foreign.drain(..));
+    }
+}
+
+impl<T> Outgoing<T> {
+    #[inline(always)]
+    pub fn new(body: T) -> Self {
+        Self { body: Some(body), copies: None }
+    }
+
+    /// Sees that there are clones for a route of `queues` queues.
+    #[inline]
+    pub(super) fn clone_for(&mut self, queues: usize, clone: impl Fn(&T) -> T) -> &mut [Option<T>] {
+        let (body, clones) = (self.body.as_ref(), &mut self.copies.get_or_insert_default().clones);
+        clones.extend((clones.len() + 1..queues).map(|_| body.map(&clone)));
+        clones
+    }
+
+    /// Drops what no queue took of a message that has been published.
+    #[inline]
+    pub(super) fn clear(&mut self) {
+        if self.body.is_some() {
+            drop_each(self.body.take());
+        }
+        self.copies.iter_mut().for_each(|copies| copies.clear());
+    }
+
+    /// The body of a message that was not published.
+    pub fn take_back(&mut self) -> T {
+        self.copies.iter_mut().for_each(|copies| copies.clear());
+        self.body.take().expect("no queue took the body")
+    }
+}

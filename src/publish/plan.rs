@@ -1,0 +1,150 @@
+//! What is worked out for each destination before any is locked, and the locking of them all.
+//!
+//! Every destination is locked before the first gets its copy. That makes a publish all or nothing, and
+//! makes any two queues agree on the order of any two publishes.
+
+use std::{iter, mem};
+
+use foldhash::HashMap;
+use smallvec::SmallVec;
+
+use super::offer::{Action, AnyOffer, QueueOffer};
+use super::outgoing::{Copies, Outgoing};
+use super::route::{Destination, Route};
+use crate::error::Error;
+use crate::message::Envelope;
+use crate::queue::{Queue, Record, RecordIds, Stamp, Verdict};
+use crate::sync::Deferred;
+use crate::timer::Time;
+
+/// One destination's part in a publish.
+pub(super) struct Step {
+    /// The destination's position in the route.
+    pub position: usize,
+    pub stamp: Stamp,
+    pub verdict: Verdict,
+    /// The encoded copy, until it goes to the store.
+    pub record: Option<Box<Record>>,
+    pub is_stored: bool,
+}
+
+#[derive(Default)]
+pub(super) struct Plan {
+    /// A destination that is left out has no step.
+    pub steps: SmallVec<[Step; 1]>,
+    /// How many of the steps are for queues of the message's own type.
+    pub queues: usize,
+    /// One reading of the clock serves all destinations.
+    pub now: Option<Time>,
+}
+
+/// Runs the user's functions for one queue.
+#[inline]
+pub(super) fn stamp<T: Send + 'static>(
+    queue: &Queue<T>,
+    body: &T,
+    envelope: &Envelope,
+    now: &mut Option<Time>,
+) -> Result<(Stamp, Option<Record>), Box<Error>> {
+    let stamp = queue.stamp(body, envelope, now)?;
+    let record = queue.parts.store.as_ref().map(|store| store.encode(body, envelope, &stamp)).transpose()?;
+    Ok((stamp, record))
+}
+
+impl Plan {
+    /// Runs all of the user's code but `Clone`. Foreign copies from an earlier attempt are used again.
+    #[inline]
+    pub fn prepare<T: Send + 'static>(
+        &mut self,
+        route: &Route<T>,
+        left_out: Option<usize>,
+        envelope: &Envelope,
+        Outgoing { body, copies }: &mut Outgoing<T>,
+    ) -> Result<(), Box<Error>> {
+        let body = body.as_ref().expect("a message is admitted once");
+        let earlier = copies.as_mut().map(|copies| &mut copies.foreign).filter(|foreign| !foreign.is_empty());
+        let mut earlier = earlier.map(|foreign| HashMap::from_iter(foreign.drain(..)));
+        for (position, destination) in route.destinations.iter().enumerate() {
+            let (stamp, record) = match destination {
+                _ if left_out == Some(position) => continue,
+                Destination::Queue(queue) => {
+                    self.queues += 1;
+                    stamp(queue, body, envelope, &mut self.now)?
+                }
+                Destination::Foreign(foreign) => {
+                    let copy = earlier.as_mut().and_then(|earlier| earlier.remove(&foreign.serial()));
+                    let copy = copy.map_or_else(|| foreign.copy(body, envelope), Ok)?;
+                    let (_, copy) = copies.get_or_insert_default().foreign.push_mut((foreign.serial(), copy));
+                    let Some(copy) = copy else { continue };
+                    copy.stamp(envelope, &mut self.now)?
+                }
+            };
+            let is_stored = record.is_some();
+            self.steps.push(Step {
+                position,
+                stamp,
+                verdict: Verdict::Take,
+                record: record.map(Box::new),
+                is_stored,
+            });
+        }
+        Ok(())
+    }
+
+    /// Locks every destination that has a step, runs `act`, and unlocks them. The message must have its clones.
+    #[inline]
+    pub fn with_offers<T: Send + 'static, R>(
+        &mut self,
+        route: &Route<T>,
+        Outgoing { body, copies }: &mut Outgoing<T>,
+        deferred: &mut Deferred,
+        act: impl FnOnce(&mut Self, &mut [AnyOffer<'_, T>]) -> R,
+    ) -> R {
+        let (clones, foreign) = copies
+            .as_deref_mut()
+            .map_or_else(Default::default, |Copies { clones, foreign }| (&mut clones[..], &mut foreign[..]));
+        let mut bodies = iter::once(body).chain(clones);
+        let mut foreign = foreign.iter_mut().filter_map(|(_, copy)| copy.as_mut());
+        let mut offers = SmallVec::<[_; 2]>::with_capacity(self.steps.len());
+        for step in &self.steps {
+            offers.push(match &route.destinations[step.position] {
+                Destination::Queue(queue) => {
+                    let body = bodies.next().expect("there is a clone for each queue");
+                    AnyOffer::Queue(QueueOffer { guard: queue.lock(self.now), body })
+                }
+                Destination::Foreign(_) => {
+                    AnyOffer::Foreign(foreign.next().expect("the step has a copy").lock(self.now))
+                }
+            });
+        }
+        let result = act(self, &mut offers);
+        offers.drain(..).for_each(|offer| deferred.append(offer.unlock()));
+        result
+    }
+
+    #[inline]
+    pub fn apply<T: Send + 'static>(
+        &self,
+        action: Action,
+        offers: &mut [AnyOffer<'_, T>],
+        envelope: &Envelope,
+    ) {
+        iter::zip(offers, &self.steps)
+            .for_each(|(offer, step)| offer.apply(action, step.verdict, &step.stamp, envelope));
+    }
+
+    /// The steps whose copies go to the disk.
+    #[inline]
+    pub fn stored(&mut self) -> impl Iterator<Item = &mut Step> {
+        self.steps.iter_mut().filter(|step| step.is_stored && step.verdict == Verdict::Take)
+    }
+
+    pub fn take_records(&mut self) -> impl Iterator<Item = Record> {
+        self.stored().filter_map(|step| mem::take(&mut step.record)).map(|record| *record)
+    }
+
+    /// Notes the ids that the store gave to [`Self::take_records`].
+    pub fn set_record_ids(&mut self, ids: &mut RecordIds) {
+        self.stored().for_each(|step| step.stamp.entry.record = Some(ids.take()));
+    }
+}

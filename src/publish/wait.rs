@@ -1,0 +1,92 @@
+//! Waiting for room: trying again whenever the queue that was full says that it is worth it.
+
+use std::task::{Poll, Waker};
+use std::time::Duration;
+
+use super::offer::{Refusal, RoomWaiter};
+use super::outgoing::{Outgoing, PublishOptions};
+use super::publisher::{Attempt, Publisher};
+use super::reserved::Reserved;
+use crate::error::{Error, FullDetails};
+use crate::stats::Receipt;
+use crate::sync::SpinWait;
+use crate::timer::{Caller, Deadline};
+
+/// How long a publisher may be blocked before the operator is told.
+const LONG: Duration = Duration::from_secs(5);
+
+impl<T: Send + 'static> Publisher<'_, T> {
+    /// Goes on from the `outcome` of an attempt until the message is admitted, or fails for good.
+    ///
+    /// A message that follows reserved ones does not wait. Its room may come only from consumers that
+    /// get those messages, so the caller must commit them first.
+    pub(super) async fn wait_for_room(
+        self,
+        message: &mut Outgoing<T>,
+        mut options: Option<&mut PublishOptions>,
+        reserved: &mut Reserved<T>,
+        mut outcome: Result<Receipt, Refusal>,
+        caller: Caller,
+    ) -> Result<Receipt, Box<Error>> {
+        let timeout =
+            options.as_ref().and_then(|options| options.timeout).unwrap_or(self.hub.defaults.publish_timeout);
+        let timeout = if reserved.is_empty() { timeout } else { Duration::ZERO };
+        let mut attempt = |waiter: Option<&mut RoomWaiter>| {
+            self.attempt_again(message, Attempt { options: options.as_deref_mut(), waiter, reserved })
+        };
+        // A running consumer makes room sooner than a thread can park. The thread looks seldom, so that
+        // the two do not fight over every single place.
+        let mut spin = (caller == Caller::Thread && !timeout.is_zero()).then(SpinWait::brief);
+        let mut waiter = loop {
+            match outcome {
+                Ok(receipt) => return Ok(receipt),
+                Err(Refusal::Failed(error)) => return Err(error),
+                Err(Refusal::Stale | Refusal::Asleep) => {}
+                Err(Refusal::Full(queue, need)) => {
+                    let stride = (queue.spec().options.capacity / 4).clamp(1, 48) as u32;
+                    if !spin.as_mut().is_some_and(|spin| spin.wait(stride, || true)) {
+                        break RoomWaiter::new(queue, need);
+                    }
+                }
+            }
+            outcome = attempt(None);
+        };
+        if timeout.is_zero() {
+            return Err(self.full_error(&waiter, timeout, caller).into());
+        }
+
+        let mut poll = |waiter: &mut RoomWaiter, waker: &Waker| loop {
+            // A change of route just before the publisher fell asleep has alerted nobody.
+            let generation = self.hub.generation();
+            waiter.waker = Some(waker.clone());
+            match attempt(Some(waiter)) {
+                Ok(receipt) => return Poll::Ready(Ok(receipt)),
+                Err(Refusal::Failed(error)) => return Poll::Ready(Err(error)),
+                Err(Refusal::Asleep) if self.hub.generation() == generation => return Poll::Pending,
+                Err(_) => {}
+            }
+        };
+        let first_wait = if cfg!(leveret_loom) { timeout } else { timeout.min(LONG) };
+        let mut deadline = Deadline::new(&self.hub.services.clocks, first_wait);
+        let mut outcome = deadline.wait(caller, |waker| poll(&mut waiter, waker)).await;
+        if outcome.is_none() && timeout > first_wait {
+            waiter.queue.warn_of_blocked_publisher(&self.full_error(&waiter, LONG, caller));
+            deadline.extend(timeout - first_wait);
+            outcome = deadline.wait(caller, |waker| poll(&mut waiter, waker)).await;
+        }
+        waiter.leave();
+        outcome.unwrap_or_else(|| Err(self.full_error(&waiter, timeout, caller).into()))
+    }
+
+    #[cold]
+    fn full_error(self, waiter: &RoomWaiter, waited: Duration, caller: Caller) -> Error {
+        let spec = waiter.queue.spec();
+        let bindings = if spec.options.temporary { self.hub.bindings_to(&spec.name) } else { Vec::new() };
+        let blocked_thread = caller == Caller::Thread && !waited.is_zero();
+        waiter.queue.full_error(
+            waiter.need,
+            waited,
+            FullDetails { bindings, blocked_thread, ..FullDetails::default() },
+        )
+    }
+}

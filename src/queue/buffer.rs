@@ -1,0 +1,269 @@
+//! Plain messages in order, stored compactly: bare bodies, and one envelope for each run of like messages.
+
+use std::collections::VecDeque;
+use std::{iter, mem};
+
+use super::{Entry, Unacked};
+use crate::message::{Envelope, Message};
+
+/// Neighbouring messages that share an envelope and have the sequence numbers `next..end`.
+struct Run {
+    envelope: Envelope,
+    next: u64,
+    end: u64,
+}
+
+impl Run {
+    fn len(&self) -> usize {
+        (self.end - self.next) as usize
+    }
+}
+
+/// No run is empty, and the lengths of the runs add up to the number of bodies.
+pub(crate) struct MessageBuffer<T> {
+    pub(super) bodies: VecDeque<T>,
+    runs: VecDeque<Run>,
+}
+
+impl<T> Default for MessageBuffer<T> {
+    fn default() -> Self {
+        Self { bodies: VecDeque::new(), runs: VecDeque::new() }
+    }
+}
+
+impl<T> MessageBuffer<T> {
+    /// A queue starts another buffer after this many messages, so that growing a buffer is always quick.
+    pub const MAX_LEN: usize = 2 * Self::KEPT;
+
+    /// An empty buffer keeps memory for up to this many messages.
+    const KEPT: usize = match 256 * 1024 / size_of::<(T, u8)>() {
+        ..4 => 4,
+        2048.. => 2048,
+        slots => slots,
+    };
+
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.bodies.len()
+    }
+
+    #[inline]
+    pub fn is_empty(&self) -> bool {
+        self.bodies.is_empty()
+    }
+
+    #[inline]
+    pub fn first_seq(&self) -> Option<u64> {
+        self.runs.front().map(|run| run.next)
+    }
+
+    pub fn bodies(&self) -> impl Iterator<Item = &T> {
+        self.bodies.iter()
+    }
+
+    /// Each run's envelope and length.
+    pub fn runs(&self) -> impl Iterator<Item = (&Envelope, usize)> {
+        self.runs.iter().map(|run| (&run.envelope, run.len()))
+    }
+
+    /// Takes the body out of `body`, so that a large body is not copied on the way here.
+    #[inline(always)]
+    pub fn push(&mut self, body: &mut Option<T>, envelope: &Envelope, seq: u64) {
+        self.add_run(envelope, seq, 1);
+        push_body(&mut self.bodies, body);
+    }
+
+    /// `bodies` must not be empty.
+    #[inline]
+    pub fn extend(&mut self, bodies: impl ExactSizeIterator<Item = T>, envelope: &Envelope, first_seq: u64) {
+        self.add_run(envelope, first_seq, bodies.len());
+        reserve(&mut self.bodies, bodies.len());
+        self.bodies.extend(bodies);
+    }
+
+    /// The caller adds `len` bodies.
+    #[inline(always)]
+    pub(super) fn add_run(&mut self, envelope: &Envelope, first_seq: u64, len: usize) {
+        match self.runs.back_mut() {
+            Some(run) if run.end == first_seq && run.envelope.is_same(envelope) => run.end += len as u64,
+            _ => self.start_run(envelope, first_seq, len),
+        }
+    }
+
+    fn start_run(&mut self, envelope: &Envelope, first_seq: u64, len: usize) {
+        reserve(&mut self.runs, 1);
+        // Filled in place, since a run that is built first and then moved stalls in the copy.
+        let run = self.runs.push_back_mut(const { Run { envelope: Envelope::BLANK, next: 0, end: 0 } });
+        run.envelope.clone_from(envelope);
+        (run.next, run.end) = (first_seq, first_seq + len as u64);
+    }
+
+    /// Once it has begun on the message, this calls nothing that could unwind. Otherwise the message
+    /// would be built on the stack in pieces and then copied whole, which stalls the processor.
+    #[inline(always)]
+    pub fn pop(&mut self) -> Option<Unacked<T>> {
+        if self.bodies.len() == 1 && self.is_oversized() {
+            self.shrink();
+        }
+        let run = self.runs.front_mut()?;
+        let entry = Entry::plain(run.next);
+        let body = self.bodies.pop_front()?;
+        run.next += 1;
+        let envelope = run.envelope.share(run.next == run.end);
+        if run.next == run.end {
+            // The run owns nothing now, and dropping it would be a call that could unwind.
+            mem::forget(self.runs.pop_front());
+        }
+        Some(Unacked { message: Message { body, envelope }, entry })
+    }
+
+    /// Moves up to `max` messages from the front of this buffer to the back of `other`.
+    pub fn move_to(&mut self, other: &mut Self, max: usize) {
+        if max >= self.len() {
+            other.bodies.append(&mut self.bodies);
+            other.runs.append(&mut self.runs);
+            return if self.is_oversized() {
+                self.shrink()
+            };
+        }
+        other.bodies.extend(self.bodies.drain(..max));
+        let mut left = max;
+        while let Some(run) = self.runs.pop_front_if(|run| run.len() <= left) {
+            left -= run.len();
+            other.runs.push_back(run);
+        }
+        if let Some(run) = self.runs.front_mut().filter(|_| left > 0) {
+            other.runs.push_back(Run {
+                envelope: run.envelope.clone(),
+                next: run.next,
+                end: run.next + left as u64,
+            });
+            run.next += left as u64;
+        }
+    }
+
+    /// Moves the messages whose envelope is `chosen` to the back of `other`.
+    pub fn extract_to(&mut self, other: &mut Self, chosen: impl Fn(&Envelope) -> bool) {
+        if self.runs.iter().any(|run| chosen(&run.envelope)) {
+            let mut all = mem::take(self);
+            while let Some(run) = all.runs.front() {
+                all.move_to(if chosen(&run.envelope) { other } else { self }, run.len());
+            }
+        }
+    }
+
+    /// Also rewinds the buffer to the start of its memory.
+    pub fn clear(&mut self) {
+        self.bodies.clear();
+        self.runs.clear();
+    }
+
+    #[inline]
+    fn is_oversized(&self) -> bool {
+        size_of::<T>() > 0 && self.bodies.capacity() > Self::KEPT || self.runs.capacity() > Self::KEPT
+    }
+
+    #[cold]
+    fn shrink(&mut self) {
+        self.bodies.shrink_to_fit();
+        self.runs.shrink_to_fit();
+    }
+}
+
+#[inline(always)]
+pub(super) fn push_body<T>(bodies: &mut VecDeque<T>, body: &mut Option<T>) {
+    reserve(bodies, 1);
+    if let Some(body) = body.take() {
+        bodies.push_back(body);
+    }
+}
+
+/// Grows by half where `VecDeque` would double, which bounds the waste at a third.
+#[inline]
+fn reserve<V>(list: &mut VecDeque<V>, more: usize) {
+    #[cold]
+    fn grow<V>(list: &mut VecDeque<V>, more: usize) {
+        list.reserve_exact(more.max(list.len() / 2).max(4));
+    }
+    if list.capacity() - list.len() < more {
+        grow(list, more);
+    }
+}
+
+/// A queue's plain messages, oldest first: `front`, then each of `middle`, then `back`.
+pub(super) struct Buffers<T> {
+    /// What came back from the outbox.
+    pub front: MessageBuffer<T>,
+    /// Buffers that reached their greatest length. None of them is empty.
+    middle: VecDeque<MessageBuffer<T>>,
+    middle_len: usize,
+    /// Where publishers push.
+    pub back: MessageBuffer<T>,
+}
+
+impl<T> Default for Buffers<T> {
+    fn default() -> Self {
+        let (front, middle, back) = Default::default();
+        Self { front, middle, middle_len: 0, back }
+    }
+}
+
+impl<T> Buffers<T> {
+    #[inline]
+    pub fn len(&self) -> usize {
+        self.front.len() + self.middle_len + self.back.len()
+    }
+
+    /// How many more messages `back` takes, which is at least one.
+    #[inline]
+    pub fn make_back_room(&mut self) -> usize {
+        if self.back.len() >= MessageBuffer::<T>::MAX_LEN {
+            self.middle_len += self.back.len();
+            self.middle.push_back(mem::take(&mut self.back));
+        }
+        MessageBuffer::<T>::MAX_LEN - self.back.len()
+    }
+
+    /// The buffer that has the oldest message. It is empty only if all are.
+    #[inline]
+    pub fn oldest(&mut self) -> &mut MessageBuffer<T> {
+        if self.front.is_empty() && self.middle_len > 0 {
+            self.advance();
+        }
+        if self.front.is_empty() { &mut self.back } else { &mut self.front }
+    }
+
+    #[cold]
+    fn advance(&mut self) {
+        self.front = self.middle.pop_front().unwrap_or_default();
+        self.middle_len -= self.front.len();
+        if self.middle.is_empty() {
+            self.middle = VecDeque::new();
+        }
+    }
+
+    /// Searches the first buffer that has a message numbered `from` or higher, and moves its `chosen` messages to
+    /// `found`. Returns where to search next.
+    pub fn extract_to(
+        &mut self,
+        from: u64,
+        found: &mut MessageBuffer<T>,
+        chosen: impl Fn(&Envelope) -> bool,
+    ) -> Option<u64> {
+        let end_of = |buffer: &MessageBuffer<T>| buffer.runs.back().map_or(0, |run| run.end);
+        let buffer = iter::once(&mut self.front)
+            .chain(&mut self.middle)
+            .chain([&mut self.back])
+            .find(|buffer| end_of(buffer) > from)?;
+        let end = end_of(buffer);
+        buffer.extract_to(found, chosen);
+        self.middle.retain(|buffer| !buffer.is_empty());
+        self.middle_len = self.middle.iter().map(MessageBuffer::len).sum();
+        Some(end)
+    }
+
+    pub fn into_unacked(self) -> impl Iterator<Item = Unacked<T>> {
+        let all = iter::once(self.front).chain(self.middle).chain([self.back]);
+        all.flat_map(|mut buffer| iter::from_fn(move || buffer.pop()))
+    }
+}

@@ -1,0 +1,227 @@
+//! What becomes of a message that its queue gives up on: it is dead-lettered, parked or dropped.
+
+use std::mem::{self, needs_drop};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::schedule::{Schedule, Slot, Status};
+use super::{Change, Entry, Need, Phase, Queue, QueueGuard, Removed};
+use crate::events::Event;
+use crate::message::{DeathReason, Fate, Message, Obstacle, Parking};
+use crate::sync::Deferred;
+use crate::timer::Time;
+
+/// How many of the letters that wait for one full queue are tried in each round.
+const ROUND: usize = 128;
+
+/// Moves a dead letter, and then calls [`DeadLetter::moved`] or [`DeadLetter::stays`].
+pub(crate) type DeadLetterSink<T> = Box<dyn Fn(DeadLetter<T>, Message<T>, &mut Deferred) + Send + Sync>;
+
+/// A message on its way out of a queue. The queue answers for it until told how the move went.
+pub(crate) struct DeadLetter<T> {
+    pub source: Arc<Queue<T>>,
+    pub entry: Entry,
+    pub reason: DeathReason,
+    /// What the letter was parked behind, if this is another try. Such a letter keeps its room.
+    parked_behind: Option<Obstacle>,
+}
+
+/// Why a dead letter could not move.
+pub(crate) struct Undelivered {
+    pub obstacle: Obstacle,
+    /// Says more exactly what `obstacle` says.
+    pub detail: Option<String>,
+    /// Letters that wait for room with the same number are tried again in order, a round at a time.
+    pub target: u64,
+}
+
+impl From<Obstacle> for Undelivered {
+    fn from(obstacle: Obstacle) -> Self {
+        Self { obstacle, detail: None, target: 0 }
+    }
+}
+
+/// One queue's dead letters on their way.
+pub(super) struct Moves {
+    /// Letters on their first try.
+    pub fresh: usize,
+    pub parked: usize,
+    pub parked_weight: u128,
+    /// When the letters that wait for room are next tried.
+    pub retry_at: Time,
+    /// Whether, in the latest round, any letter moved and any letter stayed.
+    any_moved: bool,
+    any_stayed: bool,
+}
+
+impl Default for Moves {
+    fn default() -> Self {
+        Self {
+            fresh: 0,
+            parked: 0,
+            parked_weight: 0,
+            retry_at: Time::NEVER,
+            any_moved: false,
+            any_stayed: false,
+        }
+    }
+}
+
+impl<T: Send + 'static> DeadLetter<T> {
+    pub fn moved(self, deferred: &mut Deferred) {
+        self.source.update_deferring(deferred, |guard| {
+            guard.end_move(&self);
+            guard.state.moves.any_moved |= self.parked_behind.is_some();
+            guard.state.books.dead_lettered += 1;
+        });
+        let Queue { services, spec, .. } = &*self.source;
+        services.feeds.emit(|| Event::DeadLettered { queue: spec.name.to_string(), reason: self.reason });
+    }
+
+    pub fn stays(self, message: Message<T>, why: Undelivered, deferred: &mut Deferred) {
+        self.source.update_deferring(deferred, |guard| {
+            guard.end_move(&self);
+            guard.state.moves.any_stayed = true;
+            let is_news = self.parked_behind != Some(why.obstacle);
+            guard.park_or_drop(self.entry, message, self.reason, why, is_news);
+        });
+    }
+}
+
+impl<T: Send + 'static> QueueGuard<'_, T> {
+    /// For a message that has left its place and released its key.
+    pub(super) fn give_up(&mut self, mut removed: Removed<T>, reason: DeathReason) {
+        let spec = &self.queue.spec;
+        let is_dropped = spec.options.dead_letter.is_none()
+            && matches!(reason, DeathReason::Expired | DeathReason::Evicted);
+        if is_dropped {
+            if reason == DeathReason::Expired {
+                self.state.books.expired += 1
+            } else {
+                self.count_dropped()
+            }
+            return self.dispose(removed);
+        }
+        // The message may now lie in memory for ever, which is neither safe nor worth waiting for.
+        if let Some(message) = &mut removed.message {
+            message.tell_claimant(|message| Fate::failed(&spec.name, reason, message.last_error()));
+        }
+        match removed {
+            Removed { entry, message: Some(message) } if spec.options.dead_letter.is_none() => {
+                self.park_or_drop(entry, message, reason, Obstacle::NoDeadLetterExchange.into(), true);
+            }
+            removed => self.start_move(removed, reason, None),
+        }
+    }
+
+    /// For a message that is counted and gone.
+    pub(super) fn dispose(&mut self, Removed { entry, message }: Removed<T>) {
+        self.queue.record(&entry, || Change::Removed);
+        if let Some(message) = message.filter(|message| needs_drop::<T>() || !message.envelope.is_bare()) {
+            self.deferred.drop_later(message);
+        }
+    }
+
+    /// Counts a message that is lost to the overflow policy.
+    pub(super) fn count_dropped(&mut self) {
+        self.state.books.dropped += 1;
+        let queue = self.queue;
+        queue.services.feeds.emit(|| Event::Dropped { queue: queue.spec.name.to_string(), count: 1 });
+    }
+
+    fn start_move(&mut self, removed: Removed<T>, reason: DeathReason, parked_behind: Option<Obstacle>) {
+        let (state, entry) = (&mut *self.state, removed.entry);
+        if parked_behind.is_some() {
+            state.moves.parked += 1;
+            state.moves.parked_weight += entry.weight as u128;
+            state.reserved.add(Need { weight: entry.weight, is_scheduled: false });
+        } else {
+            state.moves.fresh += 1;
+        }
+        self.defer(move |queue, deferred| {
+            let letter = DeadLetter { source: Arc::clone(queue), entry, reason, parked_behind };
+            match queue.load(removed) {
+                Some(message) => (queue.dead_letters)(letter, message, deferred),
+                None => queue.update_deferring(deferred, |guard| {
+                    guard.end_move(&letter);
+                    guard.forget_unreadable();
+                }),
+            }
+        });
+    }
+
+    fn end_move(&mut self, letter: &DeadLetter<T>) {
+        let state = &mut *self.state;
+        if letter.parked_behind.is_some() {
+            state.moves.parked -= 1;
+            state.moves.parked_weight -= letter.entry.weight as u128;
+            state.reserved.remove(Need { weight: letter.entry.weight, is_scheduled: false });
+        } else {
+            state.moves.fresh -= 1;
+        }
+    }
+
+    /// Parks a message that has nowhere to go, unless the queue may lose that message.
+    fn park_or_drop(
+        &mut self,
+        entry: Entry,
+        mut message: Message<T>,
+        reason: DeathReason,
+        why: Undelivered,
+        is_news: bool,
+    ) {
+        if reason == DeathReason::Evicted {
+            self.count_dropped();
+        } else if self.state.phase == Phase::Deleted {
+            self.state.books.purged += 1;
+        } else if self.options().temporary {
+            self.state.books.discarded += 1;
+        } else {
+            let Undelivered { obstacle, detail, target } = why;
+            if is_news {
+                let (now, history) = (self.now(), message.envelope.history_mut());
+                history.parked_at.get_or_insert(now);
+                self.queue.record(&entry, || Change::Parked { history, reason, obstacle });
+                let (parking, error) =
+                    (Parking { reason, obstacle, attempts: history.failures }, history.last_error.clone());
+                self.defer(move |queue, _| queue.report_parked(parking, detail, error));
+            }
+            return self.insert(&entry, message, Status::Parked(reason, obstacle), Time(target));
+        }
+        self.dispose(Removed { entry, message: Some(message) });
+    }
+
+    /// Whether the queue has dead letters that wait for room elsewhere.
+    pub(super) fn has_blocked_dead_letters(&self) -> bool {
+        self.state.moves.parked > 0 || self.state.scheduled(Schedule::has_blocked)
+    }
+
+    /// The next round comes at once if every letter of the last round moved, and soon if any did.
+    #[inline]
+    pub(super) fn plan_retry_of_blocked(&mut self) {
+        if self.state.scheduled(Schedule::has_blocked)
+            && self.state.moves.retry_at == Time::NEVER
+            && self.state.moves.parked == 0
+        {
+            let (now, horizon) = (self.now(), self.queue.services.clocks.timer().horizon());
+            let moves = &mut self.state.moves;
+            moves.retry_at = match (mem::take(&mut moves.any_moved), mem::take(&mut moves.any_stayed)) {
+                (true, false) => now,
+                (true, true) => now.after(Duration::from_millis(1)).max(horizon),
+                (false, _) => now.after(Duration::from_millis(100)).max(horizon),
+            };
+        }
+    }
+
+    pub(super) fn retry_blocked(&mut self) {
+        self.state.moves.retry_at = Time::NEVER;
+        self.schedule().oldest_blocked(ROUND).into_iter().for_each(|slot| self.retry_parked(slot));
+    }
+
+    pub(super) fn retry_parked(&mut self, slot: Slot) {
+        if let Status::Parked(reason, obstacle) = self.schedule().status(slot) {
+            let removed = self.schedule().remove(slot);
+            self.start_move(removed, reason, Some(obstacle));
+        }
+    }
+}

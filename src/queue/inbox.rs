@@ -1,0 +1,180 @@
+//! The publishers' side of a queue: stamping a message, and putting the message in.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::schedule::{Placement, Status};
+use super::state::State;
+use super::{AnyQueue, Entry, Need, Phase, Queue, QueueGuard, Stamp};
+use crate::error::{Error, Resource, Result};
+use crate::message::{Envelope, Message};
+use crate::sync::{Deferred, Guard, catch_panic};
+use crate::timer::{Nanos, Time};
+
+impl<T: Send + 'static> Queue<T> {
+    /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
+    #[inline]
+    pub fn stamp(&self, body: &T, envelope: &Envelope, now: &mut Option<Time>) -> Result<Stamp, Box<Error>> {
+        let entry = catch_panic(|| self.parts.measures.of(body)).map_err(|text| self.panicked(text))?;
+        if !self.bears(entry.weight as u128) {
+            return Err(self.too_heavy(entry.weight));
+        }
+        let (ttl, delay) = envelope.timing();
+        let ttl = ttl.min(self.ttl);
+        if (ttl, delay) == (Nanos::FOREVER, Nanos::ZERO) {
+            return Ok(Stamp { entry, due: None });
+        }
+        let start = now.get_or_insert_with(|| self.services.clocks.timer().now()).after(delay);
+        Ok(Stamp {
+            entry: Entry { expires: start.after(ttl), ..entry },
+            due: (delay != Nanos::ZERO).then_some(start),
+        })
+    }
+
+    #[cold]
+    fn panicked(&self, text: String) -> Box<Error> {
+        let (resource, function) = (Resource::queue(&self.spec.name), "weigher or key function");
+        Error::Panicked { resource, function, text }.into()
+    }
+
+    #[cold]
+    fn too_heavy(&self, weight: usize) -> Box<Error> {
+        let max_weight = self.spec.options.max_weight.unwrap_or(usize::MAX);
+        Error::TooHeavy { queue: self.spec.name.to_string(), weight, max_weight }.into()
+    }
+
+    /// Whether the queue's options let a message be plain.
+    pub fn is_plain(&self) -> bool {
+        self.is_plain
+    }
+
+    pub fn erased(&self) -> Arc<dyn AnyQueue> {
+        self.this.upgrade().expect("the caller holds the queue")
+    }
+
+    /// Whether [`Self::lock_inbox`] is worth a try.
+    #[inline]
+    pub fn takes_plain(&self) -> bool {
+        self.takes_plain.load(Relaxed)
+    }
+
+    /// For a plain message, which is one with no TTL or delay.
+    #[inline(always)]
+    pub fn lock_inbox(&self) -> InboxGuard<'_, T> {
+        let mut state = self.state.lock();
+        state.stop_fanout();
+        InboxGuard { queue: self, state }
+    }
+
+    /// How many plain messages the queue would take now, with nothing to do but store them and wake
+    /// consumers. Any other lock of the queue sets the allowance back to 0.
+    #[cold]
+    fn allow_plain(&self, state: &mut State<T>) {
+        if self.is_plain && state.phase == Phase::Open && state.publishers[0].sleeping() == 0 {
+            self.count_outbox(state);
+            state.plain_room = self.room(state).min(state.buffers.make_back_room());
+        }
+    }
+}
+
+impl<T: Send + 'static> QueueGuard<'_, T> {
+    /// Takes the body, room or no room.
+    #[inline]
+    pub fn push(&mut self, body: &mut Option<T>, envelope: &Envelope, stamp: &Stamp) {
+        let seq = self.state.take_seq();
+        if self.queue.is_plain && *stamp == Stamp::PLAIN {
+            self.state.buffers.make_back_room();
+            return self.state.buffers.back.push(body, envelope, seq);
+        }
+        let placement = Placement {
+            level: envelope.priority().min(self.queue.max_level),
+            status: if stamp.due.is_some() { Status::Scheduled } else { Status::Ready },
+            due: stamp.due.unwrap_or_default(),
+        };
+        let schedule = self.schedule();
+        let slot = schedule.insert(&Entry { seq, ..stamp.entry }, placement);
+        let place = schedule.message_place(slot);
+        *place = body.take().map(|body| Message { body, envelope: envelope.clone() });
+        // A copy that is on disk is as safe as one that is settled.
+        if let Some(message) = place.as_mut().filter(|_| stamp.entry.record.is_some()) {
+            message.disclaim();
+        }
+    }
+
+    pub fn queue(&self) -> &Queue<T> {
+        self.queue
+    }
+
+    /// Counts a message that got [`Verdict::Drop`](super::Verdict::Drop).
+    pub fn count_drop(&mut self) {
+        self.state.missed += 1;
+        self.state.books.accepted += 1;
+        self.count_dropped();
+    }
+
+    /// Sets room aside for a message that must reach the disk before it comes in.
+    pub fn reserve(&mut self, need: Need) {
+        self.state.reserved.add(need);
+        self.state.committing += 1;
+    }
+
+    /// Undoes [`Self::reserve`]. A push may follow, although the queue may have ended since.
+    pub fn unreserve(&mut self, need: Need) {
+        self.state.reserved.remove(need);
+        self.state.committing -= 1;
+        if self.state.phase == Phase::Deleted {
+            self.defer(|queue, _| queue.drop_all());
+        }
+    }
+}
+
+/// A queue that is locked only to push plain messages, within the allowance that its rules have given.
+pub(crate) struct InboxGuard<'a, T> {
+    queue: &'a Queue<T>,
+    pub(super) state: Guard<'a, State<T>>,
+}
+
+impl<T: Send + 'static> InboxGuard<'_, T> {
+    /// How many of `wanted` messages may be pushed.
+    #[inline(always)]
+    pub fn room(&mut self, wanted: usize) -> usize {
+        if self.state.plain_room < wanted {
+            self.queue.allow_plain(&mut self.state);
+        }
+        self.state.plain_room.min(wanted)
+    }
+
+    #[inline(always)]
+    pub fn push(&mut self, body: &mut Option<T>, envelope: &Envelope) {
+        let seq = self.use_room(1);
+        self.state.buffers.back.push(body, envelope, seq);
+    }
+
+    #[inline]
+    pub fn push_all(&mut self, bodies: impl ExactSizeIterator<Item = T>, envelope: &Envelope) {
+        let seq = self.use_room(bodies.len());
+        self.state.buffers.back.extend(bodies, envelope, seq);
+    }
+
+    /// Returns the first sequence number.
+    #[inline(always)]
+    fn use_room(&mut self, count: usize) -> u64 {
+        if self.state.buffers.back.is_empty() {
+            self.queue.maybe_ready.store(true, Relaxed);
+        }
+        self.state.plain_room -= count;
+        self.state.next_seq += count as u64;
+        self.state.next_seq - count as u64
+    }
+
+    #[inline(always)]
+    pub fn has_sleepers(&self) -> bool {
+        self.state.consumers.are_sleeping()
+    }
+
+    /// Follows the pushes if [`Self::has_sleepers`].
+    #[inline(never)]
+    pub fn unlock_and_wake(self) -> Deferred {
+        QueueGuard::of(self.queue, self.state, None).unlock()
+    }
+}

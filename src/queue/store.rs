@@ -1,0 +1,235 @@
+//! Where the core meets a store on disk. The feature `durable` implements these traits.
+//!
+//! A durable queue keeps every message in its schedule like any other queue, though perhaps without
+//! the body. It tells its [`QueueStore`] of each change before the message can change again, so the
+//! store hears of one message's changes in the order in which they happened.
+#![cfg_attr(not(feature = "durable"), allow(dead_code))]
+
+use std::any::Any;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Poll, Waker};
+
+use super::{Entry, Queue, QueueGuard, RecordId, Removed, Stamp};
+use crate::error::{Error, Result};
+use crate::message::{DeathReason, Envelope, History, Message, Obstacle};
+use crate::sync::{Crew, Deferred};
+use crate::timer::{Caller, Nanos, Time};
+
+/// One queue's copy of a message, encoded for the store, which has yet to give the copy an id.
+pub(crate) struct Record {
+    /// The store's number for the queue.
+    pub queue_id: u64,
+    pub bytes: Vec<u8>,
+}
+
+/// The ids of records that were handed over together, in their order.
+#[derive(Clone, Copy)]
+pub(crate) struct RecordIds(pub RecordId);
+
+impl RecordIds {
+    pub fn take(&mut self) -> RecordId {
+        let id = self.0;
+        self.0 = id.saturating_add(1);
+        id
+    }
+}
+
+/// What has become of a stored message.
+pub(crate) enum Change<'a> {
+    /// If the process ends before the delivery is settled, the delivery was an attempt.
+    Delivered(&'a History),
+    /// The message is back in its place, at once or from `due`.
+    CameBack {
+        history: &'a History,
+        due: Option<Time>,
+        is_postponed: bool,
+    },
+    Parked {
+        history: &'a History,
+        reason: DeathReason,
+        obstacle: Obstacle,
+    },
+    /// The message starts again, with the entry's new expiry. It has no history if it is only on disk.
+    Replayed(Option<&'a History>),
+    /// The message has a new place at the back: its delay has ended, or it has been replayed.
+    JoinedBack,
+    Removed,
+}
+
+/// One queue's part of the store. The methods that may run under the queue's lock say so.
+pub(crate) trait QueueStore<T>: Any + Send + Sync {
+    /// The store's number for the queue.
+    fn queue_id(&self) -> u64;
+
+    /// Runs the user's codec.
+    fn encode(&self, body: &T, envelope: &Envelope, stamp: &Stamp) -> Result<Record>;
+
+    /// Written behind. It may run under the lock.
+    fn record(&self, id: RecordId, entry: &Entry, change: Change<'_>);
+
+    /// Reads a message that is only on disk. `None` means that the store has listed it as unreadable.
+    fn read(&self, id: RecordId) -> Option<Message<T>>;
+
+    /// The time to live that the publisher gave a message which is only on disk. It runs under the lock.
+    fn own_ttl(&self, id: RecordId) -> Nanos;
+
+    /// Whether a message that is in memory may be delivered without [`Self::prepare`]. It runs under the lock.
+    fn may_deliver(&self, id: RecordId) -> bool;
+
+    /// Does what the disk must do before the next `max` messages can be delivered. A thread, which
+    /// gives no waker, waits here. A task is woken when taking is worth another try.
+    fn prepare(&self, queue: &Queue<T>, max: usize, waker: Option<&Waker>) -> Poll<()>;
+
+    /// A dead letter found no route in the topology of this generation, and has been parked.
+    fn on_unroutable(&self, id: RecordId, generation: u64);
+
+    fn unreadable_count(&self) -> usize;
+}
+
+/// Messages that have room set aside in their queues, and wait for the disk.
+pub(crate) trait Reservation: Any + Send {
+    /// Puts the messages in their queues. Reservations must be completed in the order of their records.
+    /// This runs no user code.
+    fn complete(&mut self, ids: RecordIds, deferred: &mut Deferred);
+}
+
+/// Why records were not written, and the reservation that waited for them.
+pub(crate) type NotCommitted = (Error, Box<dyn Reservation>);
+
+/// A broker's store. Its own lock is a leaf, and the calls that may wait for the disk say so.
+pub(crate) trait Storage: Any + Send + Sync {
+    /// Writes `records` in one transaction, after all changes so far, and then completes `reservation`.
+    /// A thread waits here. Dropping the future calls nothing back.
+    fn commit(
+        &self,
+        records: Vec<Record>,
+        reservation: Box<dyn Reservation>,
+        caller: Caller,
+    ) -> Pin<Box<dyn Future<Output = Result<(), NotCommitted>> + Send>>;
+
+    /// Adds a dead letter's copies and removes its `source`, written behind in one transaction. The
+    /// source is a queue's number and a record of that queue. It runs under the targets' locks.
+    fn transfer(&self, copies: Vec<Record>, source: Option<(u64, RecordId)>) -> Result<RecordIds>;
+
+    /// Waits until all changes so far are on disk, or have failed to get there.
+    fn flush(&self);
+
+    /// Why the latest commit left changes unwritten, if it did.
+    fn failure(&self) -> Option<String>;
+
+    /// How many messages the store has for a queue that the queue does not know of, or `None` if the
+    /// store has no such queue.
+    fn dormant(&self, queue: &str) -> Option<usize>;
+
+    /// Written behind.
+    fn delete(&self, queue: &str);
+
+    /// Stopping these threads flushes the store and lets go of its folder.
+    fn crew(&self) -> &Arc<Crew>;
+}
+
+/// A stored queue that is being declared. Both methods run under the topology's lock.
+pub(crate) trait Backlog<T> {
+    /// Takes the stored queue for the queue that is about to be made.
+    fn claim(&mut self) -> Box<dyn QueueStore<T>>;
+
+    /// Fills the new queue.
+    fn restore(&mut self, queue: &Arc<Queue<T>>, deferred: &mut Deferred);
+}
+
+impl<T: Send + 'static> Queue<T> {
+    /// Tells the store of a change, if the store has this message.
+    #[inline]
+    pub(super) fn record<'a>(&self, entry: &Entry, change: impl FnOnce() -> Change<'a>) {
+        if let Some((id, store)) = entry.record.zip(self.parts.store.as_ref()) {
+            store.record(id, entry, change());
+        }
+    }
+
+    /// Names a message for [`Storage::transfer`], if the store has the message.
+    pub fn stored_as(&self, entry: &Entry) -> Option<(u64, RecordId)> {
+        Some((self.parts.store.as_ref()?.queue_id(), entry.record?))
+    }
+
+    /// The message, from the disk if need be. The caller holds no lock.
+    pub(super) fn load(&self, Removed { entry, message }: Removed<T>) -> Option<Message<T>> {
+        message.or_else(|| self.parts.store.as_ref()?.read(entry.record?))
+    }
+
+    pub(super) fn stored_ttl(&self, entry: &Entry) -> Nanos {
+        entry.record.zip(self.parts.store.as_ref()).map_or(Nanos::FOREVER, |(id, store)| store.own_ttl(id))
+    }
+}
+
+impl<T: Send + 'static> QueueGuard<'_, T> {
+    /// A message that has left the schedule has turned out to be unreadable, and so was never accepted.
+    pub(super) fn forget_unreadable(&mut self) {
+        self.state.renumbered += 1;
+    }
+}
+
+/// What a store may do to its queue.
+#[cfg(feature = "durable")]
+mod access {
+    use super::super::admin::Selection;
+    use super::super::{Phase, Placement, SLICE, Status};
+    use super::*;
+
+    impl<T: Send + 'static> QueueGuard<'_, T> {
+        /// Adds a message of an earlier run, behind those added before. The queue fills in `entry.seq`,
+        /// and limits the level to its own maximum. `message` is `None` if it stays on disk.
+        pub fn restore(&mut self, entry: Entry, message: Option<Message<T>>, mut placement: Placement) {
+            self.follow_shutdown();
+            self.now();
+            let entry = Entry { seq: self.state.take_seq(), ..entry };
+            placement.level = placement.level.min(self.queue.max_level);
+            let failures = message.as_ref().map_or(0, |message| message.envelope.history().failures);
+            match &mut placement.status {
+                // Otherwise the letter would be tried again, though this run has no exchange to try.
+                Status::Parked(_, obstacle) if self.options().dead_letter.is_none() => {
+                    *obstacle = Obstacle::NoDeadLetterExchange;
+                }
+                Status::Parked(..) => {}
+                _ if failures >= self.options().max_attempts => {
+                    return self.give_up(Removed { entry, message }, DeathReason::MaxAttempts);
+                }
+                Status::Retrying => {
+                    self.state.last_error = message.as_ref().and_then(Message::last_error).map(Into::into)
+                }
+                _ => {}
+            }
+            let schedule = self.schedule();
+            let slot = match placement.status.holds_key() {
+                true => schedule.insert_without_key(&entry, placement),
+                false => schedule.insert(&entry, placement),
+            };
+            if message.is_some() {
+                *schedule.message_place(slot) = message;
+            }
+        }
+
+        /// Shows `visit` up to `max` messages, in the order in which they would now be delivered.
+        pub fn visit_upcoming(&mut self, max: usize, mut visit: impl FnMut(&Entry, Option<&Message<T>>)) {
+            let schedule = self.schedule();
+            for slot in schedule.upcoming(max, SLICE) {
+                visit(&schedule.entry(slot), schedule.message(slot));
+            }
+        }
+    }
+
+    impl<T: Send + 'static> Queue<T> {
+        /// Tries again to dead-letter the `chosen` messages that found no route.
+        pub fn retry_unroutable(&self, chosen: impl Fn(RecordId) -> bool) {
+            let status = |status| matches!(status, Status::Parked(_, Obstacle::NoRoute));
+            let retry = |guard: &mut QueueGuard<'_, T>, slot, (): &mut ()| {
+                if guard.state.phase < Phase::Stopped
+                    && guard.schedule().entry(slot).record.is_some_and(&chosen)
+                {
+                    guard.retry_parked(slot);
+                }
+            };
+            self.sweep(Selection { status, envelope: None }, retry, drop);
+        }
+    }
+}
