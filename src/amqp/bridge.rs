@@ -10,8 +10,8 @@ use futures_util::future::LocalBoxFuture;
 use futures_util::stream::FuturesUnordered;
 
 use super::error::Fault;
-use super::link::{Common, Link};
-use super::share::Tap;
+use super::link::{BridgeState, Link};
+use super::share::OutgoingQueue;
 use crate::broker::Broker;
 use crate::error::{BridgeErrorKind, Error, Resource, Result};
 use crate::stats::{Direction, LinkInfo};
@@ -19,45 +19,51 @@ use crate::sync::run_blocking;
 use crate::timer::{Caller, Deadline};
 
 /// Makes a link's future, which stays on the bridge's thread.
-type Job = Box<dyn FnOnce(Arc<Link>) -> LocalBoxFuture<'static, ()> + Send>;
+type MakeLinkFuture = Box<dyn FnOnce(Arc<Link>) -> LocalBoxFuture<'static, ()> + Send>;
 
 /// A bridge whose local ends are set up, and whose thread has not started.
-pub(super) struct Assembly {
-    pub common: Arc<Common>,
-    pub links: Vec<(Arc<Link>, Job)>,
-    pub taps: Vec<Tap>,
+pub(super) struct BridgeParts {
+    pub state: Arc<BridgeState>,
+    pub links: Vec<(Arc<Link>, MakeLinkFuture)>,
+    pub outgoing_queues: Vec<OutgoingQueue>,
 }
 
-impl Assembly {
+impl BridgeParts {
     pub fn add(
         &mut self,
         direction: Direction,
         local: Resource,
         remote: Resource,
-        job: impl FnOnce(Arc<Link>) -> LocalBoxFuture<'static, ()> + Send + 'static,
+        make_future: impl FnOnce(Arc<Link>) -> LocalBoxFuture<'static, ()> + Send + 'static,
     ) -> &Link {
-        let link = Arc::new(Link::new(&self.common, direction, local, remote));
-        &self.links.push_mut((link, Box::new(job))).0
+        let link = Arc::new(Link::new(&self.state, direction, local, remote));
+        &self.links.push_mut((link, Box::new(make_future))).0
     }
 
     pub fn launch(self, broker: Broker) -> Result<Bridge> {
-        let Self { common, links: jobs, taps } = self;
-        let links = jobs.iter().map(|(link, _)| Arc::clone(link)).collect();
-        let bridge = Bridge { common, links, _taps: taps, _broker: broker };
-        let Common { hub, crew, server, .. } = &*bridge.common;
-        // Enlist before looking, so that a shutdown either finds this crew or is seen here.
+        let Self { state, links: unstarted, outgoing_queues } = self;
+        let links = unstarted.iter().map(|(link, _)| Arc::clone(link)).collect();
+        let bridge = Bridge { state, links, _outgoing_queues: outgoing_queues, _broker: broker };
+        let BridgeState { hub, crew, server, .. } = &*bridge.state;
+        // Register the thread before checking the broker. A shutdown then either finds the thread, or
+        // is seen by the check.
         hub.enlist(crew);
         hub.read(|topology| topology.check_open())?;
 
         let cannot_start = |cause| Fault::new(BridgeErrorKind::Local, cause).about(server.address());
         let runtime =
             tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(cannot_start)?;
-        let runtime = Runtime(Some(runtime));
-        let common = Arc::clone(&bridge.common);
+        let runtime = DetachedRuntime(Some(runtime));
+        let state = Arc::clone(&bridge.state);
         let work = move |_: &_| {
             runtime.block_on(async {
-                jobs.into_iter().map(|(link, job)| job(link)).collect::<FuturesUnordered<_>>().count().await;
-                common.server.wind_down().await;
+                unstarted
+                    .into_iter()
+                    .map(|(link, make_future)| make_future(link))
+                    .collect::<FuturesUnordered<_>>()
+                    .count()
+                    .await;
+                state.server.until_io_threads_end().await;
             });
         };
         crew.spawn("leveret-amqp", work).map_err(cannot_start)?;
@@ -65,10 +71,11 @@ impl Assembly {
     }
 }
 
-/// Ends without waiting. A plain drop would wait for a name lookup, and panic inside another runtime.
-struct Runtime(Option<tokio::runtime::Runtime>);
+/// A runtime whose drop waits for nothing. Tokio's own drop waits for a name lookup, and panics
+/// inside another runtime.
+struct DetachedRuntime(Option<tokio::runtime::Runtime>);
 
-impl Runtime {
+impl DetachedRuntime {
     fn block_on(self, work: impl Future) {
         if let Some(runtime) = &self.0 {
             runtime.block_on(work);
@@ -76,7 +83,7 @@ impl Runtime {
     }
 }
 
-impl Drop for Runtime {
+impl Drop for DetachedRuntime {
     fn drop(&mut self) {
         if let Some(runtime) = self.0.take() {
             runtime.shutdown_background();
@@ -94,10 +101,10 @@ impl Drop for Runtime {
 /// fallen silent holds this up for a few seconds at most.
 #[must_use = "dropping a bridge stops it"]
 pub struct Bridge {
-    common: Arc<Common>,
+    state: Arc<BridgeState>,
     links: Vec<Arc<Link>>,
-    /// Here and not on the thread, so that a shutdown's report lists what they still hold.
-    _taps: Vec<Tap>,
+    /// These queues outlive the bridge's thread, so that a shutdown's report lists their unsent messages.
+    _outgoing_queues: Vec<OutgoingQueue>,
     _broker: Broker,
 }
 
@@ -132,22 +139,22 @@ impl Bridge {
     }
 
     async fn ready(&self, timeout: Duration, caller: Caller) -> Result<()> {
-        let generation = self.common.hub.generation();
-        if self.common.hub.until(caller, timeout, || self.laggard(generation).is_none()).await {
+        let generation = self.state.hub.generation();
+        if self.state.hub.until(caller, timeout, || self.first_unready(generation).is_none()).await {
             return Ok(());
         }
-        let Some(link) = self.laggard(generation).map(Link::info) else { return Ok(()) };
+        let Some(link) = self.first_unready(generation).map(Link::info) else { return Ok(()) };
         let last_error = link.last_error.as_deref().unwrap_or("none");
         let cause = format!("{} and not ready after {timeout:?} (last error: {last_error})", link.state);
         Err(Fault::new(BridgeErrorKind::Unreachable, cause).about(link).into())
     }
 
-    fn laggard(&self, generation: u64) -> Option<&Link> {
+    fn first_unready(&self, generation: u64) -> Option<&Link> {
         self.links.iter().map(|link| &**link).find(|link| !link.is_ready(generation))
     }
 
     pub(super) async fn open_once_connected(self, caller: Caller) -> Result<Self> {
-        let (Common { hub, first_error, .. }, generation) = (&*self.common, self.common.hub.generation());
+        let (BridgeState { hub, first_error, .. }, generation) = (&*self.state, self.state.hub.generation());
         let error = || {
             let ended = self.links.iter().any(|link| link.has_stopped()).then_some(Error::Closed);
             first_error.lock().clone().map(Error::from).or(ended)
@@ -158,18 +165,17 @@ impl Bridge {
             self.stop(caller).await;
             return Err(error);
         }
-        self.open();
+        self.let_messages_move();
         Ok(self)
     }
 
-    /// Lets messages move.
-    pub(super) fn open(&self) {
-        self.common.started.store(true, SeqCst);
-        self.common.hub.stir();
+    pub(super) fn let_messages_move(&self) {
+        self.state.started.store(true, SeqCst);
+        self.state.hub.stir();
     }
 
     async fn stop(&self, caller: Caller) {
-        let Common { hub, crew, .. } = &*self.common;
+        let BridgeState { hub, crew, .. } = &*self.state;
         crew.stop();
         hub.stir();
         if !crew.includes_this_thread() {

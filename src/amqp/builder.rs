@@ -4,15 +4,15 @@ use std::time::Duration;
 
 use futures_util::FutureExt;
 
-use super::bridge::{Assembly, Bridge};
+use super::bridge::{Bridge, BridgeParts};
 use super::error::Fault;
-use super::export::{Exporter, Outbound, Sharing};
+use super::export::{ExportConfig, Exporter, ShareConfig};
 use super::import::Importer;
-use super::intake::Inbound;
-use super::link::Common;
-use super::plans::{Destination, Export, Import, ImportTerms, Share};
+use super::link::BridgeState;
+use super::local_publisher::ImportConfig;
+use super::options::{Destination, Export, Import, ImportOptions, Share};
 use super::server::{Declaration, Server};
-use super::share::{Mirror, Tap};
+use super::share::{IncomingQueue, OutgoingQueue};
 use crate::broker::Broker;
 use crate::codec::Codec;
 use crate::error::{Error, Resource, Result};
@@ -30,12 +30,12 @@ impl Broker {
     /// feature `amqp-tls`. The query may set `heartbeat`, in seconds.
     pub fn bridge(&self, url: impl AsRef<str>) -> BridgeBuilder {
         let backoff = Backoff::exponential(Duration::from_millis(100), Duration::from_secs(5));
-        BridgeBuilder { broker: self.clone(), server: Server::at(url.as_ref()), backoff, steps: Vec::new() }
+        BridgeBuilder { broker: self.clone(), server: Server::at(url.as_ref()), backoff, links: Vec::new() }
     }
 }
 
 /// Sets up the local end of one export, import or shared exchange.
-type Step = Box<dyn FnOnce(&mut Assembly) -> Result<()> + Send>;
+type AddLink = Box<dyn FnOnce(&mut BridgeParts) -> Result<()> + Send>;
 
 /// A bridge that is being described, from [`Broker::bridge`].
 ///
@@ -64,7 +64,7 @@ pub struct BridgeBuilder {
     broker: Broker,
     server: Result<Server, Fault>,
     backoff: Backoff,
-    steps: Vec<Step>,
+    links: Vec<AddLink>,
 }
 
 impl BridgeBuilder {
@@ -79,8 +79,8 @@ impl BridgeBuilder {
         self.with(|server| server.declarations.push(declaration))
     }
 
-    fn step(mut self, step: impl FnOnce(&mut Assembly) -> Result<()> + Send + 'static) -> Self {
-        self.steps.push(Box::new(step));
+    fn add_link(mut self, add_link: impl FnOnce(&mut BridgeParts) -> Result<()> + Send + 'static) -> Self {
+        self.links.push(Box::new(add_link));
         self
     }
 
@@ -121,28 +121,31 @@ impl BridgeBuilder {
 
     /// Sends a local queue's messages to an exchange on the server.
     pub fn export<T: Send + 'static>(self, export: Export<T, impl Codec<T>>) -> Self {
-        self.step(|assembly| {
+        self.add_link(|parts| {
             let Export { queue, exchange, key, codec } = export;
-            assembly.check(queue.broker(), queue.resource())?;
+            parts.check(queue.broker(), queue.resource())?;
             let (consumer, codec) = (queue.subscribe()?, Arc::new(codec));
-            assembly.export(queue.resource(), Outbound { consumer, codec, exchange, key, share: None });
+            parts.export(queue.resource(), ExportConfig { consumer, codec, exchange, key, share: None });
             Ok(())
         })
     }
 
     /// Brings the messages of a queue on the server to a local queue or exchange.
     pub fn import<T: Send + 'static>(self, import: Import<T, impl Codec<T>>) -> Self {
-        self.step(|assembly| {
-            let Import { terms, destination, codec } = import;
-            assembly.check(destination.broker(), destination.resource())?;
-            Error::check_length("name of the queue to set aside in", &terms.set_aside_in)?;
-            if terms.prefetch == 0 {
-                let subject = format!("import of {:?}", terms.queue);
+        self.add_link(|parts| {
+            let Import { options, destination, codec } = import;
+            parts.check(destination.broker(), destination.resource())?;
+            Error::check_length("name of the queue to set aside in", &options.set_aside_in)?;
+            if options.prefetch == 0 {
+                let subject = format!("import of {:?}", options.queue);
                 let problem = "0 would let the server fill this process's memory; use at least 1";
                 return Err(Error::InvalidOption { subject, option: "prefetch", problem });
             }
-            let remote = Resource::queue(&terms.queue);
-            assembly.import(remote, Inbound { terms, destination, codec: Arc::new(codec), mirror: None });
+            let remote = Resource::queue(&options.queue);
+            parts.import(
+                remote,
+                ImportConfig { options, destination, codec: Arc::new(codec), incoming_queue: None },
+            );
             Ok(())
         })
     }
@@ -151,30 +154,40 @@ impl BridgeBuilder {
     pub fn share<T: Clone + Send + 'static, C: Codec<T>>(self, share: impl Into<Share<T, C>>) -> Self {
         let Share { exchange, backlog, linger, codec } = share.into();
         let spec = Arc::clone(exchange.spec());
-        self.declare_exchange(&*spec.name, spec.options.kind).step(move |assembly| {
+        self.declare_exchange(&*spec.name, spec.options.kind).add_link(move |parts| {
             let (both_ends, codec) = (exchange.resource(), Arc::new(codec) as Arc<dyn Codec<T>>);
-            assembly.check(exchange.broker(), both_ends.clone())?;
-            let (tap, queue) = Tap::open::<T>(exchange.broker(), &spec, backlog)?;
-            let (consumer, mirror) = (queue.subscribe()?, Mirror::new(spec, linger));
-            assembly.taps.push(tap);
+            parts.check(exchange.broker(), both_ends.clone())?;
+            let (outgoing, queue) = OutgoingQueue::open::<T>(exchange.broker(), &spec, backlog)?;
+            let (consumer, incoming_queue) = (queue.subscribe()?, IncomingQueue::new(spec, linger));
+            parts.outgoing_queues.push(outgoing);
 
-            let (name, origin) = (exchange.name().to_owned(), mirror.origin.clone());
-            let share = Some(Sharing { origin, backlog: Box::new(move || queue.stats().ready) });
-            let outbound =
-                Outbound { consumer, codec: Arc::clone(&codec), exchange: name.clone(), key: None, share };
-            assembly.export(both_ends.clone(), outbound);
+            let (name, origin) = (exchange.name().to_owned(), incoming_queue.origin.clone());
+            let share = Some(ShareConfig { origin, backlog: Box::new(move || queue.stats().ready) });
+            let config = ExportConfig {
+                consumer,
+                codec: Arc::clone(&codec),
+                exchange: name.clone(),
+                key: None,
+                share,
+            };
+            parts.export(both_ends.clone(), config);
 
-            // The queue on the server dies with this process, so a later ack would save nothing.
-            let set_aside_in = ImportTerms::new(name).set_aside_in;
-            let terms = ImportTerms {
-                queue: mirror.queue.clone(),
+            // No other process ever reads this queue on the server, so a later ack would save no message.
+            let set_aside_in = ImportOptions::new(name).set_aside_in;
+            let options = ImportOptions {
+                queue: incoming_queue.queue.clone(),
                 prefetch: 1024,
                 ack_on_arrival: true,
                 set_aside_in,
             };
-            assembly.import(
+            parts.import(
                 both_ends,
-                Inbound { terms, destination: Box::new(exchange), codec, mirror: Some(mirror) },
+                ImportConfig {
+                    options,
+                    destination: Box::new(exchange),
+                    codec,
+                    incoming_queue: Some(incoming_queue),
+                },
             );
             Ok(())
         })
@@ -229,45 +242,52 @@ impl BridgeBuilder {
     /// - [`Error::InvalidOption`] if there is nothing to carry, or an exchange is already shared.
     /// - [`Error::OtherBroker`], [`Error::Closed`], and those of [`Queue::subscribe`](crate::Queue::subscribe).
     pub fn start(self) -> Result<Bridge> {
-        self.launch().inspect(Bridge::open)
+        self.launch().inspect(Bridge::let_messages_move)
     }
 
     fn launch(self) -> Result<Bridge> {
         let server = self.server.map_err(|fault| fault.about("the URL of the bridge"))?;
-        if self.steps.is_empty() {
+        if self.links.is_empty() {
             let (subject, problem) =
                 (format!("bridge to {}", server.address()), "are none; add an export, an import or a share");
             return Err(Error::InvalidOption { subject, option: "links", problem });
         }
         let (crew, started, unprepared, first_error) = Default::default();
         let hub = Arc::clone(self.broker.hub());
-        let common =
-            Arc::new(Common { hub, server, backoff: self.backoff, crew, started, unprepared, first_error });
-        let mut assembly = Assembly { common, links: Vec::new(), taps: Vec::new() };
-        self.steps.into_iter().try_for_each(|step| step(&mut assembly))?;
-        assembly.launch(self.broker)
+        let state = Arc::new(BridgeState {
+            hub,
+            server,
+            backoff: self.backoff,
+            crew,
+            started,
+            unprepared,
+            first_error,
+        });
+        let mut parts = BridgeParts { state, links: Vec::new(), outgoing_queues: Vec::new() };
+        self.links.into_iter().try_for_each(|add_link| add_link(&mut parts))?;
+        parts.launch(self.broker)
     }
 }
 
-impl Assembly {
+impl BridgeParts {
     fn check(&self, owner: &Broker, resource: Resource) -> Result<()> {
-        if Arc::ptr_eq(owner.hub(), &self.common.hub) { Ok(()) } else { Err(Error::OtherBroker(resource)) }
+        if Arc::ptr_eq(owner.hub(), &self.state.hub) { Ok(()) } else { Err(Error::OtherBroker(resource)) }
     }
 
-    fn export<T: Send + 'static>(&mut self, local: Resource, outbound: Outbound<T>) {
-        let remote = Resource::exchange(&outbound.exchange);
+    fn export<T: Send + 'static>(&mut self, local: Resource, config: ExportConfig<T>) {
+        let remote = Resource::exchange(&config.exchange);
         self.add(Direction::Export, local, remote, |link| {
-            async move { link.run(Exporter::new(outbound)).await }.boxed_local()
+            async move { link.run(Exporter::new(config)).await }.boxed_local()
         });
     }
 
-    fn import<T: Send + 'static>(&mut self, remote: Resource, inbound: Inbound<T>) {
-        let (local, is_mirrored) = (inbound.destination.resource(), inbound.mirror.is_some());
+    fn import<T: Send + 'static>(&mut self, remote: Resource, config: ImportConfig<T>) {
+        let (local, is_shared) = (config.destination.resource(), config.incoming_queue.is_some());
         let link = self.add(Direction::Import, local, remote, |link| {
-            async move { link.run(Importer::new(inbound)).await }.boxed_local()
+            async move { link.run(Importer::new(config)).await }.boxed_local()
         });
-        if is_mirrored {
-            Mirror::invalidate(link);
+        if is_shared {
+            IncomingQueue::mark_bindings_stale(link);
         }
     }
 }

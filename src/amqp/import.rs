@@ -1,12 +1,12 @@
 //! Carries a remote queue's messages to a local exchange or queue.
 //!
-//! On each connection these parts run side by side, around one [`Ledger`]:
+//! On each connection these parts run side by side, around one [`DeliveryTable`]:
 //!
-//! - The [`Subscription`] adds the server's deliveries to the ledger.
-//! - The [`Intake`] publishes them locally. While it waits for room or for the disk, the prefetch
+//! - The [`Subscription`] adds the server's deliveries to the table.
+//! - The [`LocalPublisher`] publishes them locally. While it waits for room or for the disk, the prefetch
 //!   fills and the other messages stay on the server.
-//! - The ledger tells the server what became of each delivery.
-//! - [`renew`] and [`keep`] copy the messages that the server would otherwise lose.
+//! - The table tells the server what became of each delivery.
+//! - [`renew`] and [`set_aside`] copy the messages that the server would otherwise lose.
 //!
 //! A quorum queue counts a closed channel against every unacknowledged message. So an import
 //! subscribes as late as it can, and does not close its channel over a local fault.
@@ -22,27 +22,27 @@ use lapin::types::FieldTable;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
+use super::delivery_table::{BrokenTable, DeliveryTable};
 use super::error::Fault;
-use super::intake::{Inbound, Intake};
-use super::keeper::{keep, renew};
-use super::ledger::Ledger;
-use super::link::{Carrier, Link};
+use super::link::{Link, LinkTask};
+use super::local_publisher::{ImportConfig, LocalPublisher};
+use super::republish::{renew, set_aside};
 use super::server::Session;
-use super::subscription::{BrokenLedger, Subscription};
-use super::wire::short;
+use super::subscription::Subscription;
+use super::wire::short_string;
 use crate::error::{BridgeErrorKind, Error};
 
 /// How long a stopping import waits for local consumers to settle the messages that they hold.
-const LAST_ACKS: Duration = Duration::from_millis(500);
+const LAST_ACKS_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Importer<T> {
-    inbound: Inbound<T>,
-    broken_ledger: BrokenLedger,
+    config: ImportConfig<T>,
+    broken_table: BrokenTable,
 }
 
 impl<T: Send + 'static> Importer<T> {
-    pub fn new(inbound: Inbound<T>) -> Self {
-        Self { inbound, broken_ledger: BrokenLedger::default() }
+    pub fn new(config: ImportConfig<T>) -> Self {
+        Self { config, broken_table: BrokenTable::default() }
     }
 
     /// Runs every part of the import, until the import ends or the channel fails.
@@ -50,32 +50,32 @@ impl<T: Send + 'static> Importer<T> {
         &self,
         link: &Link,
         channel: &Channel,
-        ledger: &Ledger,
-        intake: &mut Intake<'_, T>,
+        table: &DeliveryTable,
+        publisher: &mut LocalPublisher<'_, T>,
     ) -> Result<(), Fault> {
-        let (terms, broken_ledger) = (&self.inbound.terms, &self.broken_ledger);
+        let (options, broken_table) = (&self.config.options, &self.broken_table);
         let (to_set_aside, failed) = mpsc::unbounded_channel();
         let (to_renew, near_limit) = mpsc::unbounded_channel();
-        let subscription = Subscription { link, channel, terms, ledger, broken_ledger, to_renew };
+        let subscription = Subscription { link, channel, options, table, broken_table, to_renew };
         let import = async {
-            subscription.read_until(self.publish_until_end(link, channel, intake)).await?;
+            subscription.read_until(self.publish_until_end(link, channel, publisher)).await?;
             // What cannot be stored goes back to the server when the channel closes.
-            _ = intake.fly().await;
-            ledger.until_renewed().await;
+            _ = publisher.commit().await;
+            table.until_renewed().await;
             // The consumers of a closed broker still get what is in their queues.
             tokio::select! {
-                () = ledger.until_settled() => {}
-                () = link.stopping().then(|()| sleep(LAST_ACKS)) => {}
+                () = table.until_settled() => {}
+                () = link.stopping().then(|()| sleep(LAST_ACKS_WAIT)) => {}
             }
             Ok(())
         };
-        let set_aside = |delivery, reason| _ = to_set_aside.send((delivery, reason));
+        let queue_for_setting_aside = |delivery, reason| _ = to_set_aside.send((delivery, reason));
         tokio::select! {
             biased;
-            outcome = ledger.settle(link, channel, set_aside) => outcome,
+            outcome = table.settle(link, channel, queue_for_setting_aside) => outcome,
             outcome = import => outcome,
-            () = renew(link, ledger, terms, near_limit) => Ok(()),
-            () = keep(link, ledger, &terms.set_aside_in, failed) => Ok(()),
+            () = renew(link, table, options, near_limit) => Ok(()),
+            () = set_aside(link, table, &options.set_aside_in, failed) => Ok(()),
         }
     }
 
@@ -84,53 +84,54 @@ impl<T: Send + 'static> Importer<T> {
         &self,
         link: &Link,
         channel: &Channel,
-        intake: &mut Intake<'_, T>,
+        publisher: &mut LocalPublisher<'_, T>,
     ) -> Result<(), Fault> {
         let follow_bindings = async {
-            match &self.inbound.mirror {
-                Some(mirror) => mirror.follow(link, channel).await,
+            match &self.config.incoming_queue {
+                Some(incoming_queue) => incoming_queue.follow(link, channel).await,
                 None => pending().await,
             }
         };
         let reason = tokio::select! {
             biased;
             () = link.until(|| link.is_stopping() || link.is_broker_closed()) => Error::Closed,
-            reason = intake.run() => reason,
+            reason = publisher.run() => reason,
             reason = follow_bindings => reason?,
         };
         if !matches!(reason, Error::Closed) {
-            link.report_trouble(reason.to_string());
+            link.report_error(reason.to_string());
         }
         Ok(())
     }
 }
 
-impl<T: Send + 'static> Carrier for Importer<T> {
+impl<T: Send + 'static> LinkTask for Importer<T> {
     async fn prepare(&mut self, channel: &Channel) -> Result<(), Fault> {
-        if let Some(mirror) = &self.inbound.mirror {
-            return mirror.declare(channel).await;
+        if let Some(incoming_queue) = &self.config.incoming_queue {
+            return incoming_queue.declare(channel).await;
         }
         let exists = QueueDeclareOptions { passive: true, ..Default::default() };
-        let queue = short("queue name", &self.inbound.terms.queue)?;
+        let queue = short_string("queue name", &self.config.options.queue)?;
         channel.queue_declare(queue, exists, FieldTable::default()).await?;
         Ok(())
     }
 
-    async fn carry(&mut self, link: &Link, session: &mut Session) -> Result<(), Fault> {
+    async fn transfer(&mut self, link: &Link, session: &mut Session) -> Result<(), Fault> {
         let Session { channel, events, .. } = session;
         link.until(|| link.may_subscribe() || link.is_stopping()).await;
         if link.is_stopping() {
             return Ok(());
         }
-        let ledger = Rc::new(Ledger::new(self.inbound.terms.prefetch));
-        let mut intake = Intake::new(&self.inbound, link, &ledger, &self.broken_ledger);
-        let outcome = link.while_connected(events, self.run_parts(link, channel, &ledger, &mut intake)).await;
-        match (&outcome, &self.inbound.mirror) {
-            (Ok(()), Some(mirror)) => mirror.withdraw(channel).await,
+        let table = Rc::new(DeliveryTable::new(self.config.options.prefetch));
+        let mut publisher = LocalPublisher::new(&self.config, link, &table, &self.broken_table);
+        let outcome =
+            link.while_connected(events, self.run_parts(link, channel, &table, &mut publisher)).await;
+        match (&outcome, &self.config.incoming_queue) {
+            (Ok(()), Some(incoming_queue)) => incoming_queue.delete(channel).await,
             (Err(fault), _) if fault.kind == BridgeErrorKind::Unreadable => {
                 // The next connection must know which deliveries have been published here.
-                _ = intake.fly().await;
-                self.broken_ledger.borrow_mut().get_or_insert_with(|| Rc::clone(&ledger));
+                _ = publisher.commit().await;
+                self.broken_table.borrow_mut().get_or_insert_with(|| Rc::clone(&table));
             }
             _ => {}
         }
@@ -138,9 +139,9 @@ impl<T: Send + 'static> Carrier for Importer<T> {
     }
 
     fn interrupted(&mut self, link: &Link, fault: &Fault) {
-        link.count(|stats| stats.in_flight = 0);
-        if let Some(mirror) = &self.inbound.mirror {
-            mirror.interrupted(link, fault);
+        link.update_stats(|stats| stats.in_flight = 0);
+        if let Some(incoming_queue) = &self.config.incoming_queue {
+            incoming_queue.interrupted(link, fault);
         }
     }
 }

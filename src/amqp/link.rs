@@ -1,7 +1,7 @@
 //! One direction of a bridge: its state, and the loop that keeps it connected.
 //!
-//! Each link has a connection of its own. RabbitMQ stops reading from a connection that publishes
-//! while memory is short, and an import that shared it could not send the acks that free the memory.
+//! Each link has a connection of its own. While memory is short, RabbitMQ stops reading from any
+//! connection that publishes. An import on such a connection could not send the acks that free memory.
 
 use std::hash::{BuildHasher, RandomState};
 use std::panic::AssertUnwindSafe;
@@ -24,14 +24,18 @@ use crate::sync::{Crew, contain};
 use crate::timer::Caller;
 use crate::topology::Hub;
 
-/// The least time between two warnings about messages, and the age at which a connection counts as sound.
-const QUIET: Duration = Duration::from_secs(10);
+/// The least time between two warnings about failed messages.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
+
+/// A connection that has lasted this long resets the backoff.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
 
 /// How long to wait for lapin's event after a call has failed without a cause.
 const CAUSE_WAIT: Duration = Duration::from_millis(100);
 
-/// What the links of one bridge have in common. Whoever changes any of it calls [`Hub::stir`].
-pub(super) struct Common {
+/// What the links of one bridge share. Call [`Hub::stir`] after changing a flag or a count, to wake
+/// the callers of [`Link::until`].
+pub(super) struct BridgeState {
     pub hub: Arc<Hub>,
     pub server: Server,
     pub backoff: Backoff,
@@ -44,33 +48,34 @@ pub(super) struct Common {
     pub first_error: Mutex<Option<BridgeError>>,
 }
 
-/// What a link does with its connection.
-pub(super) trait Carrier {
-    /// Checks the remote end, and readies a new channel. It takes no message.
+/// What a link does with its connection: an export or an import.
+pub(super) trait LinkTask {
+    /// Checks the remote end, and readies a new channel. No message is taken yet.
     async fn prepare(&mut self, channel: &Channel) -> Result<(), Fault>;
 
-    /// Moves messages, and returns `Ok` when there is no more to do, ever. It must return soon after
-    /// the link is told to stop. It calls [`Link::set_connected`] once messages can cross.
-    async fn carry(&mut self, link: &Link, session: &mut Session) -> Result<(), Fault>;
+    /// Moves messages, and calls [`Link::set_connected`] once they can cross. `Ok` ends the link for
+    /// good. The call must return soon after the bridge is told to stop.
+    async fn transfer(&mut self, link: &Link, session: &mut Session) -> Result<(), Fault>;
 
     /// The connection has been lost.
     fn interrupted(&mut self, link: &Link, fault: &Fault);
 }
 
 pub(super) struct Link {
-    pub common: Arc<Common>,
+    pub bridge: Arc<BridgeState>,
     info: Arc<Mutex<LinkInfo>>,
-    /// The generation of the local topology up to which the server has its bindings.
-    pub mirrored: AtomicU64,
-    /// Whether a message that lapin cannot parse has ever ended its connection.
+    /// For a shared exchange: the server has the local bindings as of this generation of the topology.
+    /// `u64::MAX` for any other link.
+    pub bound_generation: AtomicU64,
+    /// Whether a message that lapin cannot parse has ever ended a connection of this link.
     pub met_unreadable: AtomicBool,
     /// When a failed message was last logged, and how many have been left out since.
     warned: Mutex<(Option<Instant>, u64)>,
 }
 
 impl Link {
-    pub fn new(common: &Arc<Common>, direction: Direction, local: Resource, remote: Resource) -> Self {
-        let (server, state) = (common.server.address(), LinkState::Connecting);
+    pub fn new(bridge: &Arc<BridgeState>, direction: Direction, local: Resource, remote: Resource) -> Self {
+        let (server, state) = (bridge.server.address(), LinkState::Connecting);
         let info = LinkInfo {
             server,
             direction,
@@ -81,20 +86,20 @@ impl Link {
             stats: LinkStats::default(),
         };
         let info = Arc::new(Mutex::new(info));
-        common.hub.list_link(&info);
-        common.unprepared.fetch_add(1, SeqCst);
+        bridge.hub.list_link(&info);
+        bridge.unprepared.fetch_add(1, SeqCst);
         let (met_unreadable, warned) = Default::default();
-        Self { common: Arc::clone(common), info, mirrored: u64::MAX.into(), met_unreadable, warned }
+        Self { bridge: Arc::clone(bridge), info, bound_generation: u64::MAX.into(), met_unreadable, warned }
     }
 
     pub fn info(&self) -> LinkInfo {
         self.info.lock().clone()
     }
 
-    /// Whether it is connected, with the bindings of `generation` in force on the server.
+    /// Whether the link is connected, with the bindings of `generation` in force on the server.
     pub fn is_ready(&self, generation: u64) -> bool {
         matches!(self.info.lock().state, LinkState::Connected | LinkState::Blocked)
-            && self.mirrored.load(SeqCst) >= generation
+            && self.bound_generation.load(SeqCst) >= generation
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -102,30 +107,30 @@ impl Link {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.common.crew.is_stopping()
+        self.bridge.crew.is_stopping()
     }
 
     pub fn has_started(&self) -> bool {
-        self.common.started.load(SeqCst)
+        self.bridge.started.load(SeqCst)
     }
 
     /// Whether an import may subscribe: not while another link could still make `connect` fail early.
     pub fn may_subscribe(&self) -> bool {
-        self.has_started() || self.common.unprepared.load(SeqCst) == 0
+        self.has_started() || self.bridge.unprepared.load(SeqCst) == 0
     }
 
     pub fn is_broker_closed(&self) -> bool {
-        self.common.hub.read(|topology| topology.phase() != Phase::Open)
+        self.bridge.hub.read(|topology| topology.phase() != Phase::Open)
     }
 
     pub fn is_broker_shut_down(&self) -> bool {
-        self.common.hub.read(|topology| topology.phase() >= Phase::Stopped)
+        self.bridge.hub.read(|topology| topology.phase() >= Phase::Stopped)
     }
 
     /// Waits for a condition on the bridge or on the broker's topology.
     pub async fn until(&self, holds: impl Fn() -> bool) {
         if !holds() {
-            self.common.hub.until(Caller::Task, Duration::MAX, holds).await;
+            self.bridge.hub.until(Caller::Task, Duration::MAX, holds).await;
         }
     }
 
@@ -133,19 +138,19 @@ impl Link {
         self.until(|| self.is_stopping()).await;
     }
 
-    pub fn count(&self, change: impl FnOnce(&mut LinkStats)) {
+    pub fn update_stats(&self, change: impl FnOnce(&mut LinkStats)) {
         change(&mut self.info.lock().stats);
     }
 
-    /// Tells of a message that did not cross.
-    pub fn report_failed(&self, error: &str) {
+    /// Counts a message that did not cross, and sends the event and the warning.
+    pub fn report_failed_message(&self, error: &str) {
         let info = self.edit(|info| {
             info.stats.failed += 1;
             info.last_error = Some(error.into());
         });
-        self.common.hub.services.feeds.emit(|| Event::LinkFailedMessage(Box::new(info.clone())));
+        self.bridge.hub.services.feeds.emit(|| Event::LinkFailedMessage(Box::new(info.clone())));
         let mut warned = self.warned.lock();
-        if warned.0.is_some_and(|last| last.elapsed() < QUIET) {
+        if warned.0.is_some_and(|last| last.elapsed() < WARNING_INTERVAL) {
             warned.1 += 1;
             return;
         }
@@ -154,20 +159,20 @@ impl Link {
         contain(|| tracing::warn!(target: "leveret", link = %info, error, suppressed, "a message failed"));
     }
 
-    /// Tells of something wrong that leaves its state as it is.
-    pub fn report_trouble(&self, error: String) {
+    /// Reports an error that does not change the link's state.
+    pub fn report_error(&self, error: String) {
         let state = self.info.lock().state;
-        self.enter(state, Some(error));
+        self.set_state(state, Some(error));
     }
 
     pub fn set_connected(&self) {
-        self.enter(LinkState::Connected, None);
+        self.set_state(LinkState::Connected, None);
     }
 
     /// Says why no message can cross for now. A link that is still connecting stays so.
     pub fn set_blocked(&self, error: String) {
         let state = self.info.lock().state;
-        self.enter(if state == LinkState::Connected { LinkState::Blocked } else { state }, Some(error));
+        self.set_state(if state == LinkState::Connected { LinkState::Blocked } else { state }, Some(error));
     }
 
     pub fn set_unblocked(&self) {
@@ -182,8 +187,8 @@ impl Link {
         info.clone()
     }
 
-    /// Says nothing if it is no news, as when a reconnection fails like the one before.
-    fn enter(&self, state: LinkState, error: Option<String>) {
+    /// Sends an event and logs, unless nothing has changed. A long outage is thus reported once.
+    fn set_state(&self, state: LinkState, error: Option<String>) {
         let before = self.info();
         let info = self.edit(|info| {
             info.state = state;
@@ -192,8 +197,8 @@ impl Link {
         if info == before {
             return;
         }
-        self.common.hub.services.feeds.emit(|| Event::LinkChanged(Box::new(info.clone())));
-        self.common.hub.stir();
+        self.bridge.hub.services.feeds.emit(|| Event::LinkChanged(Box::new(info.clone())));
+        self.bridge.hub.stir();
         contain(|| match &error {
             Some(error) => tracing::warn!(target: "leveret", link = %info, error, "the link is {state}"),
             None => tracing::info!(target: "leveret", link = %info, "the link is {state}"),
@@ -202,36 +207,36 @@ impl Link {
 
     /// Waits out the backoff after this many failures in a row.
     pub async fn back_off(&self, failures: u32) {
-        tokio::time::sleep(self.common.backoff.wait(failures, RandomState::new().hash_one(()))).await;
+        tokio::time::sleep(self.bridge.backoff.wait(failures, RandomState::new().hash_one(()))).await;
     }
 
-    /// Connects, carries and connects again, until the carrier is done or the bridge stops.
-    pub async fn run(&self, carrier: impl Carrier) {
-        // A panic in a body's `Drop` must not take the other links with it.
-        let outcome = AssertUnwindSafe(self.keep_connected(carrier)).catch_unwind().await;
-        self.count(|stats| stats.in_flight = 0);
-        self.enter(LinkState::Stopped, outcome.err().map(|_| "the link panicked".into()));
+    /// Connects, carries and connects again, until the task is done or the bridge stops.
+    pub async fn run(&self, task: impl LinkTask) {
+        // A panic in a body's `Drop` must not end the other links.
+        let outcome = AssertUnwindSafe(self.keep_connected(task)).catch_unwind().await;
+        self.update_stats(|stats| stats.in_flight = 0);
+        self.set_state(LinkState::Stopped, outcome.err().map(|_| "the link panicked".into()));
     }
 
-    async fn keep_connected(&self, mut carrier: impl Carrier) {
+    async fn keep_connected(&self, mut task: impl LinkTask) {
         let mut failures = 0;
         loop {
             let (before, began) = (self.info().stats, Instant::now());
-            let Err(fault) = self.run_once(&mut carrier).await else { break };
+            let Err(fault) = self.run_once(&mut task).await else { break };
             let error = fault.about(self.info());
             // One message must not make `connect` fail. A program that was restarted again and again
             // would use up the delivery limit of the messages around it.
             if error.kind() == BridgeErrorKind::Unreadable {
                 self.met_unreadable.store(true, SeqCst);
             } else {
-                self.common.first_error.lock().get_or_insert_with(|| error.clone());
+                self.bridge.first_error.lock().get_or_insert_with(|| error.clone());
             }
-            self.enter(LinkState::Connecting, Some(error.to_string()));
+            self.set_state(LinkState::Connecting, Some(error.to_string()));
 
             // A server that accepts the connection and then refuses the work must not be hammered.
             let after = self.info().stats;
             let was_sound = after.transferred + after.failed > before.transferred + before.failed
-                || after.connections > before.connections && began.elapsed() > QUIET;
+                || after.connections > before.connections && began.elapsed() > STABLE_AFTER;
             failures = if was_sound { 1 } else { u32::saturating_add(failures, 1) };
             tokio::select! {
                 () = self.back_off(failures) => {}
@@ -240,11 +245,11 @@ impl Link {
         }
     }
 
-    async fn run_once(&self, carrier: &mut impl Carrier) -> Result<(), Fault> {
-        let server = &self.common.server;
-        let open = server.in_time(async {
+    async fn run_once(&self, task: &mut impl LinkTask) -> Result<(), Fault> {
+        let server = &self.bridge.server;
+        let open = server.with_connect_timeout(async {
             let session = server.connect_and_declare(&format!("leveret: {}", self.info())).await?;
-            carrier.prepare(&session.channel).await?;
+            task.prepare(&session.channel).await?;
             Ok(session)
         });
         let mut session = tokio::select! {
@@ -252,13 +257,13 @@ impl Link {
             () = self.stopping() => return Ok(()),
         };
         if self.edit(|info| info.stats.connections += 1).stats.connections == 1 {
-            self.common.unprepared.fetch_sub(1, SeqCst);
-            self.common.hub.stir();
+            self.bridge.unprepared.fetch_sub(1, SeqCst);
+            self.bridge.hub.stir();
         }
-        let outcome = carrier.carry(self, &mut session).await;
+        let outcome = task.transfer(self, &mut session).await;
         match &outcome {
             Ok(()) => session.close().await,
-            Err(fault) => carrier.interrupted(self, fault),
+            Err(fault) => task.interrupted(self, fault),
         }
         outcome
     }

@@ -25,24 +25,24 @@
 //! # Ok::<(), leveret::Error>(())
 //! ```
 
+mod ack_handle;
 mod bridge;
 mod builder;
 mod copy;
+mod delivery_table;
 mod error;
 mod export;
 mod import;
-mod intake;
-mod keeper;
-mod ledger;
 mod link;
-mod plans;
+mod local_publisher;
+mod options;
+mod republish;
 mod server;
 mod share;
 mod subscription;
-mod ticket;
 mod wire;
 
 pub use crate::error::{BridgeError, BridgeErrorKind};
 pub use bridge::Bridge;
 pub use builder::BridgeBuilder;
-pub use plans::{Export, Import, Share};
+pub use options::{Export, Import, Share};

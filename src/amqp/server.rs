@@ -1,7 +1,7 @@
 //! The server: where it is, what is declared on it, and one connection to it.
 //!
-//! lapin's own recovery stays off. It would revive a channel whose confirms and delivery tags are
-//! void, and a link has to know of that anyway.
+//! lapin's own recovery stays off. A recovered channel has lost its confirms and delivery tags, so a
+//! link would have to start afresh anyway.
 
 use std::time::Duration;
 
@@ -17,22 +17,22 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 
 use super::error::Fault;
-use super::wire::{self, short};
+use super::wire::{self, short_string};
 use crate::error::BridgeErrorKind;
 use crate::message::Headers;
 use crate::options::ExchangeKind;
 use crate::routing::Binding;
 
 /// How long an ending link waits for each answer from the server.
-pub(super) const GRACE: Duration = Duration::from_secs(2);
+pub(super) const STOP_TIMEOUT: Duration = Duration::from_secs(2);
 
-/// It holds the password, so it is neither `Debug` nor `Display`.
+/// The URI holds the password, so this type is neither `Debug` nor `Display`.
 pub(super) struct Server {
     uri: AMQPUri,
     pub tls: OwnedTLSConfig,
     pub connect_timeout: Duration,
     pub declarations: Vec<Declaration>,
-    /// Each of them holds a receiver.
+    /// The thread that lapin gives each connection holds a receiver of this channel until it ends.
     io_threads: watch::Sender<()>,
 }
 
@@ -48,7 +48,7 @@ impl Server {
         if uri.scheme == AMQPScheme::AMQPS && !cfg!(feature = "amqp-tls") {
             return Err(invalid("amqps:// needs leveret's feature `amqp-tls`"));
         }
-        // By the letter a trailing slash names the virtual host "". Nobody means that.
+        // By the specification a trailing slash names the virtual host "", but users mean the default.
         if uri.vhost.is_empty() {
             uri.vhost = "/".into();
         }
@@ -98,14 +98,17 @@ impl Server {
         Ok(session)
     }
 
-    /// Waits for the thread that lapin gives each connection. One that is still dialling would panic
-    /// if the runtime ended first; one that waits for a silent server ends with the runtime.
-    pub async fn wind_down(&self) {
-        _ = timeout(GRACE / 2, self.io_threads.closed()).await;
+    /// Waits briefly for lapin's threads. A thread that is still connecting would panic if the runtime
+    /// ended first. A thread that waits for a silent server ends with the runtime.
+    pub async fn until_io_threads_end(&self) {
+        _ = timeout(STOP_TIMEOUT / 2, self.io_threads.closed()).await;
     }
 
     /// Fails `work` if it takes longer than connecting may.
-    pub async fn in_time<R>(&self, work: impl Future<Output = Result<R, Fault>>) -> Result<R, Fault> {
+    pub async fn with_connect_timeout<R>(
+        &self,
+        work: impl Future<Output = Result<R, Fault>>,
+    ) -> Result<R, Fault> {
         let limit = self.connect_timeout;
         timeout(limit, work).await.unwrap_or_else(|_| Err(Fault::no_answer(limit)))
     }
@@ -129,7 +132,7 @@ impl Session {
         }
     }
 
-    /// The server answers only once it has dealt with every ack sent before.
+    /// Closes the channel first, because the server answers that only after every earlier ack.
     pub async fn close(self) {
         let close = async {
             _ = self.channel.close(200, "OK".into()).await;
@@ -137,7 +140,7 @@ impl Session {
         };
         // A blocked connection would not even send the request.
         if !self.connection.status().blocked() {
-            _ = timeout(GRACE, close).await;
+            _ = timeout(STOP_TIMEOUT, close).await;
         }
     }
 }
@@ -165,15 +168,23 @@ impl Declaration {
                 let kind = lapin::ExchangeKind::Custom(kind.to_string());
                 let durable = ExchangeDeclareOptions { durable: true, ..Default::default() };
                 channel
-                    .exchange_declare(short("exchange name", name)?, kind, durable, FieldTable::default())
+                    .exchange_declare(
+                        short_string("exchange name", name)?,
+                        kind,
+                        durable,
+                        FieldTable::default(),
+                    )
                     .await?;
             }
             Self::Queue { name, arguments } => {
                 let durable = QueueDeclareOptions { durable: true, ..Default::default() };
-                channel.queue_declare(short("queue name", name)?, durable, wire::table(arguments)?).await?;
+                channel
+                    .queue_declare(short_string("queue name", name)?, durable, wire::table(arguments)?)
+                    .await?;
             }
             Self::Binding { queue, exchange, binding } => {
-                let (queue, exchange) = (short("queue name", queue)?, short("exchange name", exchange)?);
+                let (queue, exchange) =
+                    (short_string("queue name", queue)?, short_string("exchange name", exchange)?);
                 let (key, arguments) = wire::binding(binding)?;
                 channel.queue_bind(queue, exchange, key, Default::default(), arguments).await?;
             }

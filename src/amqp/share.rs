@@ -1,8 +1,11 @@
 //! The two queues that make an exchange span processes.
 //!
-//! A [`Tap`] here catches what is published locally, for an export. A queue on the server, bound by
-//! a [`Mirror`] as the local exchange is, catches what the other processes publish, for an import.
-//! Imported messages pass the taps by, so none loops and an import never waits for an export.
+//! - The [`OutgoingQueue`] is local. It gets all that this process publishes, and feeds an export.
+//! - The [`IncomingQueue`] is on the server, with the same bindings as the local exchange. It gets
+//!   what the other processes publish, and feeds an import.
+//!
+//! Imported messages skip every outgoing queue. So no message loops, and an import never waits for
+//! an export.
 
 use std::cell::RefCell;
 use std::hash::{BuildHasher, RandomState};
@@ -15,8 +18,8 @@ use lapin::Channel;
 
 use super::error::{Fault, Scope};
 use super::link::Link;
-use super::server::{Declaration, GRACE};
-use super::wire::{self, short};
+use super::server::{Declaration, STOP_TIMEOUT};
+use super::wire::{self, short_string};
 use crate::broker::{Broker, Queue};
 use crate::error::{BridgeErrorKind, Error, Resource, Result};
 use crate::message::Headers;
@@ -29,14 +32,14 @@ use crate::topology::ExchangeSpec;
 const TAP_PREFIX: &str = "amq.share.";
 
 /// The local queue of messages on their way to other processes. Dropping this deletes it.
-pub(super) struct Tap {
+pub(super) struct OutgoingQueue {
     broker: Broker,
     name: String,
-    /// A temporary queue would go with its last handle.
+    /// Keeps the queue, since a temporary queue is deleted with its last handle.
     _handle: Box<dyn Send + Sync>,
 }
 
-impl Tap {
+impl OutgoingQueue {
     pub fn open<T: Send + 'static>(
         broker: &Broker,
         exchange: &ExchangeSpec,
@@ -48,8 +51,8 @@ impl Tap {
             QueueOptions { capacity, overflow, temporary: true, exclusive: true, ..QueueOptions::standard() };
         let (name, source) = (format!("{TAP_PREFIX}{}", exchange.name), &*exchange.name);
         broker.hub().change(|editor| {
-            let (tap, everything) = (Resource::queue(&name), Binding::from("#"));
-            editor.vet_binding(source, &tap, &everything)?;
+            let (queue, everything) = (Resource::queue(&name), Binding::from("#"));
+            editor.vet_binding(source, &queue, &everything)?;
             if exchange.options.internal {
                 return Err(Error::Internal(Resource::exchange(source)));
             }
@@ -60,14 +63,14 @@ impl Tap {
             }
             editor.check_exchange(exchange)?;
             editor.declare_queue(&name, options)?;
-            editor.bind_tap(source, &tap, everything)
+            editor.bind_tap(source, &queue, everything)
         })?;
         let queue = broker.queue(&name).open()?;
         Ok((Self { broker: broker.clone(), name, _handle: Box::new(queue.clone()) }, queue))
     }
 }
 
-impl Drop for Tap {
+impl Drop for OutgoingQueue {
     fn drop(&mut self) {
         if let Ok(unsent @ 1..) = self.broker.delete_queue(&self.name) {
             let queue = self.name.as_str();
@@ -79,13 +82,13 @@ impl Drop for Tap {
 }
 
 /// This process's queue on the server, and its bindings.
-pub(super) struct Mirror {
+pub(super) struct IncomingQueue {
     exchange: Arc<ExchangeSpec>,
     /// Tells this process from every other, past and present.
     pub origin: String,
     pub queue: String,
     linger: Duration,
-    /// Every binding that the queue may have. It outlives a connection, as the queue does.
+    /// Every binding that the queue may have on the server, from this connection or an earlier one.
     bound: RefCell<HashSet<Binding>>,
     /// The binding that the server has been asked for and has not answered.
     requested: RefCell<Option<Binding>>,
@@ -93,7 +96,7 @@ pub(super) struct Mirror {
     refused: RefCell<HashSet<Binding>>,
 }
 
-impl Mirror {
+impl IncomingQueue {
     pub fn new(exchange: Arc<ExchangeSpec>, linger: Duration) -> Self {
         let origin = format!("{:016x}", RandomState::new().hash_one(std::process::id()));
         let name = &exchange.name[..exchange.name.floor_char_boundary(200)];
@@ -103,14 +106,14 @@ impl Mirror {
     }
 
     /// Says that the server's bindings are not known to match the local ones.
-    pub fn invalidate(link: &Link) {
-        link.mirrored.store(0, SeqCst);
+    pub fn mark_bindings_stale(link: &Link) {
+        link.bound_generation.store(0, SeqCst);
     }
 
     /// If the server refused one binding, later connections do without it. After any other fault,
     /// every binding is tried again.
     pub fn interrupted(&self, link: &Link, fault: &Fault) {
-        Self::invalidate(link);
+        Self::mark_bindings_stale(link);
         match self.requested.take().filter(|_| fault.scope == Scope::Request) {
             Some(binding) => {
                 self.bound.borrow_mut().remove(&binding);
@@ -120,7 +123,7 @@ impl Mirror {
         }
     }
 
-    /// An exclusive queue would go with the connection, and each blip would be a gap.
+    /// The queue is not exclusive, so it goes on collecting messages through a short outage.
     pub async fn declare(&self, channel: &Channel) -> Result<(), Fault> {
         let millis = self.linger.as_millis().clamp(1000, u32::MAX.into()) as u32;
         let arguments = Headers::from_iter([("x-expires", millis)]);
@@ -128,17 +131,20 @@ impl Mirror {
     }
 
     /// If this fails, the queue expires by itself.
-    pub async fn withdraw(&self, channel: &Channel) {
-        _ = tokio::time::timeout(GRACE, channel.queue_delete(self.queue.as_str().into(), Default::default()))
-            .await;
+    pub async fn delete(&self, channel: &Channel) {
+        _ = tokio::time::timeout(
+            STOP_TIMEOUT,
+            channel.queue_delete(self.queue.as_str().into(), Default::default()),
+        )
+        .await;
     }
 
     /// Keeps the server's bindings like the local ones, until the local exchange is deleted. Then
     /// returns the error that says so.
     ///
-    /// It compares whole sets where it could follow events, because a feed of events may drop some.
+    /// Whole sets of bindings are compared, because a feed of events may drop an event.
     pub async fn follow(&self, link: &Link, channel: &Channel) -> Result<Error, Fault> {
-        let hub = &link.common.hub;
+        let hub = &link.bridge.hub;
         let (mut in_force, mut last_change) = (HashSet::default(), None);
         loop {
             let generation = hub.generation();
@@ -147,18 +153,18 @@ impl Mirror {
             }
             let change = Some(self.exchange.generation());
             if change != last_change {
-                let wanted = hub.bindings_from(&self.exchange.name, |binding| self.essence(binding));
+                let wanted = hub.bindings_from(&self.exchange.name, |binding| self.server_binding(binding));
                 self.reconcile(link, channel, &in_force, &wanted).await?;
                 (in_force, last_change) = (wanted, change);
             }
-            link.mirrored.store(generation, SeqCst);
+            link.bound_generation.store(generation, SeqCst);
             hub.stir();
             link.until(|| hub.generation() != generation).await;
         }
     }
 
-    /// The part of a binding that this kind of exchange looks at.
-    fn essence(&self, binding: &Binding) -> Binding {
+    /// The binding to make on the server: only the part that this kind of exchange looks at.
+    fn server_binding(&self, binding: &Binding) -> Binding {
         match self.exchange.options.kind {
             ExchangeKind::Fanout => "".into(),
             ExchangeKind::Direct => binding.key().into(),
@@ -191,7 +197,7 @@ impl Mirror {
                 Err(fault) if fault.kind == BridgeErrorKind::Unsendable => {
                     self.bound.borrow_mut().remove(binding);
                     let subject = format!("binding {:?} hears only this process", binding.to_string());
-                    link.report_trouble(fault.about(subject).to_string());
+                    link.report_error(fault.about(subject).to_string());
                 }
                 outcome => outcome?,
             }
@@ -201,7 +207,7 @@ impl Mirror {
         for binding in stale {
             let (key, arguments) = wire::binding(&binding)?;
             channel
-                .queue_unbind(queue.as_str().into(), short("exchange name", exchange)?, key, arguments)
+                .queue_unbind(queue.as_str().into(), short_string("exchange name", exchange)?, key, arguments)
                 .await?;
             self.bound.borrow_mut().remove(&binding);
         }

@@ -1,4 +1,4 @@
-//! Reads an import's deliveries from the server into its [`Ledger`].
+//! Reads an import's deliveries from the server into its [`DeliveryTable`].
 //!
 //! Reading never waits for the local queues. A message that is near its queue's delivery limit must
 //! be seen and renewed even while those queues are full.
@@ -8,7 +8,6 @@
 //! Such a message ends the connection, and a quorum queue counts that against every prefetched
 //! message. So the import then takes one message at a time, until the bad message is gone.
 
-use std::cell::RefCell;
 use std::pin::pin;
 use std::rc::Rc;
 use std::time::Duration;
@@ -20,37 +19,35 @@ use lapin::{Channel, Consumer};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{sleep, timeout};
 
+use super::delivery_table::{BrokenTable, DeliveryTable};
 use super::error::Fault;
-use super::keeper::needs_renewal;
-use super::ledger::Ledger;
 use super::link::Link;
-use super::plans::ImportTerms;
-use super::server::GRACE;
-use super::wire::short;
+use super::options::ImportOptions;
+use super::republish::needs_renewal;
+use super::server::STOP_TIMEOUT;
+use super::wire::short_string;
 use crate::error::BridgeErrorKind;
 
 /// A queue that sends nothing for this long, although the import has room, is taken to be empty.
 const EMPTY_AFTER: Duration = Duration::from_secs(2);
 
-/// The ledger of the connection that an unparsable message ended. `None` once that message is gone.
-pub(super) type BrokenLedger = RefCell<Option<Rc<Ledger>>>;
-
 pub(super) struct Subscription<'a> {
     pub link: &'a Link,
     pub channel: &'a Channel,
-    pub terms: &'a ImportTerms,
-    pub ledger: &'a Ledger,
-    pub broken_ledger: &'a BrokenLedger,
+    pub options: &'a ImportOptions,
+    pub table: &'a DeliveryTable,
+    pub broken_table: &'a BrokenTable,
     pub to_renew: UnboundedSender<Rc<Delivery>>,
 }
 
 impl Subscription<'_> {
-    /// Reads deliveries until `end` completes. Then cancels, and reads those that were on their way.
+    /// Reads deliveries until `end` completes. Then cancels, and reads the deliveries still on their way.
     pub async fn read_until(&self, end: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
         let mut end = pin!(end);
         loop {
-            let is_one_at_a_time = self.broken_ledger.borrow().is_some();
-            let mut consumer = self.subscribe(if is_one_at_a_time { 1 } else { self.terms.prefetch }).await?;
+            let is_one_at_a_time = self.broken_table.borrow().is_some();
+            let mut consumer =
+                self.subscribe(if is_one_at_a_time { 1 } else { self.options.prefetch }).await?;
             let read = async {
                 if is_one_at_a_time {
                     return self.read_suspects(&mut consumer).await;
@@ -65,11 +62,13 @@ impl Subscription<'_> {
                 outcome = &mut end => outcome.map(|()| true)?,
                 outcome = read => outcome.map(|()| false)?,
             };
-            timeout(GRACE, self.cancel(consumer)).await.map_err(|_| Fault::no_answer(GRACE))??;
+            timeout(STOP_TIMEOUT, self.cancel(consumer))
+                .await
+                .map_err(|_| Fault::no_answer(STOP_TIMEOUT))??;
             if has_ended {
                 return Ok(());
             }
-            self.broken_ledger.take();
+            self.broken_table.take();
         }
     }
 
@@ -79,24 +78,24 @@ impl Subscription<'_> {
         // apart. Without it, a stream would silently skip its backlog at each connection.
         let mut arguments = FieldTable::default();
         arguments.insert("x-priority".into(), AMQPValue::LongInt(0));
-        let subscribe = self.link.common.server.in_time(async {
+        let subscribe = self.link.bridge.server.with_connect_timeout(async {
             self.channel.basic_qos(prefetch, Default::default()).await?;
-            let queue = short("queue name", &self.terms.queue)?;
+            let queue = short_string("queue name", &self.options.queue)?;
             Ok(self.channel.basic_consume(queue, "".into(), Default::default(), arguments).await?)
         });
         tokio::select! {
             outcome = subscribe => outcome,
-            () = self.link.stopping().then(|()| sleep(GRACE)) => Err(Fault::no_answer(GRACE)),
+            () = self.link.stopping().then(|()| sleep(STOP_TIMEOUT)) => Err(Fault::no_answer(STOP_TIMEOUT)),
         }
     }
 
     /// Reads as many messages as the broken connection could have held, or until the queue is empty.
     async fn read_suspects(&self, consumer: &mut Consumer) -> Result<(), Fault> {
-        for _ in 0..self.terms.prefetch {
+        for _ in 0..self.options.prefetch {
             tokio::select! {
                 biased;
                 next = consumer.next() => self.accept(next)?,
-                () = self.ledger.until_empty().then(|()| sleep(EMPTY_AFTER)) => break,
+                () = self.table.until_empty().then(|()| sleep(EMPTY_AFTER)) => break,
             }
         }
         Ok(())
@@ -114,13 +113,13 @@ impl Subscription<'_> {
         let cancelled = || Fault::new(BridgeErrorKind::NotFound, "the server cancelled the subscription");
         let delivery = Rc::new(next.ok_or_else(cancelled)??);
         if delivery.redelivered {
-            self.link.count(|stats| stats.repeated += 1);
+            self.link.update_stats(|stats| stats.repeated += 1);
         }
         if needs_renewal(&delivery) {
-            self.ledger.add_renewing(&delivery);
+            self.table.add_renewing(&delivery);
             _ = self.to_renew.send(delivery);
         } else {
-            self.ledger.add_waiting(delivery);
+            self.table.add_waiting(delivery);
         }
         Ok(())
     }

@@ -29,8 +29,8 @@ pub(super) const PERSISTENT: u8 = 2;
 /// Ten years. RabbitMQ closes the channel on a longer expiration.
 const MAX_TTL_MS: u128 = 315_360_000_000;
 
-/// `ShortString::from` would panic on a long one.
-pub(super) fn short(what: &str, text: &str) -> Result<ShortString, Fault> {
+/// `ShortString::from` would panic on a text over 255 bytes.
+pub(super) fn short_string(what: &str, text: &str) -> Result<ShortString, Fault> {
     ShortString::try_new(text)
         .map_err(|_| Fault::unsendable(format_args!("the {what} has {} bytes, over AMQP's 255", text.len())))
 }
@@ -41,7 +41,7 @@ pub(super) fn outgoing<T>(
     origin: Option<&str>,
 ) -> Result<BasicProperties, Fault> {
     let mut properties = BasicProperties::default()
-        .with_content_type(short("content type", content_type)?)
+        .with_content_type(short_string("content type", content_type)?)
         .with_delivery_mode(PERSISTENT);
     let mut headers = table(message.headers())?;
     if let Some(origin) = origin {
@@ -58,13 +58,13 @@ pub(super) fn outgoing<T>(
         properties = properties.with_expiration(millis.to_string().into());
     }
     if let Some(id) = message.id() {
-        properties = properties.with_message_id(short("id", id)?);
+        properties = properties.with_message_id(short_string("id", id)?);
     }
     if let Some(id) = message.correlation_id() {
-        properties = properties.with_correlation_id(short("correlation id", id)?);
+        properties = properties.with_correlation_id(short_string("correlation id", id)?);
     }
     if let Some(queue) = message.reply_to() {
-        properties = properties.with_reply_to(short("reply_to", queue)?);
+        properties = properties.with_reply_to(short_string("reply_to", queue)?);
     }
     Ok(properties)
 }
@@ -144,13 +144,13 @@ pub(super) fn binding(binding: &Binding) -> Result<(ShortString, FieldTable), Fa
         arguments = table(wanted.pairs())?;
         arguments.insert("x-match".into(), AMQPValue::LongString(wanted.mode().to_string().into()));
     }
-    Ok((short("binding key", binding.key())?, arguments))
+    Ok((short_string("binding key", binding.key())?, arguments))
 }
 
 pub(super) fn table(headers: &Headers) -> Result<FieldTable, Fault> {
     let mut table = FieldTable::default();
     for (name, value) in headers.iter() {
-        table.insert(short("header name", name)?, field(name, value)?);
+        table.insert(short_string("header name", name)?, field(name, value)?);
     }
     Ok(table)
 }

@@ -81,20 +81,20 @@ impl<T, C> Export<T, C> {
 /// ```
 #[must_use = "pass it to `BridgeBuilder::import`"]
 pub struct Import<T, C = Json> {
-    pub(super) terms: ImportTerms,
+    pub(super) options: ImportOptions,
     pub(super) destination: Box<dyn Destination<T>>,
     pub(super) codec: C,
 }
 
 #[derive(Debug)]
-pub(super) struct ImportTerms {
+pub(super) struct ImportOptions {
     pub queue: String,
     pub prefetch: u16,
     pub ack_on_arrival: bool,
     pub set_aside_in: String,
 }
 
-impl ImportTerms {
+impl ImportOptions {
     pub fn new(queue: String) -> Self {
         let set_aside_in = format!("{}.parked", &queue[..queue.floor_char_boundary(248)]);
         Self { queue, prefetch: 256, ack_on_arrival: false, set_aside_in }
@@ -104,7 +104,7 @@ impl ImportTerms {
 impl<T: Send + 'static> Import<T> {
     /// From the server's queue `from` into a local queue, as JSON. Messages keep their routing keys.
     pub fn to_queue(from: impl Into<String>, queue: &Queue<T>) -> Self {
-        Self { terms: ImportTerms::new(from.into()), destination: Box::new(queue.clone()), codec: Json }
+        Self { options: ImportOptions::new(from.into()), destination: Box::new(queue.clone()), codec: Json }
     }
 
     /// From the server's queue `from` to a local exchange, as JSON, which routes them by their keys
@@ -113,7 +113,11 @@ impl<T: Send + 'static> Import<T> {
     where
         T: Clone,
     {
-        Self { terms: ImportTerms::new(from.into()), destination: Box::new(exchange.clone()), codec: Json }
+        Self {
+            options: ImportOptions::new(from.into()),
+            destination: Box::new(exchange.clone()),
+            codec: Json,
+        }
     }
 }
 
@@ -121,27 +125,27 @@ impl<T, C> Import<T, C> {
     /// How many messages this process may have that RabbitMQ has had no acknowledgement for: 256
     /// by default, and at least 1. Fewer share slow work more evenly; more carry quick work faster.
     pub fn prefetch(mut self, limit: u16) -> Self {
-        self.terms.prefetch = limit;
+        self.options.prefetch = limit;
         self
     }
 
     /// Acknowledges each message as soon as the local queues have it. Those still in memory are
     /// lost with the process.
     pub fn ack_on_arrival(mut self) -> Self {
-        self.terms.ack_on_arrival = true;
+        self.options.ack_on_arrival = true;
         self
     }
 
     /// Names the queue on the server that keeps failed messages, in place of `FROM.parked`. It is
     /// declared on first need, unless it exists. The header `x-leveret-error` of each says why.
     pub fn set_aside_in(mut self, queue: impl Into<String>) -> Self {
-        self.terms.set_aside_in = queue.into();
+        self.options.set_aside_in = queue.into();
         self
     }
 
     /// Reads bodies with this codec, whatever their content type.
     pub fn codec<D>(self, codec: D) -> Import<T, D> {
-        Import { terms: self.terms, destination: self.destination, codec }
+        Import { options: self.options, destination: self.destination, codec }
     }
 }
 
@@ -254,7 +258,7 @@ impl<T, C> fmt::Debug for Export<T, C> {
 impl<T, C> fmt::Debug for Import<T, C> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Import")
-            .field("from", &self.terms.queue)
+            .field("from", &self.options.queue)
             .field("to", &self.destination.resource())
             .finish_non_exhaustive()
     }

@@ -1,7 +1,7 @@
 //! How local queues tell an import what became of a message.
 //!
-//! A [`Ticket`] stands for one delivery from the server. Each local copy of the message that lives
-//! only in memory holds the ticket. Dropping the last copy puts a [`Verdict`] in the [`Tray`], on
+//! An [`AckHandle`] stands for one delivery from the server. Each local copy of the message that lives
+//! only in memory holds the handle. Dropping the last copy puts a [`Verdict`] in the [`VerdictBuffer`], on
 //! whichever thread that happens.
 
 use std::sync::Arc;
@@ -30,13 +30,13 @@ pub(super) enum Verdict {
 ///
 /// Waking the bridge and the server for each verdict would cost more than the message did. So
 /// verdicts are collected until they cover a quarter of the prefetch, or for a millisecond.
-pub(super) struct Tray {
+pub(super) struct VerdictBuffer {
     verdicts: Mutex<Vec<(u64, Verdict)>>,
     full_size: usize,
     grown: Notify,
 }
 
-impl Tray {
+impl VerdictBuffer {
     const MAX_WAIT: Duration = Duration::from_millis(1);
 
     pub fn new(prefetch: u16) -> Self {
@@ -66,9 +66,9 @@ impl Tray {
     }
 }
 
-pub(super) struct Ticket {
+pub(super) struct AckHandle {
     pub tag: u64,
-    tray: Arc<Tray>,
+    buffer: Arc<VerdictBuffer>,
     copies: Mutex<Copies>,
 }
 
@@ -83,9 +83,9 @@ struct Copies {
     failure: Option<String>,
 }
 
-impl Ticket {
-    pub fn new(tag: u64, tray: &Arc<Tray>) -> Arc<Self> {
-        Arc::new(Self { tag, tray: Arc::clone(tray), copies: Mutex::default() })
+impl AckHandle {
+    pub fn new(tag: u64, buffer: &Arc<VerdictBuffer>) -> Arc<Self> {
+        Arc::new(Self { tag, buffer: Arc::clone(buffer), copies: Mutex::default() })
     }
 
     pub fn set_copies(&self, count: usize) {
@@ -93,7 +93,7 @@ impl Ticket {
     }
 }
 
-impl Claimant for Ticket {
+impl Claimant for AckHandle {
     fn note(&self, fate: Fate) {
         let mut copies = self.copies.lock();
         match fate {
@@ -103,7 +103,7 @@ impl Claimant for Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for AckHandle {
     fn drop(&mut self) {
         let verdict = match std::mem::take(self.copies.get_mut()) {
             // The publish failed or was cancelled, so the delivery is still the import's to deal with.
@@ -116,6 +116,6 @@ impl Drop for Ticket {
             Copies { .. } => Verdict::Requeue,
         };
         // If the connection has gone, so has the tag, and the server delivers the message again.
-        self.tray.put(self.tag, verdict);
+        self.buffer.put(self.tag, verdict);
     }
 }

@@ -23,14 +23,14 @@ use lapin::{BasicProperties, Confirmation};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::timeout;
 
+use super::ack_handle::Verdict;
 use super::copy;
+use super::delivery_table::DeliveryTable;
 use super::error::Fault;
-use super::ledger::Ledger;
 use super::link::Link;
-use super::plans::ImportTerms;
+use super::options::ImportOptions;
 use super::server::{Declaration, Session};
-use super::ticket::Verdict;
-use super::wire::{self, short};
+use super::wire::{self, short_string};
 use crate::error::BridgeErrorKind;
 use crate::message::Headers;
 
@@ -52,25 +52,25 @@ pub(super) fn needs_renewal(delivery: &Delivery) -> bool {
 /// Renews each delivery from `near_limit`. A delivery that cannot be renewed is imported as it is.
 pub(super) async fn renew(
     link: &Link,
-    ledger: &Ledger,
-    terms: &ImportTerms,
+    table: &DeliveryTable,
+    options: &ImportOptions,
     mut near_limit: UnboundedReceiver<Rc<Delivery>>,
 ) {
     let (mut same_queue, mut aside) =
-        (Copier::new(link, &terms.queue), Copier::declaring(link, &terms.set_aside_in));
+        (Republisher::new(link, &options.queue), Republisher::declaring(link, &options.set_aside_in));
     let mut batch = Vec::new();
     while near_limit.recv_many(&mut batch, usize::MAX).await > 0 {
         let outcomes = same_queue.send_in_time(&batch, copy::renewed).await;
         let mut last_chance = Vec::new();
         for (delivery, outcome) in batch.drain(..).zip(outcomes) {
             let Err(fault) = outcome else {
-                ledger.decide(&delivery, Verdict::Ignored);
+                table.decide(&delivery, Verdict::Ignored);
                 continue;
             };
-            link.report_trouble(fault.about("cannot renew a message near its delivery limit").to_string());
+            link.report_error(fault.about("cannot renew a message near its delivery limit").to_string());
             match LAST_CHANCES.contains(&wire::redeliveries(&delivery)) {
                 true => last_chance.push(delivery),
-                false => ledger.give_up_renewing(delivery),
+                false => table.give_up_renewing(delivery),
             }
         }
         if last_chance.is_empty() {
@@ -81,21 +81,21 @@ pub(super) async fn renew(
         let outcomes = aside.send_in_time(&last_chance, annotate).await;
         for (delivery, outcome) in last_chance.into_iter().zip(outcomes) {
             match outcome {
-                Ok(()) => conclude_set_aside(link, ledger, &delivery, reason, aside.queue),
-                Err(_) => ledger.give_up_renewing(delivery),
+                Ok(()) => finish_set_aside(link, table, &delivery, reason, aside.queue),
+                Err(_) => table.give_up_renewing(delivery),
             }
         }
     }
 }
 
 /// Sets aside each delivery from `failed` in `queue`, trying for as long as it takes.
-pub(super) async fn keep(
+pub(super) async fn set_aside(
     link: &Link,
-    ledger: &Ledger,
+    table: &DeliveryTable,
     queue: &str,
     mut failed: UnboundedReceiver<(Rc<Delivery>, String)>,
 ) {
-    let (mut copier, mut failures) = (Copier::declaring(link, queue), 0);
+    let (mut republisher, mut failures) = (Republisher::declaring(link, queue), 0);
     // A copy that the server refuses goes to the back, so that it holds up no other.
     let mut refused = VecDeque::new();
     loop {
@@ -106,36 +106,36 @@ pub(super) async fn keep(
         let Some((delivery, mut reason)) = next else { return };
         reason.truncate(reason.floor_char_boundary(copy::MAX_NOTE));
         let annotate = |delivery: &Delivery, frame_max| Ok(copy::set_aside(delivery, &reason, frame_max));
-        let outcomes = copier.send(slice::from_ref(&delivery), annotate).await;
+        let outcomes = republisher.send(slice::from_ref(&delivery), annotate).await;
         if let Some(fault) = outcomes.into_iter().find_map(Result::err) {
-            link.report_trouble(
+            link.report_error(
                 fault.about(format_args!("cannot set a message aside in {queue:?}")).to_string(),
             );
             refused.push_back((delivery, reason));
             failures = u32::saturating_add(failures, 1);
             link.back_off(failures).await;
         } else {
-            conclude_set_aside(link, ledger, &delivery, &reason, queue);
+            finish_set_aside(link, table, &delivery, &reason, queue);
             failures = 0;
         }
     }
 }
 
-fn conclude_set_aside(link: &Link, ledger: &Ledger, delivery: &Delivery, reason: &str, queue: &str) {
-    ledger.decide(delivery, Verdict::Ignored);
-    link.report_failed(&format!("{reason}; it is kept in the server's queue {queue:?}"));
+fn finish_set_aside(link: &Link, table: &DeliveryTable, delivery: &Delivery, reason: &str, queue: &str) {
+    table.decide(delivery, Verdict::Ignored);
+    link.report_failed_message(&format!("{reason}; it is kept in the server's queue {queue:?}"));
 }
 
 /// Publishes to one queue on the server. It connects on first need, and not by the import's own
 /// connection, which a refused copy would close.
-struct Copier<'a> {
+struct Republisher<'a> {
     link: &'a Link,
     queue: &'a str,
     declares_queue: bool,
     session: Option<Session>,
 }
 
-impl<'a> Copier<'a> {
+impl<'a> Republisher<'a> {
     fn new(link: &'a Link, queue: &'a str) -> Self {
         Self { link, queue, declares_queue: false, session: None }
     }
@@ -164,14 +164,14 @@ impl<'a> Copier<'a> {
         let fail_all = |fault| vec![Err(fault); deliveries.len()];
         let session = match self.session.take().filter(|session| session.channel.status().connected()) {
             Some(session) => session,
-            None => match self.link.common.server.in_time(self.open()).await {
+            None => match self.link.bridge.server.with_connect_timeout(self.open()).await {
                 Ok(session) => session,
                 Err(fault) => return fail_all(fault),
             },
         };
         let publish = async |delivery: &Rc<Delivery>| {
             let (key, properties) =
-                (short("queue name", self.queue)?, properties(delivery, session.frame_max())?);
+                (short_string("queue name", self.queue)?, properties(delivery, session.frame_max())?);
             let mandatory = BasicPublishOptions { mandatory: true, immediate: false };
             Ok(session
                 .channel
@@ -192,11 +192,13 @@ impl<'a> Copier<'a> {
     }
 
     async fn open(&self) -> Result<Session, Fault> {
-        let (server, name) = (&self.link.common.server, format!("leveret: copies for {:?}", self.queue));
+        let (server, name) = (&self.link.bridge.server, format!("leveret: copies for {:?}", self.queue));
         let mut session = server.connect(&name).await?;
         // A queue that the operator has made may have any options, so look before declaring.
-        let (queue, exists) =
-            (short("queue name", self.queue)?, QueueDeclareOptions { passive: true, ..Default::default() });
+        let (queue, exists) = (
+            short_string("queue name", self.queue)?,
+            QueueDeclareOptions { passive: true, ..Default::default() },
+        );
         if self.declares_queue
             && session.channel.queue_declare(queue, exists, FieldTable::default()).await.is_err()
         {

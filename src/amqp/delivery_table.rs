@@ -11,10 +11,13 @@ use lapin::message::Delivery;
 use lapin::options::{BasicAckOptions, BasicRejectOptions};
 use tokio::sync::Notify;
 
+use super::ack_handle::{AckHandle, Verdict, VerdictBuffer};
 use super::copy;
 use super::error::Fault;
 use super::link::Link;
-use super::ticket::{Ticket, Tray, Verdict};
+
+/// The table of the connection that an unparsable message ended. `None` once that message is gone.
+pub(super) type BrokenTable = RefCell<Option<Rc<DeliveryTable>>>;
 
 enum Stage {
     /// The message is in no local queue yet.
@@ -32,22 +35,22 @@ struct Entry {
     stage: Stage,
 }
 
-/// Belongs to one channel, as delivery tags do. The prefetch bounds its size.
-pub(super) struct Ledger {
+/// A table belongs to one channel, as delivery tags do. The prefetch bounds its size.
+pub(super) struct DeliveryTable {
     entries: RefCell<BTreeMap<u64, Entry>>,
     /// The waiting deliveries that nobody has tried to publish yet, oldest first.
     untried: RefCell<VecDeque<Rc<Delivery>>>,
-    tray: Arc<Tray>,
+    buffer: Arc<VerdictBuffer>,
     /// Notified when `untried` grows.
     arrived: Notify,
     /// Notified when entries are removed, or a renewal is given up.
     progressed: Notify,
 }
 
-impl Ledger {
+impl DeliveryTable {
     pub fn new(prefetch: u16) -> Self {
         let (entries, untried, arrived, progressed) = Default::default();
-        Self { entries, untried, tray: Arc::new(Tray::new(prefetch)), arrived, progressed }
+        Self { entries, untried, buffer: Arc::new(VerdictBuffer::new(prefetch)), arrived, progressed }
     }
 
     /// Deliveries must be added in the order of their tags, since one ack may cover all older tags.
@@ -83,20 +86,20 @@ impl Ledger {
         self.untried.replace(waiting.map(|entry| Rc::clone(&entry.delivery)).collect());
     }
 
-    pub fn ticket(&self, delivery: &Delivery) -> Arc<Ticket> {
-        Ticket::new(delivery.delivery_tag, &self.tray)
+    pub fn ack_handle(&self, delivery: &Delivery) -> Arc<AckHandle> {
+        AckHandle::new(delivery.delivery_tag, &self.buffer)
     }
 
-    /// Records that `copies` local queues have the ticket's message.
-    pub fn published(&self, ticket: &Ticket, copies: usize) {
-        ticket.set_copies(copies);
-        self.set_stage(ticket.tag, Stage::Published);
+    /// Records that `copies` local queues have the handle's message.
+    pub fn published(&self, ack_handle: &AckHandle, copies: usize) {
+        ack_handle.set_copies(copies);
+        self.set_stage(ack_handle.tag, Stage::Published);
     }
 
     /// Gives the verdict for a delivery that has no local copy.
     pub fn decide(&self, delivery: &Delivery, verdict: Verdict) {
         self.set_stage(delivery.delivery_tag, Stage::Decided(verdict.clone()));
-        self.tray.put(delivery.delivery_tag, verdict);
+        self.buffer.put(delivery.delivery_tag, verdict);
     }
 
     fn set_stage(&self, tag: u64, stage: Stage) {
@@ -138,7 +141,7 @@ impl Ledger {
 
     /// Waits for verdicts, and records them.
     async fn receive_verdicts(&self) -> Vec<(u64, Verdict)> {
-        let verdicts = self.tray.take().await;
+        let verdicts = self.buffer.take().await;
         verdicts.iter().for_each(|(tag, verdict)| self.set_stage(*tag, Stage::Decided(verdict.clone())));
         verdicts
     }
@@ -173,7 +176,7 @@ impl Ledger {
                 }
             }
             acks.iter().for_each(|tag| drop(self.entries.borrow_mut().remove(tag)));
-            link.count(|stats| {
+            link.update_stats(|stats| {
                 stats.transferred += transferred;
                 stats.in_flight = self.in_flight();
             });
@@ -183,7 +186,7 @@ impl Ledger {
         }
     }
 
-    /// For the ledger of a lost connection: if that connection has already brought the message of
+    /// For the table of a lost connection: if that connection has already brought the message of
     /// `redelivery`, waits for the verdict on that first delivery. Each verdict is given out once.
     pub async fn take_verdict_for(&self, redelivery: &Delivery) -> Option<Verdict> {
         let is_first_delivery = |entry: &&Entry| {
