@@ -44,10 +44,10 @@ impl BridgeParts {
         let Self { state, links: unstarted, outgoing_queues } = self;
         let links = unstarted.iter().map(|(link, _)| Arc::clone(link)).collect();
         let bridge = Bridge { state, links, _outgoing_queues: outgoing_queues, _broker: broker };
-        let BridgeState { hub, crew, server, .. } = &*bridge.state;
+        let BridgeState { hub, threads, server, .. } = &*bridge.state;
         // Register the thread before checking the broker. A shutdown then either finds the thread, or
         // is seen by the check.
-        hub.enlist(crew);
+        hub.register_threads(threads);
         hub.read(|topology| topology.check_open())?;
 
         let cannot_start = |cause| Fault::new(BridgeErrorKind::Local, cause).about(server.address());
@@ -66,7 +66,7 @@ impl BridgeParts {
                 state.server.until_io_threads_end().await;
             });
         };
-        crew.spawn("leveret-amqp", work).map_err(cannot_start)?;
+        threads.spawn("leveret-amqp", work).map_err(cannot_start)?;
         Ok(bridge)
     }
 }
@@ -175,12 +175,12 @@ impl Bridge {
     }
 
     async fn stop(&self, caller: Caller) {
-        let BridgeState { hub, crew, .. } = &*self.state;
-        crew.stop();
+        let BridgeState { hub, threads, .. } = &*self.state;
+        threads.stop();
         hub.stir();
-        if !crew.includes_this_thread() {
+        if !threads.includes_this_thread() {
             Deadline::new(&hub.services.clocks, Duration::MAX)
-                .wait(caller, |waker| crew.poll_joined(waker))
+                .wait(caller, |waker| threads.poll_joined(waker))
                 .await;
         }
     }

@@ -252,13 +252,13 @@ impl BridgeBuilder {
                 (format!("bridge to {}", server.address()), "are none; add an export, an import or a share");
             return Err(Error::InvalidOption { subject, option: "links", problem });
         }
-        let (crew, started, unprepared, first_error) = Default::default();
+        let (threads, started, unprepared, first_error) = Default::default();
         let hub = Arc::clone(self.broker.hub());
         let state = Arc::new(BridgeState {
             hub,
             server,
             backoff: self.backoff,
-            crew,
+            threads,
             started,
             unprepared,
             first_error,

@@ -20,7 +20,7 @@ use crate::events::Event;
 use crate::options::Backoff;
 use crate::queue::Phase;
 use crate::stats::{Direction, LinkInfo, LinkState, LinkStats};
-use crate::sync::{Crew, contain};
+use crate::sync::{ThreadGroup, contain};
 use crate::timer::Caller;
 use crate::topology::Hub;
 
@@ -39,7 +39,7 @@ pub(super) struct BridgeState {
     pub hub: Arc<Hub>,
     pub server: Server,
     pub backoff: Backoff,
-    pub crew: Arc<Crew>,
+    pub threads: Arc<ThreadGroup>,
     /// No message moves until this is set, so a `connect` that fails has taken none.
     pub started: AtomicBool,
     /// How many links have never yet connected and made their declarations.
@@ -107,7 +107,7 @@ impl Link {
     }
 
     pub fn is_stopping(&self) -> bool {
-        self.bridge.crew.is_stopping()
+        self.bridge.threads.is_stopping()
     }
 
     pub fn has_started(&self) -> bool {

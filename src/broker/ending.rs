@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::{Broker, ShutdownReport, idle};
 use crate::queue::{Goal, Phase};
 use crate::stats::QueueInfo;
-use crate::sync::{CALLBACK_GRACE, Crew, contain, run_blocking};
+use crate::sync::{CALLBACK_GRACE, ThreadGroup, contain, run_blocking};
 use crate::timer::{Caller, Clocks, Deadline};
 use crate::topology::Hub;
 
@@ -98,16 +98,16 @@ impl Broker {
 
         // Workers stop first. Otherwise each would spend an attempt of every ready message on a
         // callback that can no longer publish.
-        crews(hub).iter().filter(|crew| crew.runs_callbacks()).for_each(|crew| crew.stop());
+        thread_groups(hub).iter().filter(|group| group.runs_callbacks()).for_each(|group| group.stop());
         hub.change(|editor| editor.advance_to(Phase::Stopped));
         drop(winding_down);
-        let mut crews = crews(hub);
-        crews.push(Arc::clone(hub.services.clocks.crew()));
-        crews.iter().for_each(|crew| crew.stop());
+        let mut thread_groups = thread_groups(hub);
+        thread_groups.push(Arc::clone(hub.services.clocks.thread_group()));
+        thread_groups.iter().for_each(|group| group.stop());
         // This also wakes the bridges, which wait on the hub and would not notice an unpark.
         drop(imports_paused);
 
-        let threads_left = end_threads(hub, &crews, &clocks, deadline.remaining(), caller).await;
+        let threads_left = end_threads(hub, &thread_groups, &clocks, deadline.remaining(), caller).await;
         let storage_error = hub.services.storage.as_ref().and_then(|storage| storage.failure());
         let report = ShutdownReport { left: queues_with_messages(hub), threads_left, storage_error };
         if report.lost() > 0 || !report.threads_left.is_empty() {
@@ -116,8 +116,10 @@ impl Broker {
         }
         hub.services.feeds.end();
 
-        clocks.crew().stop();
-        Deadline::new(&clocks, Duration::MAX).wait(caller, |waker| clocks.crew().poll_joined(waker)).await;
+        clocks.thread_group().stop();
+        Deadline::new(&clocks, Duration::MAX)
+            .wait(caller, |waker| clocks.thread_group().poll_joined(waker))
+            .await;
         report
     }
 }
@@ -165,35 +167,39 @@ impl Drop for WindingDown<'_> {
     }
 }
 
-fn crews(hub: &Hub) -> Vec<Arc<Crew>> {
-    hub.crews.lock().iter().filter_map(Weak::upgrade).collect()
+fn thread_groups(hub: &Hub) -> Vec<Arc<ThreadGroup>> {
+    hub.thread_groups.lock().iter().filter_map(Weak::upgrade).collect()
 }
 
-/// Waits for `crews`, which are stopping, and then closes the store. Returns the names of the
+/// Waits for `thread_groups`, which are stopping, and then closes the store. Returns the names of the
 /// threads that did not end in time. `unused` is what the queues have left of the timeout.
 async fn end_threads(
     hub: &Hub,
-    crews: &[Arc<Crew>],
+    thread_groups: &[Arc<ThreadGroup>],
     clocks: &Clocks,
     unused: Duration,
     caller: Caller,
 ) -> Vec<String> {
     let storage = hub.services.storage.as_ref();
-    if crews.iter().chain(storage.map(|storage| storage.crew())).any(|crew| crew.includes_this_thread()) {
+    if thread_groups
+        .iter()
+        .chain(storage.map(|storage| storage.thread_group()))
+        .any(|group| group.includes_this_thread())
+    {
         storage.iter().for_each(|storage| storage.flush());
         return Vec::new();
     }
     let mut for_callbacks = Deadline::new(clocks, unused.saturating_add(CALLBACK_GRACE));
     let mut for_services = Deadline::real(clocks, SERVICE_GRACE);
     let mut threads_left = Vec::new();
-    for crew in crews {
-        let deadline = if crew.runs_callbacks() { &mut for_callbacks } else { &mut for_services };
-        threads_left.extend(deadline.join(crew, caller).await);
+    for group in thread_groups {
+        let deadline = if group.runs_callbacks() { &mut for_callbacks } else { &mut for_services };
+        threads_left.extend(deadline.join(group, caller).await);
     }
     // The store goes last, so that it has the acks of the callbacks that were running.
     if let Some(storage) = storage {
-        storage.crew().stop();
-        let stuck = Deadline::real(clocks, SERVICE_GRACE).join(storage.crew(), caller).await;
+        storage.thread_group().stop();
+        let stuck = Deadline::real(clocks, SERVICE_GRACE).join(storage.thread_group(), caller).await;
         if !stuck.is_empty() {
             storage.flush();
         }

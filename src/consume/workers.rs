@@ -9,7 +9,7 @@ use super::delivery::{Delivery, OneDelivery};
 use crate::error::{Error, Resource, Result};
 use crate::message::Message;
 use crate::queue::{Concern, Phase, Queue};
-use crate::sync::{CALLBACK_GRACE, Crew, catch_panic, contain, drop_each, run_blocking};
+use crate::sync::{CALLBACK_GRACE, ThreadGroup, catch_panic, contain, drop_each, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
 
@@ -23,7 +23,7 @@ use crate::topology::Hub;
 /// the shutdown left behind.
 #[must_use = "dropping this stops the workers; keep it, or call `join` or `detach`"]
 pub struct Workers {
-    crew: Arc<Crew>,
+    threads: Arc<ThreadGroup>,
     queue: Arc<str>,
     hub: Arc<Hub>,
     on_drop: OnDrop,
@@ -61,13 +61,13 @@ impl Workers {
             });
         }
         let workers = Self {
-            crew: Crew::for_callbacks(),
+            threads: ThreadGroup::for_callbacks(),
             queue: Arc::clone(name),
             hub: Arc::clone(hub),
             on_drop: OnDrop::StopAndWait,
         };
-        // Enlist before looking, so that a shutdown either finds this crew or is seen here.
-        hub.enlist(&workers.crew);
+        // Register before looking, so that a shutdown either finds this thread group or is seen here.
+        hub.register_threads(&workers.threads);
         if hub.read(|topology| topology.phase() >= Phase::Stopped) {
             return Err(Error::Closed);
         }
@@ -75,8 +75,9 @@ impl Workers {
         for index in 0..count {
             let (consumer, callback) =
                 (Consumer::new(hub, queue)?.without_unsettled_limit(), Arc::clone(&callback));
-            let spawned =
-                workers.crew.spawn(&format!("{name}-{index}"), move |crew| work(crew, consumer, &*callback));
+            let spawned = workers
+                .threads
+                .spawn(&format!("{name}-{index}"), move |threads| work(threads, consumer, &*callback));
             spawned
                 .map_err(|cause| Error::Spawn { resource: Resource::queue(name), cause: Arc::new(cause) })?;
         }
@@ -105,10 +106,10 @@ impl Workers {
     ///
     /// As for [`join_async`](Self::join_async), so a timeout around this call fires on time.
     pub fn stop_async(self) -> impl Future<Output = ()> + Send {
-        let crew = Arc::clone(&self.crew);
+        let threads = Arc::clone(&self.threads);
         let joined = self.join_async();
         async move {
-            crew.stop();
+            threads.stop();
             joined.await;
         }
     }
@@ -119,9 +120,9 @@ impl Workers {
     }
 
     async fn wait(&self, caller: Caller) {
-        if !self.crew.includes_this_thread() {
+        if !self.threads.includes_this_thread() {
             let mut forever = Deadline::new(&self.hub.services.clocks, Duration::MAX);
-            forever.wait(caller, |waker| self.crew.poll_joined(waker)).await;
+            forever.wait(caller, |waker| self.threads.poll_joined(waker)).await;
         }
     }
 }
@@ -131,17 +132,20 @@ impl Drop for Workers {
         if self.on_drop == OnDrop::Nothing {
             return;
         }
-        self.crew.stop();
-        if self.on_drop == OnDrop::Stop || self.crew.is_left_behind() || self.crew.includes_this_thread() {
+        self.threads.stop();
+        if self.on_drop == OnDrop::Stop
+            || self.threads.is_left_behind()
+            || self.threads.includes_this_thread()
+        {
             return;
         }
         let limit = if std::thread::panicking() { CALLBACK_GRACE } else { Duration::MAX };
-        let threads =
-            run_blocking(Deadline::new(&self.hub.services.clocks, limit).join(&self.crew, Caller::Thread));
-        if !threads.is_empty() {
+        let left_behind =
+            run_blocking(Deadline::new(&self.hub.services.clocks, limit).join(&self.threads, Caller::Thread));
+        if !left_behind.is_empty() {
             contain(|| {
                 tracing::warn!(
-                    target: "leveret", queue = &*self.queue, ?threads,
+                    target: "leveret", queue = &*self.queue, threads = ?left_behind,
                     "a panic dropped the workers, and their running callbacks are left behind"
                 );
             });
@@ -156,12 +160,12 @@ impl fmt::Debug for Workers {
 }
 
 fn work<T: Send + 'static, E: fmt::Display>(
-    crew: &Crew,
+    threads: &ThreadGroup,
     mut consumer: Consumer<T>,
     callback: &impl Fn(&Message<T>) -> Result<(), E>,
 ) {
-    while !crew.is_stopping()
-        && let Ok(delivery) = consumer.subscription.recv(Duration::MAX, || crew.is_stopping(), OneDelivery)
+    while !threads.is_stopping()
+        && let Ok(delivery) = consumer.subscription.recv(Duration::MAX, || threads.is_stopping(), OneDelivery)
     {
         let queue = &consumer.subscription.shared.queue;
         // `{:#}` makes `anyhow` and its like print their chain of causes.

@@ -46,11 +46,11 @@ impl Server {
 
         // The runtime is made and dropped on the new thread, since the caller's may be inside another.
         let (report, started) = crossbeam_channel::bounded(1);
-        let thread = Background::start(hub, THREAD, move |crew| {
+        let thread = Background::start(hub, THREAD, move |threads| {
             let runtime = run(listener, router);
             let runtime = runtime.map_err(|cause| _ = report.send(cause));
             drop(report);
-            while runtime.is_ok() && !crew.is_stopping() {
+            while runtime.is_ok() && !threads.is_stopping() {
                 thread::park();
             }
         })?;

@@ -18,7 +18,7 @@ use super::writer::Writer;
 use super::{StoredQueue, Unreadable, folder};
 use crate::error::Result;
 use crate::queue::{NotCommitted, Record, RecordId, RecordIds, Reservation, Storage};
-use crate::sync::{Crew, contain};
+use crate::sync::{ThreadGroup, contain};
 use crate::timer::{Alarm, Caller, Clocks, Ring};
 
 /// How long a program gets to declare its queues before those that it has not are warned of.
@@ -27,7 +27,7 @@ const TIME_TO_DECLARE: Duration = Duration::from_secs(10);
 pub(super) struct Store {
     pub writer: Arc<Writer>,
     roll: Arc<Roll>,
-    crew: Arc<Crew>,
+    threads: Arc<ThreadGroup>,
     /// Messages with a lower id were stored when a run crashed.
     pub crashed_below: u64,
     /// Messages with a lower id are from earlier runs.
@@ -57,7 +57,7 @@ pub(crate) fn open(folder: &Path, clocks: &Clocks) -> Result<Arc<dyn Storage>> {
     let store = Store {
         writer: Arc::new(Writer::new(disk, contents.highest_id, Calendar::new(timer))),
         roll: Arc::new(Roll { shelves: Mutex::new(shelves), warning: std::sync::Once::new() }),
-        crew: Arc::default(),
+        threads: Arc::default(),
         first_new_id: contents.highest_id + 1,
         crashed_below: contents.crashed_below,
     };
@@ -65,11 +65,11 @@ pub(crate) fn open(folder: &Path, clocks: &Clocks) -> Result<Arc<dyn Storage>> {
         timer.set(timer.now().after(TIME_TO_DECLARE), Alarm::Ring(Arc::downgrade(&store.roll) as _));
     }
     let (writer, roll) = (Arc::clone(&store.writer), Arc::downgrade(&store.roll));
-    let work = move |crew: &Crew| {
-        writer.run(crew);
+    let work = move |threads: &ThreadGroup| {
+        writer.run(threads);
         roll.upgrade().into_iter().for_each(|roll| roll.ring());
     };
-    store.crew.spawn("leveret-storage", work).map_err(|cause| folder::io_error(folder, cause))?;
+    store.threads.spawn("leveret-storage", work).map_err(|cause| folder::io_error(folder, cause))?;
     Ok(Arc::new(store))
 }
 
@@ -108,7 +108,7 @@ impl Store {
     }
 
     pub fn discard_unreadable(&self, name: &str, number: u64) -> usize {
-        if self.crew.is_stopping() {
+        if self.threads.is_stopping() {
             return 0;
         }
         let unreadable = self.with_unreadable(name, number, mem::take);
@@ -164,8 +164,8 @@ impl Storage for Store {
         shelf.into_iter().for_each(|shelf| self.writer.delete_queue(shelf.number));
     }
 
-    fn crew(&self) -> &Arc<Crew> {
-        &self.crew
+    fn thread_group(&self) -> &Arc<ThreadGroup> {
+        &self.threads
     }
 }
 
@@ -174,7 +174,7 @@ impl Drop for Store {
     fn drop(&mut self) {
         self.writer.close();
         self.roll.ring();
-        self.crew.stop();
+        self.threads.stop();
     }
 }
 

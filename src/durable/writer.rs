@@ -18,7 +18,7 @@ use super::record::Calendar;
 use super::record::{Edit, RecordKey};
 use crate::error::{Error, Result};
 use crate::queue::{Record, RecordIds};
-use crate::sync::{Crew, contain};
+use crate::sync::{ThreadGroup, contain};
 use crate::timer::Caller;
 
 /// How long a change that nobody waits on may gather company before its commit starts.
@@ -173,9 +173,9 @@ impl Writer {
     }
 
     /// The work of the writer's thread.
-    pub fn run(&self, crew: &Crew) {
+    pub fn run(&self, threads: &ThreadGroup) {
         _ = self.thread.set(thread::current());
-        while !crew.is_stopping() {
+        while !threads.is_stopping() {
             let mut log = self.log.lock();
             log.next_look = log.due;
             let Some(wait) = log.due.map(|due| due.saturating_duration_since(Instant::now())) else {

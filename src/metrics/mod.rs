@@ -99,15 +99,15 @@ impl Reporter {
             });
         }
         let hub = self.hub.upgrade().ok_or(Error::Closed)?;
-        let thread = Background::start(&hub, "leveret-metrics", move |crew| {
+        let thread = Background::start(&hub, "leveret-metrics", move |threads| {
             loop {
-                let is_last = crew.is_stopping() || self.hub.strong_count() == 0;
+                let is_last = threads.is_stopping() || self.hub.strong_count() == 0;
                 self.record();
                 if is_last {
                     return;
                 }
                 let start = Instant::now();
-                while !crew.is_stopping() && start.elapsed() < interval {
+                while !threads.is_stopping() && start.elapsed() < interval {
                     thread::park_timeout(interval.saturating_sub(start.elapsed()));
                 }
             }

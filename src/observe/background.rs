@@ -6,27 +6,31 @@ use std::{fmt, io};
 
 use crate::error::{Error, Result};
 use crate::queue::Phase;
-use crate::sync::{Crew, run_blocking};
+use crate::sync::{ThreadGroup, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
 
 pub(crate) struct Background {
-    crew: Arc<Crew>,
+    threads: Arc<ThreadGroup>,
     hub: Arc<Hub>,
     detached: bool,
 }
 
 impl Background {
-    /// `work` must return soon after its crew is stopping; a stop unparks it.
-    pub fn start(hub: &Arc<Hub>, name: &str, work: impl FnOnce(&Crew) + Send + 'static) -> Result<Self> {
-        let crew = Arc::<Crew>::default();
-        // Enlist before looking, so that a shutdown either finds this crew or is seen here.
-        hub.enlist(&crew);
+    /// `work` must return soon after its thread group is stopping; a stop unparks it.
+    pub fn start(
+        hub: &Arc<Hub>,
+        name: &str,
+        work: impl FnOnce(&ThreadGroup) + Send + 'static,
+    ) -> Result<Self> {
+        let threads = Arc::<ThreadGroup>::default();
+        // Register before looking, so that a shutdown either finds this thread group or is seen here.
+        hub.register_threads(&threads);
         if hub.read(|topology| topology.phase() >= Phase::Stopped) {
             return Err(Error::Closed);
         }
-        crew.spawn(name, work).map_err(|cause| out_of_resources(name, cause))?;
-        Ok(Self { crew, hub: Arc::clone(hub), detached: false })
+        threads.spawn(name, work).map_err(|cause| out_of_resources(name, cause))?;
+        Ok(Self { threads, hub: Arc::clone(hub), detached: false })
     }
 
     pub fn detach(mut self) {
@@ -47,10 +51,10 @@ impl Drop for Background {
         if self.detached {
             return;
         }
-        self.crew.stop();
-        if !self.crew.includes_this_thread() {
+        self.threads.stop();
+        if !self.threads.includes_this_thread() {
             let mut forever = Deadline::new(&self.hub.services.clocks, Duration::MAX);
-            run_blocking(forever.join(&self.crew, Caller::Thread));
+            run_blocking(forever.join(&self.threads, Caller::Thread));
         }
     }
 }

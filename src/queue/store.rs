@@ -13,7 +13,7 @@ use std::task::{Poll, Waker};
 use super::{Entry, Queue, QueueGuard, RecordId, Removed, Stamp};
 use crate::error::{Error, Result};
 use crate::message::{DeathReason, Envelope, History, Message, Obstacle};
-use crate::sync::{Crew, Deferred};
+use crate::sync::{Deferred, ThreadGroup};
 use crate::timer::{Caller, Nanos, Time};
 
 /// One queue's copy of a message, encoded for the store, which has yet to give the copy an id.
@@ -126,7 +126,7 @@ pub(crate) trait Storage: Any + Send + Sync {
     fn delete(&self, queue: &str);
 
     /// Stopping these threads flushes the store and lets go of its folder.
-    fn crew(&self) -> &Arc<Crew>;
+    fn thread_group(&self) -> &Arc<ThreadGroup>;
 }
 
 /// A stored queue that is being declared. Both methods run under the topology's lock.

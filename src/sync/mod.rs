@@ -1,11 +1,11 @@
 //! Locks, atomics and waiting. This is the one place that swaps in loom's primitives.
 
 mod adaptive_skip;
-mod crew;
 mod deferred;
 mod lock;
 mod pace;
 mod shards;
+mod thread_group;
 mod wait_list;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -16,11 +16,11 @@ pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
 
 pub(crate) use adaptive_skip::AdaptiveSkip;
-pub(crate) use crew::{CALLBACK_GRACE, Crew};
 pub(crate) use deferred::Deferred;
 pub(crate) use lock::{Guard, Lock, RwLock};
 pub(crate) use pace::{Budget, SpinWait, pause, poll_yield, run_blocking, yield_sometimes};
 pub(crate) use shards::Shards;
+pub(crate) use thread_group::{CALLBACK_GRACE, ThreadGroup};
 pub(crate) use wait_list::{Ticket, WaitList};
 
 /// Runs user code and turns a panic into its text.

@@ -7,7 +7,7 @@ use std::thread::{self, Thread};
 use std::time::Duration;
 
 use super::{Alarm, AlarmId, Clocks, Time, Timer};
-use crate::sync::Crew;
+use crate::sync::ThreadGroup;
 
 /// Who waits. A thread parks inside [`Deadline::wait`]; a task returns to its executor.
 #[derive(Clone, Copy, PartialEq)]
@@ -52,11 +52,12 @@ impl<'a> Deadline<'a> {
 
     /// Waits for threads that are stopping. Leaves behind those that outlast the deadline, and
     /// returns their names.
-    pub async fn join(&mut self, crew: &Crew, caller: Caller) -> Vec<String> {
-        if !crew.is_left_behind() && self.wait(caller, |waker| crew.poll_joined(waker)).await.is_some() {
+    pub async fn join(&mut self, threads: &ThreadGroup, caller: Caller) -> Vec<String> {
+        if !threads.is_left_behind() && self.wait(caller, |waker| threads.poll_joined(waker)).await.is_some()
+        {
             return Vec::new();
         }
-        crew.leave_behind()
+        threads.leave_behind()
     }
 
     pub fn extend(&mut self, by: Duration) {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::sync::Crew;
+use crate::sync::ThreadGroup;
 
 use alarms::Alarms;
 pub(crate) use alarms::{Alarm, AlarmId, Ring};
@@ -58,7 +58,7 @@ impl From<Duration> for Nanos {
 }
 
 enum Source {
-    System { epoch: Instant, crew: Arc<Crew> },
+    System { epoch: Instant, threads: Arc<ThreadGroup> },
     Manual { now: AtomicU64, horizon: AtomicU64, started: SystemTime },
 }
 
@@ -119,11 +119,11 @@ impl Timer {
     pub fn set(self: &Arc<Self>, at: Time, alarm: Alarm) -> AlarmId {
         let mut state = self.state.lock();
         let id = state.alarms.insert(at, alarm);
-        if let Source::System { crew, .. } = &self.source {
-            if !state.started && !crew.is_stopping() {
+        if let Source::System { threads, .. } = &self.source {
+            if !state.started && !threads.is_stopping() {
                 let timer = Arc::clone(self);
                 // If the system has no thread to give, the next alarm asks again.
-                state.started = crew.spawn("leveret-timer", move |crew| timer.run(crew)).is_ok();
+                state.started = threads.spawn("leveret-timer", move |threads| timer.run(threads)).is_ok();
             } else if at < state.next_look {
                 state.next_look = at;
                 state.thread.iter().for_each(std::thread::Thread::unpark);
@@ -143,9 +143,9 @@ impl Timer {
             .find_map(|(at, alarm)| Some((at, alarm?)))
     }
 
-    fn run(&self, crew: &Crew) {
+    fn run(&self, threads: &ThreadGroup) {
         self.state.lock().thread = Some(std::thread::current());
-        while !crew.is_stopping() {
+        while !threads.is_stopping() {
             if let Some((_, alarm)) = self.take_due(self.now()) {
                 alarm.go_off();
                 continue;
@@ -163,7 +163,7 @@ impl Timer {
 pub(crate) struct Clocks {
     system: Arc<Timer>,
     manual: Option<Arc<Timer>>,
-    crew: Arc<Crew>,
+    threads: Arc<ThreadGroup>,
 }
 
 impl Clocks {
@@ -173,9 +173,9 @@ impl Clocks {
 
     fn starting_at(epoch: Instant, manual: Option<Arc<Timer>>) -> Self {
         // The thread drops what expires, and wakes tasks.
-        let crew = Crew::for_callbacks();
-        let system = Timer::new(Source::System { epoch, crew: Arc::clone(&crew) });
-        Self { system, manual, crew }
+        let threads = ThreadGroup::for_callbacks();
+        let system = Timer::new(Source::System { epoch, threads: Arc::clone(&threads) });
+        Self { system, manual, threads }
     }
 
     /// The same clocks, for deadlines that must not depend on this timer thread.
@@ -199,13 +199,13 @@ impl Clocks {
         self.manual.as_ref().unwrap_or(&self.system)
     }
 
-    pub fn crew(&self) -> &Arc<Crew> {
-        &self.crew
+    pub fn thread_group(&self) -> &Arc<ThreadGroup> {
+        &self.threads
     }
 }
 
 impl Drop for Clocks {
     fn drop(&mut self) {
-        self.crew.stop();
+        self.threads.stop();
     }
 }

@@ -15,7 +15,7 @@ use super::Topology;
 use crate::options::{DeleteIf, QueueOptions};
 use crate::queue::{QueueSpec, Services};
 use crate::stats::LinkInfo;
-use crate::sync::{AtomicU64, Crew, Deferred, Lock, RwLock, WaitList};
+use crate::sync::{AtomicU64, Deferred, Lock, RwLock, ThreadGroup, WaitList};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Defaults {
@@ -37,7 +37,7 @@ pub(crate) struct Hub {
     /// not be `Clone`, so this is how a dead letter is copied for several queues.
     cloners: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
     /// The threads that a shutdown must end, besides the timer's.
-    pub crews: Mutex<Vec<std::sync::Weak<Crew>>>,
+    pub thread_groups: Mutex<Vec<std::sync::Weak<ThreadGroup>>>,
     /// What each link to RabbitMQ says of itself.
     pub links: Mutex<Vec<std::sync::Weak<Mutex<LinkInfo>>>>,
     /// How many shutdowns are waiting for the queues to be idle.
@@ -56,7 +56,7 @@ impl Hub {
             services,
             defaults,
             cloners: Mutex::default(),
-            crews: Mutex::default(),
+            thread_groups: Mutex::default(),
             links: Mutex::default(),
             drains: AtomicUsize::new(0),
         }
@@ -136,10 +136,10 @@ impl Hub {
         self.cloners.lock().get(&TypeId::of::<T>())?.downcast_ref().copied()
     }
 
-    pub fn enlist(&self, crew: &Arc<Crew>) {
-        let mut crews = self.crews.lock();
-        crews.retain(|crew| crew.strong_count() > 0);
-        crews.push(Arc::downgrade(crew));
+    pub fn register_threads(&self, threads: &Arc<ThreadGroup>) {
+        let mut thread_groups = self.thread_groups.lock();
+        thread_groups.retain(|group| group.strong_count() > 0);
+        thread_groups.push(Arc::downgrade(threads));
     }
 }
 

@@ -16,22 +16,22 @@ use super::{Deferred, contain};
 pub(crate) const CALLBACK_GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(crate) struct Crew {
+pub(crate) struct ThreadGroup {
     runs_callbacks: bool,
     stopping: AtomicBool,
     left_behind: AtomicBool,
-    roster: Mutex<Roster>,
+    state: Mutex<State>,
 }
 
 #[derive(Default)]
-struct Roster {
+struct State {
     threads: Vec<Thread>,
     unjoined: Vec<JoinHandle<()>>,
     working: HashMap<ThreadId, String>,
     watchers: Vec<Waker>,
 }
 
-impl Crew {
+impl ThreadGroup {
     /// For threads that wait for nothing but user code once they are told to stop.
     pub fn for_callbacks() -> Arc<Self> {
         Arc::new(Self { runs_callbacks: true, ..Self::default() })
@@ -43,28 +43,28 @@ impl Crew {
 
     /// `work` must return soon after [`Self::is_stopping`] turns true; a stop unparks it.
     pub fn spawn(self: &Arc<Self>, name: &str, work: impl FnOnce(&Self) + Send + 'static) -> io::Result<()> {
-        let crew = Arc::clone(self);
+        let group = Arc::clone(self);
         // If spawning fails, this keeps `work`, which may own user values, from dropping under the lock.
         let work = Arc::new(Mutex::new(Some(work)));
         let theirs = Arc::clone(&work);
-        let mut roster = self.roster.lock();
+        let mut state = self.state.lock();
         let handle = thread::Builder::new().name(name.replace('\0', " ")).spawn(move || {
             let work = theirs.lock().take();
-            contain(|| work.into_iter().for_each(|work| work(&crew)));
-            crew.sign_off();
+            contain(|| work.into_iter().for_each(|work| work(&group)));
+            group.note_thread_ended();
         })?;
-        roster.working.insert(handle.thread().id(), name.into());
-        roster.threads.push(handle.thread().clone());
-        roster.unjoined.push(handle);
+        state.working.insert(handle.thread().id(), name.into());
+        state.threads.push(handle.thread().clone());
+        state.unjoined.push(handle);
         Ok(())
     }
 
-    fn sign_off(&self) {
+    fn note_thread_ended(&self) {
         let mut deferred = Deferred::default();
-        let mut roster = self.roster.lock();
-        roster.working.remove(&thread::current().id());
-        roster.watchers.drain(..).for_each(|waker| deferred.wake(waker));
-        drop(roster);
+        let mut state = self.state.lock();
+        state.working.remove(&thread::current().id());
+        state.watchers.drain(..).for_each(|waker| deferred.wake(waker));
+        drop(state);
         deferred.run();
     }
 
@@ -75,13 +75,13 @@ impl Crew {
 
     pub fn stop(&self) {
         self.stopping.store(true, Ordering::Release);
-        self.roster.lock().threads.iter().for_each(Thread::unpark);
+        self.state.lock().threads.iter().for_each(Thread::unpark);
     }
 
     /// Gives up on the threads that are still working, and returns their names in order.
     pub fn leave_behind(&self) -> Vec<String> {
         self.left_behind.store(true, Ordering::Release);
-        let mut names: Vec<_> = self.roster.lock().working.values().cloned().collect();
+        let mut names: Vec<_> = self.state.lock().working.values().cloned().collect();
         names.sort_unstable();
         names
     }
@@ -91,24 +91,24 @@ impl Crew {
         self.left_behind.load(Ordering::Acquire)
     }
 
-    /// A member must not wait for its own crew.
+    /// A thread must not wait for its own group.
     pub fn includes_this_thread(&self) -> bool {
         let me = thread::current().id();
-        self.roster.lock().threads.iter().any(|thread| thread.id() == me)
+        self.state.lock().threads.iter().any(|thread| thread.id() == me)
     }
 
     /// Ready once every thread has ended.
     pub fn poll_joined(&self, waker: &Waker) -> Poll<()> {
         let waker = waker.clone();
-        let mut roster = self.roster.lock();
-        if !roster.working.is_empty() {
-            if !roster.watchers.iter().any(|watcher| watcher.will_wake(&waker)) {
-                roster.watchers.push(waker);
+        let mut state = self.state.lock();
+        if !state.working.is_empty() {
+            if !state.watchers.iter().any(|watcher| watcher.will_wake(&waker)) {
+                state.watchers.push(waker);
             }
             return Poll::Pending;
         }
-        let unjoined = std::mem::take(&mut roster.unjoined);
-        drop(roster);
+        let unjoined = std::mem::take(&mut state.unjoined);
+        drop(state);
         // Their work is done, so this waits only for them to unwind their stacks.
         unjoined.into_iter().for_each(|handle| _ = handle.join());
         Poll::Ready(())
