@@ -105,7 +105,7 @@ fn a_durable_queue_that_is_not_open_is_not_reported_as_purged() -> Outcome {
     let folder = tempfile::tempdir()?;
     let broker = Broker::builder().storage(folder.path()).build()?;
     broker.import_definitions(
-        &br#"{"queues": [{"name": "jobs", "durable": true}, {"name": "plain"}]}"#[..],
+        &br#"{"queues": [{"name": "jobs", "durable": true}, {"name": "plain", "durable": false}]}"#[..],
         None,
     )?;
     let site = Site::new(Dashboard::new(&broker).controls(Controls::new("sesame")?.purge()))?;
