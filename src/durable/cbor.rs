@@ -1,19 +1,26 @@
 //! The codec that durable queues use unless given another.
 
+use ciborium::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fingerprint::fingerprint;
+use super::fingerprint::is_same;
 use crate::codec::{Codec, CodecError};
 
 pub(super) const CONTENT_TYPE: &str = "application/cbor";
+
+/// Tag 262 in IANA's registry of CBOR tags.
+const EMBEDDED_JSON: [u8; 3] = [0xd9, 0x01, 0x06];
 
 /// CBOR (RFC 8949) through serde. It holds NaN, 128-bit integers, bytes and map keys of any type,
 /// and names each field, so that a type can gain `#[serde(default)]` fields.
 ///
 /// A few values do not come back from CBOR as they went in: `Some(None)` and `Some(())` read as
 /// `None`, and an untagged enum may read as another variant. So `encode` reads back what it has
-/// written, and fails if serde sees any difference.
+/// written, and fails if it finds any difference.
+///
+/// Serde cannot read some values from any binary format, such as an `IpAddr` inside a
+/// `#[serde(tag)]` enum. Such a body is written as JSON, inside CBOR's tag for embedded JSON.
 ///
 /// # Examples
 ///
@@ -34,26 +41,45 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Cbor {
     }
 
     fn encode(&self, body: &T) -> Result<Vec<u8>, CodecError> {
-        const CURE: &str = "change its type, or give the queue another codec with `durable_with`";
         let mut bytes = Vec::with_capacity(256);
         ciborium::into_writer(body, &mut bytes)?;
-        let again: T =
-            self.decode(&bytes).map_err(|error| format!("it could not be read back ({error}); {CURE}"))?;
-        if fingerprint(&again)? != fingerprint(body)? {
-            let examples = "as `Some(None)`, `Some(())` and some untagged enums do";
-            return Err(format!("it would come back from CBOR as another value, {examples}; {CURE}").into());
-        }
-        Ok(bytes)
+        let Err(fault) = check(body, &bytes) else { return Ok(bytes) };
+        let cure = "change its type, or give the queue another codec with `durable_with`";
+        let json = embed_json(body).filter(|json| check(body, json).is_ok());
+        json.ok_or_else(|| format!("{fault}; {cure}").into())
     }
 
     fn decode(&self, mut bytes: &[u8]) -> Result<T, CodecError> {
-        let value = read(&mut bytes)?;
+        let value = match bytes.strip_prefix(&EMBEDDED_JSON) {
+            None => read(&mut bytes)?,
+            Some(tagged) => {
+                bytes = tagged;
+                let json = read::<Value>(&mut bytes)?;
+                serde_json::from_slice(json.as_bytes().ok_or("its embedded JSON is not a byte string")?)?
+            }
+        };
         if bytes.is_empty() {
             Ok(value)
         } else {
             Err("there are bytes after the end of the CBOR value".into())
         }
     }
+}
+
+/// Fails unless `bytes` decode as `body`.
+fn check<T: Serialize + DeserializeOwned>(body: &T, bytes: &[u8]) -> Result<(), CodecError> {
+    let again: T = Cbor.decode(bytes).map_err(|error| format!("it could not be read back ({error})"))?;
+    if is_same(body, &again)? {
+        return Ok(());
+    }
+    let examples = "as `Some(None)`, `Some(())` and some untagged enums do";
+    Err(format!("it would come back from CBOR as another value, {examples}").into())
+}
+
+fn embed_json(body: &impl Serialize) -> Option<Vec<u8>> {
+    let mut bytes = EMBEDDED_JSON.to_vec();
+    ciborium::into_writer(&Value::Bytes(serde_json::to_vec(body).ok()?), &mut bytes).ok()?;
+    Some(bytes)
 }
 
 /// Reads one value, and leaves in `bytes` what follows it.

@@ -21,15 +21,25 @@ mod api;
 mod cbor;
 mod commit;
 mod disk;
+#[allow(dead_code)]
+mod envelope;
 #[cfg(test)]
 mod faults;
 mod fingerprint;
 mod folder;
+#[allow(dead_code)]
+mod format1;
+#[allow(dead_code)]
+mod layout;
+#[allow(dead_code, unused_imports)]
+mod log;
 mod medium;
 mod queue_store;
 mod record;
 mod recovery;
 mod store;
+#[allow(dead_code)]
+mod version;
 mod writer;
 
 pub use api::{StoredQueue, Unreadable};

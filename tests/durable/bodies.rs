@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::ffi::CString;
 use std::fmt::Debug;
+use std::net::IpAddr;
 
 use leveret::codec::{Codec, CodecError, Json, Raw};
 use leveret::{DeleteIf, Error, Event, HeaderValue, Obstacle};
@@ -43,6 +44,13 @@ enum Untagged {
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(untagged)]
+enum Change {
+    Created { id: u64 },
+    Deleted { id: u64 },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct Flattened {
     known: char,
     #[serde(flatten)]
@@ -63,6 +71,31 @@ fn awkward_values_come_back_equal() {
         json!({"null": null, "list": [1, -1, 1.0, u64::MAX, "x", {}]}),
     );
     assert!(restarted(body.clone()) == body);
+}
+
+#[test]
+fn a_variant_that_reads_back_as_itself_or_as_an_equal_value_is_stored() {
+    assert_eq!(restarted(Change::Created { id: 1 }), Change::Created { id: 1 });
+    assert_eq!(restarted(std::borrow::Cow::Borrowed("hare")), "hare");
+}
+
+#[test]
+fn a_type_with_a_binary_form_is_stored_inside_a_tagged_enum_or_a_flattened_struct() {
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    #[serde(tag = "type")]
+    enum Login {
+        Failed { from: IpAddr },
+    }
+    #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+    struct Audit {
+        server: IpAddr,
+        #[serde(flatten)]
+        login: Login,
+    }
+    let login = Login::Failed { from: IpAddr::from([192, 0, 2, 7]) };
+    assert_eq!(restarted(login.clone()), login);
+    let audit = Audit { server: std::net::Ipv6Addr::LOCALHOST.into(), login };
+    assert_eq!(restarted(audit.clone()), audit);
 }
 
 #[test]
@@ -90,6 +123,7 @@ fn a_value_that_would_come_back_different_is_refused_and_handed_back() {
     refused(vec![(1, Some(()))]);
     refused(Some(json!(null)));
     refused(Untagged::Large(1));
+    refused(Change::Deleted { id: 1 });
     refused(Untagged::Huge(u128::MAX));
     refused((0..300).fold(json!(1), |inner, _| json!([inner])));
 }

@@ -4,7 +4,8 @@ use std::time::Instant;
 use anyhow::{Result, ensure};
 use leveret::{Broker, Exchange, ExchangeKind, Queue};
 
-use crate::{Job, block_on, rate, rate_on_tasks, rate_on_threads};
+use crate::timing::{block_on, rate, rate_on_tasks, rate_on_threads};
+use crate::{Job, Load};
 
 fn start(folder: &Path) -> Result<(Exchange<Job>, Queue<Job>)> {
     let broker = Broker::builder().storage(folder).capacity(usize::MAX).build()?;
@@ -13,47 +14,70 @@ fn start(folder: &Path) -> Result<(Exchange<Job>, Queue<Job>)> {
     Ok((exchange, queue))
 }
 
-fn publish_batch(exchange: &Exchange<Job>, size: usize) -> Result<()> {
-    Ok(exchange.publish_batch((0..size).map(|_| ("", Job::new()))).map(drop)?)
+fn send(exchange: &Exchange<Job>, load: Load) -> Result<()> {
+    match load.jobs {
+        1 => _ = exchange.publish("", load.job())?,
+        _ => _ = exchange.publish_batch(load.batch().map(|job| ("", job)))?,
+    }
+    Ok(())
+}
+
+pub fn publish(folder: &Path, load: Load) -> Result<f64> {
+    let (exchange, _) = start(folder)?;
+    rate(load.jobs, || send(&exchange, load))
 }
 
 pub fn threads(folder: &Path, threads: usize) -> Result<f64> {
     let (exchange, _) = start(folder)?;
-    rate_on_threads(threads, || Ok(exchange.publish("", Job::new()).map(drop)?))
+    rate_on_threads(threads, || send(&exchange, Load::ONE))
 }
 
 pub fn tasks(folder: &Path, tasks: usize) -> Result<f64> {
     let (exchange, _) = start(folder)?;
-    block_on(rate_on_tasks(tasks, 1, async || Ok(exchange.publish_async("", Job::new()).await.map(drop)?)))
-}
-
-pub fn batches(folder: &Path, size: usize) -> Result<f64> {
-    let (exchange, _) = start(folder)?;
-    rate(size, || publish_batch(&exchange, size))
+    let publish = async || Ok(exchange.publish_async("", Load::ONE.job()).await.map(drop)?);
+    block_on(rate_on_tasks(tasks, 1, publish))
 }
 
 /// Each batch's acks are written with the next batch.
-pub fn cycle(folder: &Path, size: usize) -> Result<f64> {
+pub fn cycle(folder: &Path, load: Load) -> Result<f64> {
     let (exchange, queue) = start(folder)?;
     let mut consumer = queue.subscribe()?;
-    rate(size, || {
-        publish_batch(&exchange, size)?;
-        consumer.recv_batch(size)?.ack();
+    rate(load.jobs, || {
+        send(&exchange, load)?;
+        let mut left = load.jobs;
+        while left > 0 {
+            let batch = consumer.recv_batch(left)?;
+            left -= batch.len();
+            batch.ack();
+        }
         Ok(())
     })
 }
 
-pub fn reopen(count: usize) -> Result<()> {
+/// Stores the jobs, reopens the store and drains it. The memory is that of the whole process so far.
+pub fn backlog(load: Load) -> Result<()> {
     let folder = tempfile::tempdir()?;
-    publish_batch(&start(folder.path())?.0, count)?;
-    let megabytes = folder.path().join("queues.redb").metadata()?.len() as f64 / 1e6;
+    let report = |step: &str, began: Instant| -> Result<()> {
+        let seconds = began.elapsed().as_secs_f64();
+        let sizes = folder.path().read_dir()?.filter_map(|file| Some(file.ok()?.metadata().ok()?.len()));
+        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+        let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap_or("unknown").trim();
+        println!(
+            "  {step:<8} {seconds:>6.2} s {:>6} MB on disk, peak memory {peak}",
+            sizes.sum::<u64>() / 1_000_000
+        );
+        Ok(())
+    };
     let began = Instant::now();
-    let (_, queue) = start(folder.path())?;
-    let seconds = began.elapsed().as_secs_f64();
-    ensure!(queue.stats().ready == count, "messages went missing");
-    println!(
-        "  {count:>9} messages, {megabytes:>4.0} MB: {seconds:.3} s, {:.2} µs each",
-        seconds * 1e6 / count as f64
-    );
-    Ok(())
+    send(&start(folder.path())?.0, load)?;
+    report("stored", began)?;
+
+    let began = Instant::now();
+    let (_exchange, queue) = start(folder.path())?;
+    report("reopened", began)?;
+    ensure!(queue.stats().ready == load.jobs, "messages went missing");
+
+    let (began, mut consumer) = (Instant::now(), queue.subscribe()?);
+    (0..load.jobs).try_for_each(|_| consumer.recv().map(|job| job.ack()))?;
+    report("drained", began)
 }

@@ -1,4 +1,4 @@
-//! Confirmed publishes per second, on one disk, for leveret and its rivals; and the time to reopen.
+//! Confirmed publishes per second, on one disk, for leveret and its rivals; and the cost of a backlog.
 //!
 //! ```text
 //! .ci/with-rabbitmq cargo run --release --manifest-path benches/durable/Cargo.toml [-- WORD]
@@ -6,21 +6,27 @@
 //!
 //! `WORD` picks the sections whose title has it. Files go under `TMPDIR`, as do those of the server
 //! that the script starts, so that must be on the disk to be measured. Without `AMQP_URL`, RabbitMQ
-//! is left out. Everyone encodes the same job as CBOR, and nobody consumes unless the title says so.
+//! is left out. Nobody consumes unless the title says so.
+//!
+//! | Contender | Encodes a job as | Syncs |
+//! | --- | --- | --- |
+//! | leveret | CBOR, which it reads back to check | Each publish or batch. Acks go with the next sync |
+//! | SQLite, in WAL mode with `synchronous=FULL` | CBOR | Each transaction, and at checkpoints |
+//! | apalis-sqlite, as it sets itself up | JSON | Nothing: it sets `synchronous=OFF` |
+//! | apalis-sqlite, put back to `synchronous=FULL` | JSON | Each push or batch, and at checkpoints |
+//! | The bare logs | CBOR and a checksum | Each batch |
 
+mod apalis;
+mod bare;
 mod leveret;
 mod rabbitmq;
-mod stores;
-
-use std::path::Path;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+mod sqlite;
+mod timing;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-const SPAN: Duration = Duration::from_millis(400);
-const ROUNDS: usize = 3;
+use crate::timing::{RABBITMQ, compare, is_wanted};
 
 #[derive(Clone, Serialize, Deserialize)]
 struct Job {
@@ -29,139 +35,78 @@ struct Job {
 }
 
 impl Job {
-    fn new() -> Self {
-        Self { id: 1 << 40, text: "x".repeat(100) }
+    fn write_cbor(&self, bytes: &mut Vec<u8>) {
+        ciborium::into_writer(self, bytes).expect("plain data, written to memory");
     }
 
     fn to_cbor(&self) -> Vec<u8> {
-        let mut bytes = Vec::with_capacity(256);
-        ciborium::into_writer(self, &mut bytes).expect("plain data, written to memory");
+        let mut bytes = Vec::with_capacity(self.text.len() + 32);
+        self.write_cbor(&mut bytes);
         bytes
     }
 }
 
-/// Calls `publish`, which stores `count` messages, for [`SPAN`], and returns messages per second.
-fn rate(count: usize, mut publish: impl FnMut() -> Result<()>) -> Result<f64> {
-    publish()?;
-    let (start, mut total) = (Instant::now(), 0);
-    while start.elapsed() < SPAN {
-        publish()?;
-        total += count;
+/// What one call stores.
+#[derive(Clone, Copy)]
+struct Load {
+    jobs: usize,
+    /// The bytes of text in each job.
+    bytes: usize,
+}
+
+impl Load {
+    const ONE: Self = Self { jobs: 1, bytes: 100 };
+
+    fn job(self) -> Job {
+        Job { id: 1 << 40, text: "x".repeat(self.bytes) }
     }
-    Ok(total as f64 / start.elapsed().as_secs_f64())
-}
 
-/// Like [`rate`], on `threads` threads that each store one message at a time.
-fn rate_on_threads(threads: usize, publish: impl Fn() -> Result<()> + Sync) -> Result<f64> {
-    let (start, total) = (Instant::now(), AtomicUsize::new(0));
-    let work = || -> Result<()> {
-        while start.elapsed() < SPAN {
-            publish()?;
-            total.fetch_add(1, Relaxed);
-        }
-        Ok(())
-    };
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = (0..threads).map(|_| scope.spawn(work)).collect();
-        threads.into_iter().try_for_each(|thread| thread.join().expect("no publisher panics"))
-    })?;
-    Ok(total.into_inner() as f64 / start.elapsed().as_secs_f64())
-}
-
-/// Like [`rate`], on `tasks` tasks of one thread that each store `count` messages at a time.
-async fn rate_on_tasks(tasks: usize, count: usize, publish: impl AsyncFn() -> Result<()>) -> Result<f64> {
-    use futures_util::stream::{FuturesUnordered, TryStreamExt};
-    publish().await?;
-    let start = Instant::now();
-    let work = async |_| {
-        let mut total = 0;
-        while start.elapsed() < SPAN {
-            publish().await?;
-            total += count;
-        }
-        anyhow::Ok(total)
-    };
-    let totals: Vec<usize> = (0..tasks).map(work).collect::<FuturesUnordered<_>>().try_collect().await?;
-    Ok(totals.iter().sum::<usize>() as f64 / start.elapsed().as_secs_f64())
-}
-
-fn block_on<R>(future: impl Future<Output = Result<R>>) -> Result<R> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(future)
-}
-
-type Contender<'a> = (&'a str, &'a dyn Fn(&Path) -> Result<f64>);
-
-const RABBITMQ: &str = "RabbitMQ quorum queue";
-
-/// The contenders take turns, so that a slow spell of the disk falls on them all.
-fn compare(title: &str, contenders: &[Contender<'_>]) -> Result<()> {
-    if !is_wanted(title) {
-        return Ok(());
+    fn batch(self) -> impl Iterator<Item = Job> {
+        (0..self.jobs).map(move |_| self.job())
     }
-    let can_run = |(name, _): &&Contender<'_>| *name != RABBITMQ || std::env::var_os("AMQP_URL").is_some();
-    let mut rows: Vec<_> =
-        contenders.iter().filter(can_run).map(|contender| (contender, Vec::new())).collect();
-    for _ in 0..ROUNDS {
-        for ((_, run), rates) in &mut rows {
-            rates.push(run(tempfile::tempdir()?.path())?);
-        }
-    }
-    println!("\n{title:<44} {:>10} {:>21} {:>10}", "per second", "range", "first/this");
-    let mut first = None;
-    for ((name, _), mut rates) in rows {
-        rates.sort_by(f64::total_cmp);
-        let (median, range) = (rates[ROUNDS / 2], format!("{:.0}-{:.0}", rates[0], rates[ROUNDS - 1]));
-        println!("  {name:<42} {median:>10.0} {range:>21} {:>10.2}", *first.get_or_insert(median) / median);
-    }
-    Ok(())
-}
-
-fn is_wanted(title: &str) -> bool {
-    std::env::args().nth(1).is_none_or(|word| title.contains(&word))
 }
 
 fn main() -> Result<()> {
-    compare(
-        "publishing one at a time",
-        &[
-            ("leveret, a thread", &|folder| leveret::threads(folder, 1)),
-            ("leveret, a task", &|folder| leveret::tasks(folder, 1)),
-            ("append and fdatasync", &stores::append),
-            ("bare redb, an insert per commit", &stores::redb),
-            ("SQLite", &|folder| stores::sqlite_threads(folder, 1)),
-            (RABBITMQ, &|_| rabbitmq::publish(1, 1)),
-        ],
-    )?;
-    compare(
-        "publishing with 64 in flight",
-        &[
-            ("leveret, 64 tasks", &|folder| leveret::tasks(folder, 64)),
-            ("leveret, 64 threads", &|folder| leveret::threads(folder, 64)),
-            ("SQLite, 64 threads", &|folder| stores::sqlite_threads(folder, 64)),
-            (RABBITMQ, &|_| rabbitmq::publish(64, 1)),
-        ],
-    )?;
-    for size in [100, 1000] {
+    let small = [1, 10, 100, 1000].map(|jobs| Load { jobs, bytes: 100 });
+    let large = [(1, 4000), (100, 4000), (1, 1_000_000)].map(|(jobs, bytes)| Load { jobs, bytes });
+    for load in small.into_iter().chain(large) {
         compare(
-            &format!("publishing batches of {size}"),
+            &format!("publishing {} of {} bytes", load.jobs, load.bytes),
             &[
-                ("leveret", &|folder| leveret::batches(folder, size)),
-                ("SQLite, a transaction per batch", &|folder| stores::sqlite_batches(folder, size)),
-                (RABBITMQ, &|_| rabbitmq::publish(1, size)),
+                ("leveret", &|folder| leveret::publish(folder, load)),
+                ("SQLite", &|folder| sqlite::publish(folder, load)),
+                ("apalis-sqlite, synced", &|folder| apalis::publish(folder, load, "FULL")),
+                ("apalis-sqlite, not synced", &|folder| apalis::publish(folder, load, "OFF")),
+                ("appending to a log", &|folder| bare::append(folder, load)),
+                ("overwriting a preallocated log", &|folder| bare::overwrite(folder, load)),
+                (RABBITMQ, &|_| rabbitmq::publish(1, load)),
             ],
         )?;
     }
     compare(
-        "batches of 100 in, then out and acked",
+        "64 in flight",
         &[
-            ("leveret", &|folder| leveret::cycle(folder, 100)),
-            ("SQLite", &|folder| stores::sqlite_cycle(folder, 100)),
+            ("leveret, 64 tasks", &|folder| leveret::tasks(folder, 64)),
+            ("leveret, 64 threads", &|folder| leveret::threads(folder, 64)),
+            ("leveret, one task", &|folder| leveret::tasks(folder, 1)),
+            ("SQLite, 64 threads", &|folder| sqlite::threads(folder, 64)),
+            (RABBITMQ, &|_| rabbitmq::publish(64, Load::ONE)),
         ],
     )?;
-    if is_wanted("reopening") {
-        println!("\nreopening: `build` and `declare`, with the file in the page cache");
-        for count in [100_000, 1_000_000] {
-            leveret::reopen(count)?;
+    for load in small {
+        compare(
+            &format!("cycle: {} in, then out and acked", load.jobs),
+            &[
+                ("leveret", &|folder| leveret::cycle(folder, load)),
+                ("SQLite, two transactions", &|folder| sqlite::cycle(folder, load, true)),
+                ("SQLite, deleting with the next insert", &|folder| sqlite::cycle(folder, load, false)),
+            ],
+        )?;
+    }
+    for (title, count, bytes) in [("small backlog", 1_000_000, 100), ("large backlog", 2_000_000, 1024)] {
+        if is_wanted(title) {
+            println!("\n{title}: {count} jobs of {bytes} bytes, with the files in the page cache");
+            leveret::backlog(Load { jobs: count, bytes })?;
         }
     }
     Ok(())

@@ -5,10 +5,11 @@ use lapin::options::QueueDeclareOptions;
 use lapin::types::{AMQPValue, FieldTable};
 use lapin::{BasicProperties, Connection, ConnectionProperties};
 
-use crate::{Job, block_on, rate_on_tasks};
+use crate::Load;
+use crate::timing::{block_on, rate_on_tasks};
 
-/// Each of `tasks` publishes `size` messages, waits for their confirms, and starts again.
-pub fn publish(tasks: usize, size: usize) -> Result<f64> {
+/// Each of `tasks` publishes a batch, waits for their confirms, and starts again.
+pub fn publish(tasks: usize, load: Load) -> Result<f64> {
     block_on(async {
         let connection =
             Connection::connect(&std::env::var("AMQP_URL")?, ConnectionProperties::default()).await?;
@@ -21,7 +22,7 @@ pub fn publish(tasks: usize, size: usize) -> Result<f64> {
         channel.queue_declare(queue.as_str().into(), durable, arguments).await?;
 
         let publish_one = async |_| {
-            let (body, persistent) = (Job::new().to_cbor(), BasicProperties::default().with_delivery_mode(2));
+            let (body, persistent) = (load.job().to_cbor(), BasicProperties::default().with_delivery_mode(2));
             let sent = channel.basic_publish(
                 "".into(),
                 queue.as_str().into(),
@@ -32,8 +33,9 @@ pub fn publish(tasks: usize, size: usize) -> Result<f64> {
             ensure!(sent.await?.await?.is_ack(), "RabbitMQ refused a message");
             Ok(())
         };
-        let publish = async || futures_util::future::try_join_all((0..size).map(publish_one)).await.map(drop);
-        let rate = rate_on_tasks(tasks, size, publish).await;
+        let publish =
+            async || futures_util::future::try_join_all((0..load.jobs).map(publish_one)).await.map(drop);
+        let rate = rate_on_tasks(tasks, load.jobs, publish).await;
         channel.queue_delete(queue.as_str().into(), Default::default()).await?;
         connection.close(200, "done".into()).await?;
         rate

@@ -1,0 +1,147 @@
+//! The payloads of the log's records for a message and for its state.
+//!
+//! All that a queue needs in order to schedule a message comes first, as plain numbers. So a backlog
+//! is reopened without decoding any envelope or body.
+
+use super::log::wire::{Cursor, put_number, put_slice};
+use crate::message::{DeathReason, Obstacle};
+
+/// Nanoseconds since 1970.
+pub(super) type Date = u64;
+
+/// The byte for a reason or an obstacle is its position here, so these lists may only grow at the end.
+const REASONS: [DeathReason; 4] =
+    [DeathReason::Rejected, DeathReason::MaxAttempts, DeathReason::Expired, DeathReason::Evicted];
+const OBSTACLES: [Obstacle; 6] = [
+    Obstacle::NoDeadLetterExchange,
+    Obstacle::NoRoute,
+    Obstacle::TargetFull,
+    Obstacle::Cycle,
+    Obstacle::TargetRefused,
+    Obstacle::Panicked,
+];
+
+#[derive(Clone, Copy, Default)]
+pub(super) struct StoredMessage<'a> {
+    pub priority: u8,
+    /// When the message was stored, or migrated.
+    pub stored: Date,
+    pub expires: Option<Date>,
+    /// When its delay ends.
+    pub due: Option<Date>,
+    /// The message, or the source of a dead letter, was stored when a run crashed.
+    pub has_crashed: bool,
+    /// Empty for CBOR.
+    pub content_type: &'a [u8],
+    pub exchange: &'a [u8],
+    pub key: &'a [u8],
+    /// The rest of the envelope as a CBOR map, or empty.
+    pub details: &'a [u8],
+    pub body: &'a [u8],
+}
+
+impl<'a> StoredMessage<'a> {
+    pub fn encode(&self) -> Vec<u8> {
+        let slices = [self.content_type, self.exchange, self.key, self.details];
+        let size = 40 + slices.iter().map(|slice| slice.len()).sum::<usize>() + self.body.len();
+        let mut bytes = Vec::with_capacity(size);
+        bytes.extend([flags([self.has_crashed, self.expires.is_some(), self.due.is_some()]), self.priority]);
+        put_dates(&mut bytes, [Some(self.stored), self.expires, self.due]);
+        slices.into_iter().for_each(|slice| put_slice(&mut bytes, slice));
+        bytes.extend_from_slice(self.body);
+        bytes
+    }
+
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let mut bytes = Cursor(bytes);
+        let [has_crashed, has_expiry, has_delay] = read_flags(&mut bytes)?;
+        Some(Self {
+            has_crashed,
+            priority: bytes.byte()?,
+            stored: read_date(&mut bytes)?,
+            expires: read_date_if(has_expiry, &mut bytes)?,
+            due: read_date_if(has_delay, &mut bytes)?,
+            content_type: bytes.slice()?,
+            exchange: bytes.slice()?,
+            key: bytes.slice()?,
+            details: bytes.slice()?,
+            body: bytes.0,
+        })
+    }
+}
+
+/// What has become of a message since it was stored.
+#[derive(Clone, Copy, Default)]
+pub(super) struct StoredState<'a> {
+    pub attempts: u32,
+    /// A delivery was dropped unsettled.
+    pub was_abandoned: bool,
+    /// This replaces the message's own date.
+    pub expires: Option<Date>,
+    /// When its backoff or its postponement ends.
+    pub due: Option<Date>,
+    /// A consumer has postponed the message. Otherwise `due` is the end of a backoff.
+    pub is_postponed: bool,
+    pub parked: Option<(DeathReason, Obstacle)>,
+    pub last_error: Option<&'a str>,
+}
+
+impl<'a> StoredState<'a> {
+    pub fn encode(&self) -> Vec<u8> {
+        let Self { attempts, was_abandoned, expires, due, is_postponed, parked, last_error } = *self;
+        let has = [expires.is_some(), due.is_some(), parked.is_some(), last_error.is_some()];
+        let mut bytes = vec![flags([was_abandoned, is_postponed, has[0], has[1], has[2], has[3]])];
+        put_number(&mut bytes, attempts.into());
+        put_dates(&mut bytes, [expires, due]);
+        if let Some((reason, obstacle)) = parked {
+            bytes.extend([byte_of(&REASONS, reason), byte_of(&OBSTACLES, obstacle)]);
+        }
+        bytes.extend_from_slice(last_error.unwrap_or_default().as_bytes());
+        bytes
+    }
+
+    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
+        let mut bytes = Cursor(bytes);
+        let [was_abandoned, is_postponed, has_expiry, has_due, is_parked, has_error] =
+            read_flags(&mut bytes)?;
+        Some(Self {
+            was_abandoned,
+            is_postponed,
+            attempts: bytes.number()?.try_into().ok()?,
+            expires: read_date_if(has_expiry, &mut bytes)?,
+            due: read_date_if(has_due, &mut bytes)?,
+            parked: if is_parked { Some(read_parking(&mut bytes)?) } else { None },
+            last_error: if has_error { Some(str::from_utf8(bytes.0).ok()?) } else { None },
+        })
+    }
+}
+
+fn flags<const N: usize>(bits: [bool; N]) -> u8 {
+    bits.into_iter().rev().fold(0, |byte, bit| byte << 1 | u8::from(bit))
+}
+
+fn read_flags<const N: usize>(bytes: &mut Cursor<'_>) -> Option<[bool; N]> {
+    let byte = bytes.byte().filter(|byte| byte >> N == 0)?;
+    Some(std::array::from_fn(|bit| byte >> bit & 1 == 1))
+}
+
+fn put_dates<const N: usize>(bytes: &mut Vec<u8>, dates: [Option<Date>; N]) {
+    dates.into_iter().flatten().for_each(|date| bytes.extend(date.to_le_bytes()));
+}
+
+pub(super) fn read_date(bytes: &mut Cursor<'_>) -> Option<Date> {
+    bytes.array().map(Date::from_le_bytes)
+}
+
+fn read_date_if(is_present: bool, bytes: &mut Cursor<'_>) -> Option<Option<Date>> {
+    if is_present { read_date(bytes).map(Some) } else { Some(None) }
+}
+
+fn byte_of<T: PartialEq>(all: &[T], value: T) -> u8 {
+    all.iter().position(|other| *other == value).unwrap_or_default() as u8
+}
+
+fn read_parking(bytes: &mut Cursor<'_>) -> Option<(DeathReason, Obstacle)> {
+    let [reason, obstacle] = bytes.array()?.map(usize::from);
+    Some((*REASONS.get(reason)?, *OBSTACLES.get(obstacle)?))
+}
