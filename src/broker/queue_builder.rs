@@ -13,8 +13,9 @@ use crate::topology::{Hub, Topology, TypeTag};
 
 /// Reads what is stored under a queue's name. It runs user code, so it comes before the declaration,
 /// which may yet fail.
-type Recovery<T> =
-    Box<dyn FnOnce(&Arc<Hub>, &str, &Measures<T>) -> Result<Box<dyn Backlog<T>>> + Send + Sync>;
+type Recovery<T> = Box<
+    dyn FnOnce(&Arc<Hub>, &str, &QueueOptions, &Measures<T>) -> Result<Box<dyn Backlog<T>>> + Send + Sync,
+>;
 
 /// A queue that is being declared or opened, from [`Broker::queue`] or [`Broker::temporary_queue`].
 ///
@@ -235,8 +236,16 @@ impl<T: Send + 'static> QueueBuilder<T> {
     ) -> Result<Queue<T>> {
         let hub = self.broker.hub();
         let recovery = self.recovery.take().zip(self.name.as_deref());
-        let mut backlog =
-            recovery.map(|(recover, name)| recover(hub, name, &self.parts.measures)).transpose()?;
+        let backlog = recovery.map(|(recover, name)| {
+            let existing = hub.read(|topology| topology.queue(name).map(|node| Arc::clone(&node.spec)));
+            recover(
+                hub,
+                name,
+                existing.as_ref().map_or(&self.options, |spec| &spec.options),
+                &self.parts.measures,
+            )
+        });
+        let mut backlog = backlog.transpose()?;
         let queue = hub.change(|editor| -> Result<_> {
             let name = self.name.take().unwrap_or_else(|| editor.unused_queue_name());
             let destination = Resource::Queue(name);

@@ -1,14 +1,12 @@
 //! What the feature adds to the public handles and builders.
 
-use std::fmt;
 use std::path::PathBuf;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::record::RecordKey;
 use super::store::{self, Store};
-use super::{Cbor, recovery};
+use super::{Cbor, StoredQueue, Unreadable, recovery};
 use crate::broker::{Broker, BrokerBuilder, Queue, QueueBuilder};
 use crate::codec::Codec;
 use crate::error::{Error, Result};
@@ -16,48 +14,12 @@ use crate::publish::Reserved;
 use crate::sync::run_blocking;
 use crate::timer::Caller;
 
-/// A queue that is in the storage folder, from [`Broker::undeclared_queues`].
-#[derive(Clone, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct StoredQueue {
-    /// Its name.
-    pub name: String,
-    /// How many messages wait in it.
-    pub messages: usize,
-}
-
-/// A stored message that could not be decoded, from [`Queue::unreadable`].
-#[derive(Clone)]
-pub struct Unreadable {
-    pub(super) key: RecordKey,
-    pub(super) cause: String,
-    pub(super) bytes: Vec<u8>,
-}
-
-impl Unreadable {
-    /// Why it could not be decoded.
-    pub fn cause(&self) -> &str {
-        &self.cause
-    }
-
-    /// The body as its codec wrote it, for another type or codec to read.
-    pub fn bytes(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
-/// Leaves the bytes out, as a [`Message`](crate::Message) does its body.
-impl fmt::Debug for Unreadable {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Unreadable").field("cause", &self.cause).finish_non_exhaustive()
-    }
-}
-
 impl BrokerBuilder {
     /// Keeps the messages of [durable](QueueBuilder::durable) queues in this folder, which is made if
     /// it is missing. One broker at a time may use it.
     ///
-    /// [`build`](Self::build) then checks and reads all that is stored, and starts one thread.
+    /// [`build`](Self::build) then checks all that is stored. It starts one thread that writes and
+    /// one that gives disk space back. A third starts when a task first needs a message from the disk.
     pub fn storage(mut self, folder: impl Into<PathBuf>) -> Self {
         self.storage = Some((folder.into(), store::open));
         self
@@ -65,7 +27,8 @@ impl BrokerBuilder {
 }
 
 impl<T: Send + 'static> QueueBuilder<T> {
-    /// Keeps its messages on disk as well, as [`Cbor`], and takes back those that earlier runs left.
+    /// Keeps its messages on disk, as [`Cbor`], and takes back those that earlier runs left. Only the
+    /// messages at the front of a long backlog stay in memory too.
     ///
     /// A publish that reaches it returns once the message is on disk. Delivery is at least once: an
     /// ack is written about 20 ms later, and a crash before that brings the message back.
@@ -95,7 +58,9 @@ impl<T: Send + 'static> QueueBuilder<T> {
     ///
     /// Messages that were stored under another content type are [unreadable](Queue::unreadable).
     pub fn durable_with(self, codec: impl Codec<T>) -> Self {
-        self.recovering(Box::new(|hub, name, measures| recovery::read(hub, name, measures, codec)))
+        self.recovering(Box::new(|hub, name, options, measures| {
+            recovery::read(hub, name, options, measures, codec)
+        }))
     }
 }
 
@@ -108,7 +73,7 @@ impl Broker {
             .services
             .storage
             .as_ref()
-            .map(|storage| Store::of(storage).undeclared())
+            .map(|storage| Store::of(storage).catalog.undeclared())
             .unwrap_or_default()
     }
 
@@ -137,16 +102,19 @@ impl Broker {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// The stored messages that could not be decoded when it was declared, oldest first.
+    /// The stored messages that could not be decoded, oldest first. This reads them from the disk.
+    ///
+    /// Declaring the queue tries every stored message, so the list is complete from then on. A message
+    /// that the disk damages later joins the list when its turn comes.
     ///
     /// They take no room and hold up nothing. They stay on disk, and each start tries them again.
     pub fn unreadable(&self) -> Vec<Unreadable> {
-        self.stored().map(|(store, shelf)| store.unreadable(self.name(), shelf)).unwrap_or_default()
+        self.stored().map(|(store, number)| store.unreadable(self.name(), number)).unwrap_or_default()
     }
 
     /// Removes the [unreadable](Self::unreadable) messages from the disk, and returns how many there were.
     pub fn discard_unreadable(&self) -> usize {
-        self.stored().map_or(0, |(store, shelf)| store.discard_unreadable(self.name(), shelf))
+        self.stored().map_or(0, |(store, number)| store.discard_unreadable(self.name(), number))
     }
 
     fn stored(&self) -> Option<(&Store, u64)> {

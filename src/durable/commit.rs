@@ -2,23 +2,24 @@
 
 use std::future::poll_fn;
 use std::mem;
+use std::path::Path;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
 
 use parking_lot::Mutex;
 
-use crate::error::Result;
+use super::log::{CommitError, CommitWaiter};
+use crate::error::{Error, Result, StorageError};
 use crate::queue::{NotCommitted, RecordIds, Reservation};
 use crate::sync::Deferred;
 use crate::timer::{Caller, block_until};
 
-/// Whoever waits for records to be on disk.
-pub(super) trait OnCommit: Send {
-    /// Called in the order in which records were submitted. It must run no user code.
-    fn committed(&mut self, outcome: Result<RecordIds>);
-
-    /// Called after `committed`, with nothing locked.
-    fn finish(self: Box<Self>);
+/// The error for a commit to the log in `folder`.
+pub(super) fn explain(folder: &Path, error: CommitError) -> Error {
+    match error {
+        CommitError::Closed => Error::Closed,
+        CommitError::Io(cause) => StorageError::Io { folder: folder.into(), cause }.into(),
+    }
 }
 
 enum Answer {
@@ -27,6 +28,7 @@ enum Answer {
 }
 
 pub(super) struct PendingCommit {
+    folder: Arc<Path>,
     reservation: Option<Box<dyn Reservation>>,
     answer: Arc<Mutex<Answer>>,
     outcome: Result<(), NotCommitted>,
@@ -36,11 +38,13 @@ pub(super) struct PendingCommit {
 impl PendingCommit {
     /// The commit, and the wait for its answer.
     pub fn new(
+        folder: &Arc<Path>,
         reservation: Box<dyn Reservation>,
         caller: Caller,
-    ) -> (Box<Self>, impl Future<Output = Result<(), NotCommitted>> + Send) {
+    ) -> (Box<Self>, impl Future<Output = Result<(), NotCommitted>> + Send + use<>) {
         let answer = Arc::new(Mutex::new(Answer::Awaited(None)));
         let commit = Self {
+            folder: Arc::clone(folder),
             reservation: Some(reservation),
             answer: Arc::clone(&answer),
             outcome: Ok(()),
@@ -59,16 +63,15 @@ impl PendingCommit {
     }
 }
 
-impl OnCommit for PendingCommit {
-    fn committed(&mut self, outcome: Result<RecordIds>) {
+impl CommitWaiter for PendingCommit {
+    fn committed(&mut self, outcome: Result<u64, CommitError>) {
+        let Some(mut reservation) = self.reservation.take() else { return };
         match outcome {
-            Ok(ids) => self
-                .reservation
-                .iter_mut()
-                .for_each(|reservation| reservation.complete(ids, &mut self.deferred)),
-            Err(error) => {
-                self.outcome = self.reservation.take().map_or(Ok(()), |reservation| Err((error, reservation)))
+            Ok(first_id) => {
+                reservation.complete(RecordIds(first_id), &mut self.deferred);
+                self.reservation = Some(reservation);
             }
+            Err(error) => self.outcome = Err((explain(&self.folder, error), reservation)),
         }
     }
 

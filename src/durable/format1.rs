@@ -8,9 +8,11 @@ use std::io;
 use redb::{BackendError, ReadOnlyTable, ReadTransaction, ReadableDatabase, ReadableTable, TableDefinition};
 use serde::Deserialize;
 
+use super::calendar::Date;
 use super::cbor;
+use super::decode::stored_content_type;
 use super::envelope::Reason;
-use super::layout::{Date, StoredMessage, StoredState};
+use super::layout::{StoredMessage, StoredState};
 use super::log::{Disk, DiskFile, Kind, Log, NewRecord, damaged, is_damage};
 use crate::codec::CodecError;
 use crate::message::Obstacle;
@@ -172,7 +174,7 @@ impl Copier<'_> {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct Details {
-    content_type: String,
+    content_type: Option<String>,
     priority: u8,
     expires: Option<Date>,
     due: Option<Date>,
@@ -192,7 +194,7 @@ fn convert_message(record: &[u8], blank: StoredMessage<'_>) -> Result<Vec<u8>, C
         expires,
         due,
         has_crashed: crashed || blank.has_crashed,
-        content_type: content_type.as_bytes(),
+        content_type: content_type.as_deref().map_or(b"", stored_content_type),
         exchange: exchange.as_bytes(),
         key: key.as_bytes(),
         details: &from_details[..from_details.len() - rest.len()],

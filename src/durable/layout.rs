@@ -1,24 +1,22 @@
 //! The payloads of the log's records for a message and for its state.
 //!
-//! All that a queue needs in order to schedule a message comes first, as plain numbers. So a backlog
-//! is reopened without decoding any envelope or body.
+//! `docs/storage-format.md` describes the same bytes in words.
 
+use super::calendar::Date;
 use super::log::wire::{Cursor, put_number, put_slice};
 use crate::message::{DeathReason, Obstacle};
-
-/// Nanoseconds since 1970.
-pub(super) type Date = u64;
 
 /// The byte for a reason or an obstacle is its position here, so these lists may only grow at the end.
 const REASONS: [DeathReason; 4] =
     [DeathReason::Rejected, DeathReason::MaxAttempts, DeathReason::Expired, DeathReason::Evicted];
-const OBSTACLES: [Obstacle; 6] = [
+const OBSTACLES: [Obstacle; 7] = [
     Obstacle::NoDeadLetterExchange,
     Obstacle::NoRoute,
     Obstacle::TargetFull,
     Obstacle::Cycle,
     Obstacle::TargetRefused,
     Obstacle::Panicked,
+    Obstacle::NeedsClone,
 ];
 
 #[derive(Clone, Copy, Default)]
@@ -78,7 +76,7 @@ pub(super) struct StoredState<'a> {
     pub was_abandoned: bool,
     /// This replaces the message's own date.
     pub expires: Option<Date>,
-    /// When its backoff or its postponement ends.
+    /// When its backoff or its postponement ends, or else when it was parked.
     pub due: Option<Date>,
     /// A consumer has postponed the message. Otherwise `due` is the end of a backoff.
     pub is_postponed: bool,
@@ -113,6 +111,27 @@ impl<'a> StoredState<'a> {
             parked: if is_parked { Some(read_parking(&mut bytes)?) } else { None },
             last_error: if has_error { Some(str::from_utf8(bytes.0).ok()?) } else { None },
         })
+    }
+}
+
+/// The note that comes with the place of a replayed message. The place of a message whose delay has
+/// ended has an empty note.
+#[derive(Clone, Copy)]
+pub(super) struct StoredReplay {
+    pub date: Date,
+    pub expires: Option<Date>,
+}
+
+impl StoredReplay {
+    pub fn encode(&self) -> Vec<u8> {
+        let mut bytes = Vec::new();
+        put_dates(&mut bytes, [Some(self.date), self.expires]);
+        bytes
+    }
+
+    pub fn decode(note: &[u8]) -> Option<Self> {
+        let mut note = Cursor(note);
+        Some(Self { date: read_date(&mut note)?, expires: read_date(&mut note) })
     }
 }
 

@@ -16,31 +16,29 @@
 //! # Ok::<(), leveret::Error>(())
 //! ```
 
-// Each of these uses only those after it: api, recovery, store, writer, disk, then the rest.
+// Each of these uses only those after it: api, recovery, queue_store, store, version, log.
 mod api;
+mod background;
+mod calendar;
+mod catalog;
 mod cbor;
 mod commit;
-mod disk;
-#[allow(dead_code)]
+mod crash_guard;
+mod decode;
 mod envelope;
 #[cfg(test)]
 mod faults;
 mod fingerprint;
-mod folder;
-#[allow(dead_code)]
 mod format1;
-#[allow(dead_code)]
 mod layout;
-#[allow(dead_code, unused_imports)]
 mod log;
-mod medium;
 mod queue_store;
-mod record;
 mod recovery;
+mod reroute;
 mod store;
-#[allow(dead_code)]
+mod unreadable;
 mod version;
-mod writer;
 
-pub use api::{StoredQueue, Unreadable};
+pub use catalog::StoredQueue;
 pub use cbor::Cbor;
+pub use unreadable::Unreadable;

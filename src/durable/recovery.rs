@@ -1,111 +1,102 @@
-//! Turning a stored queue's rows back into messages, when the queue is declared.
+//! Reading a stored queue when it is declared.
+//!
+//! Every message is decoded once, a stretch at a time. That finds the unreadable messages, and gives the
+//! weights and the ordering keys. Only the first messages stay in memory.
 
-use std::mem;
 use std::sync::Arc;
+use std::{io, iter, mem};
 
-use super::Unreadable;
-use super::disk::Row;
-use super::queue_store::{CrashLoopGuard, DurableQueue, Reroute};
-use super::record::RecordKey;
-use super::record::{self, Date, time_of};
+use super::calendar::{Date, Epoch};
+use super::crash_guard::CrashLoopGuard;
+use super::decode::Parsed;
+use super::log::{Found, FoundQueue, Log};
+use super::queue_store::{DurableQueue, READ_BYTES};
+use super::reroute::Reroute;
 use super::store::Store;
+use super::unreadable::UnreadableList;
 use crate::codec::{Codec, CodecError};
 use crate::error::{Error, Result};
 use crate::events::Event;
-use crate::message::Message;
-use crate::queue::{Backlog, Entry, Measures, Placement, Queue, QueueStore, Services, Status, Storage};
+use crate::options::QueueOptions;
+use crate::queue::{
+    Backlog, Entry, Measures, Placement, Queue, QueueStore, RecordId, Restored, Services, Status, Storage,
+};
 use crate::sync::{Deferred, catch_panic, contain};
-use crate::timer::Time;
+use crate::timer::{Nanos, Time};
 use crate::topology::Hub;
 
-/// A message read back from the store.
-struct Recovered<T> {
-    message: Message<T>,
-    entry: Entry,
-    placement: Placement,
-}
+/// How many messages one read of the log asks for.
+const STRETCH: usize = 1024;
 
-/// A stored queue, decoded and not yet claimed.
-struct Decoded<T, C> {
+/// A stored queue that has been read, and not yet claimed.
+struct Recovered<T, C> {
     storage: Arc<dyn Storage>,
     name: Arc<str>,
     codec: Arc<C>,
-    messages: Vec<Recovered<T>>,
-    unreadable: Vec<Unreadable>,
+    messages: Option<Restored<T>>,
+    unreadable: UnreadableList,
+    /// False if the queue has been deleted since it was read.
     is_stored: bool,
     crash_guard: Arc<CrashLoopGuard>,
     reroute: Arc<Reroute<T>>,
-    /// Held so that freeing them does not fall under the topology's lock.
-    _rows: Arc<Vec<Row>>,
 }
 
 pub(super) fn read<T: Send + 'static>(
     hub: &Arc<Hub>,
     name: &str,
+    options: &QueueOptions,
     measures: &Measures<T>,
     codec: impl Codec<T>,
 ) -> Result<Box<dyn Backlog<T>>> {
-    let services = &hub.services;
-    let storage = services.storage.clone().ok_or_else(|| Error::no_storage(name))?;
+    let storage = hub.services.storage.clone().ok_or_else(|| Error::no_storage(name))?;
     let store = Store::of(&storage);
-    let (shelf, rows) = store.waiting(name).unwrap_or_default();
-    let reader = Reader {
+    let mut reader = Reader {
+        log: &store.log,
         codec: &codec,
         measures,
-        started: store.writer.calendar.started(),
-        crashed_below: store.crashed_below,
+        ttl: options.ttl.map_or(Nanos::FOREVER, Nanos::from),
+        epoch: store.calendar.epoch(),
+        messages: Restored::new(options),
+        unreadable: UnreadableList::default(),
+        overdue: Some(Vec::new()),
+        has_crashed: false,
     };
-    let (mut ranked, mut unreadable) = (Vec::with_capacity(rows.len()), Vec::new());
-    for row in &*rows {
-        match catch_panic(|| reader.read(row).map_err(|error| error.to_string())).flatten() {
-            Ok(message) => ranked.push(message),
-            Err(cause) => {
-                let bytes = record::unpack(&row.record).map_or(&*row.record, |record| record.body).to_vec();
-                unreadable.push(Unreadable { key: RecordKey { shelf, id: row.id }, cause, bytes });
-            }
-        }
+    if let Some(queue) = store.catalog.find_undeclared(name) {
+        reader.read_queue(&queue).map_err(|cause| store.describe(cause))?;
     }
-    ranked.sort_by_key(|(rank, _)| *rank);
-    report(services, name, &unreadable);
-    let messages = ranked.into_iter().map(|(_, message)| message).collect();
-    let (hub, first_new_id) = (Arc::downgrade(hub), store.first_new_id);
-    Ok(Box::new(Decoded {
-        is_stored: false,
-        crash_guard: Arc::default(),
-        reroute: Arc::new(Reroute {
-            hub,
-            queue: Default::default(),
-            first_new_id,
-            is_watching: false.into(),
-        }),
+    let Reader { messages, unreadable, has_crashed, .. } = reader;
+    report(&hub.services, name, &unreadable);
+    let first_new_id = store.log.first_new_id;
+    Ok(Box::new(Recovered {
         storage,
         name: name.into(),
         codec: Arc::new(codec),
-        messages,
+        messages: Some(messages),
         unreadable,
-        _rows: rows,
+        is_stored: false,
+        crash_guard: CrashLoopGuard::new(if has_crashed { first_new_id } else { 0 }),
+        reroute: Reroute::new(hub, first_new_id),
     }))
 }
 
-fn report(services: &Services, queue: &str, unreadable: &[Unreadable]) {
-    let (Some(first), count) = (unreadable.first(), unreadable.len()) else { return };
+fn report(services: &Services, queue: &str, unreadable: &UnreadableList) {
+    let (Some((_, cause)), count) = (unreadable.0.first(), unreadable.0.len()) else { return };
     services.feeds.emit(|| Event::Unreadable { queue: queue.into(), count });
     contain(|| {
         tracing::warn!(
-            target: "leveret", queue, count, cause = first.cause(),
+            target: "leveret", queue, count, cause = &**cause,
             "stored messages cannot be decoded, and stay on disk; see `unreadable`, and check the type and the codec"
         );
     });
 }
 
-impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Decoded<T, C> {
+impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Recovered<T, C> {
     fn claim(&mut self) -> Box<dyn QueueStore<T>> {
         let store = Store::of(&self.storage);
-        // It may have been deleted since it was read.
-        let shelf = store.claim(&self.name, mem::take(&mut self.unreadable));
-        self.is_stored = shelf.is_some();
+        let number = store.catalog.claim(&self.name, mem::take(&mut self.unreadable));
+        self.is_stored = number.is_some();
         Box::new(DurableQueue {
-            shelf: shelf.unwrap_or_else(|| store.add(&self.name)),
+            number: number.unwrap_or_else(|| store.add_queue(&self.name)),
             storage: Arc::clone(&self.storage),
             name: Arc::clone(&self.name),
             codec: Arc::clone(&self.codec),
@@ -116,72 +107,88 @@ impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Decoded<T, C> {
 
     fn restore(&mut self, queue: &Arc<Queue<T>>, deferred: &mut Deferred) {
         _ = self.reroute.queue.set(Arc::downgrade(queue));
-        let messages = if self.is_stored { mem::take(&mut self.messages) } else { Vec::new() };
-        if messages.iter().any(|recovered| recovered.message.envelope.history().outlived_a_crash) {
-            self.crash_guard.waits_left.store(1000, std::sync::atomic::Ordering::Relaxed);
-        }
-        let has_unroutable =
-            messages.iter().any(|recovered| matches!(recovered.placement.status, Status::Parked(..)));
-        queue.update_deferring(deferred, |guard| {
-            for Recovered { message, entry, placement } in messages {
-                guard.restore(entry, Some(message), placement);
-            }
-        });
-        let reroute = has_unroutable.then(|| Arc::clone(&self.reroute));
-        deferred.push(move |_| reroute.into_iter().for_each(|reroute| reroute.retry()));
+        let messages = self.messages.take_if(|_| self.is_stored);
+        queue.restore(messages.unwrap_or_else(|| Restored::new(&queue.spec.options)), deferred);
+        let reroute = Arc::clone(&self.reroute);
+        deferred.push(move |_| reroute.retry());
     }
 }
 
-/// A message's place in the order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Rank {
-    Place(u64),
-    /// Its delay ended before this run's clock started, so the clock cannot tell which ended first.
-    Overdue(Date),
-}
-
-struct Reader<'a, T> {
-    codec: &'a dyn Codec<T>,
+struct Reader<'a, T, C> {
+    log: &'a Log,
+    codec: &'a C,
     measures: &'a Measures<T>,
-    started: Date,
-    crashed_below: u64,
+    ttl: Nanos,
+    epoch: Epoch,
+    messages: Restored<T>,
+    unreadable: UnreadableList,
+    /// The due date and the id of each message whose delay ended before this run's clock started. The
+    /// clock cannot tell which ended first, so these are sorted and read last. Then this is `None`.
+    overdue: Option<Vec<(Date, u64)>>,
+    has_crashed: bool,
 }
 
-impl<T: 'static> Reader<'_, T> {
-    /// Runs the user's codec, weigher and key function.
-    fn read(&self, row: &Row) -> Result<(Rank, Recovered<T>), CodecError> {
-        let record = record::unpack(&row.record)?;
-        let standing =
-            row.standing.as_ref().map(|bytes| record::unpack_standing(bytes, self.started)).transpose()?;
-        let (stored, expected) = (&record.content_type, self.codec.content_type());
-        if stored != expected {
-            return Err(format!("it was stored as {stored}, and the queue's codec reads {expected}").into());
-        }
-        let mut message = Message { body: self.codec.decode(record.body)?, envelope: record.envelope };
-        let expires = record.expires.map_or(Time::NEVER, |date| time_of(date, self.started));
-        let mut entry = Entry { expires, record: Some(row.id), ..self.measures.of(&message.body) };
-        if record.crashed || row.id.get() < self.crashed_below {
-            message.envelope.history_mut().outlived_a_crash = true;
-        }
-        let mut rank = Rank::Place(row.place.unwrap_or(row.id.get()));
-        let (mut status, mut due) = (Status::Ready, Time(0));
-        if let Some(standing) = standing {
-            let history = message.envelope.history_mut();
-            (history.failures, history.was_abandoned, entry.expires) =
-                (standing.attempts, standing.abandoned, standing.expires);
-            history.last_error = standing.last_error.or(history.last_error.take());
-            match (standing.parked, standing.retry_at) {
-                (Some((reason, obstacle)), _) => status = Status::Parked(reason, obstacle),
-                (None, Some(at)) => (status, due) = (Status::Retrying, at),
-                (None, None) => {}
-            }
-        } else if let Some(date) = record.due.filter(|_| row.place.is_none()) {
-            (status, due) = (Status::Scheduled, time_of(date, self.started));
-            if date <= self.started {
-                rank = Rank::Overdue(date);
-            }
-        }
-        let placement = Placement { level: message.priority(), status, due };
-        Ok((rank, Recovered { message, entry, placement }))
+impl<T: 'static, C: Codec<T>> Reader<'_, T, C> {
+    fn read_queue(&mut self, queue: &FoundQueue) -> io::Result<()> {
+        self.read_all(in_order(self.log, queue))?;
+        let mut overdue = self.overdue.take().unwrap_or_default();
+        overdue.sort_unstable();
+        self.read_all(overdue.into_iter().map(|(_, id)| id))
     }
+
+    fn read_all(&mut self, mut ids: impl Iterator<Item = u64>) -> io::Result<()> {
+        let mut stretch = Vec::with_capacity(STRETCH);
+        loop {
+            stretch.extend(ids.by_ref().take(STRETCH - stretch.len()));
+            if stretch.is_empty() {
+                return Ok(());
+            }
+            let records = self.log.read(&stretch, READ_BYTES)?;
+            for (id, found) in stretch.drain(..records.len()).zip(records.iter()) {
+                let add = || found?.map_or(Ok(()), |found| self.add(id, &found));
+                if let Err(cause) = catch_panic(|| add().map_err(|error| error.to_string())).flatten() {
+                    self.unreadable.push(id, &cause);
+                }
+            }
+        }
+    }
+
+    /// Runs the user's codec, weigher and key function.
+    fn add(&mut self, id: u64, found: &Found<'_>) -> Result<(), CodecError> {
+        let parsed = Parsed::new(found)?;
+        let (status, due) = parsed.status();
+        if let (Status::Scheduled, Some(due), Some(overdue)) = (status, due, &mut self.overdue)
+            && due <= self.epoch.0
+        {
+            overdue.push((due, id));
+            return Ok(());
+        }
+        let message =
+            parsed.message(parsed.envelope(id < self.log.crashed_below, self.epoch)?, self.codec)?;
+        let expires = match status {
+            Status::Parked(..) => Time(0).after(message.envelope.timing().0),
+            _ => self.epoch.time_of(parsed.expires(self.ttl.0)),
+        };
+        let record = Some(RecordId::new(id, found.payload.len()));
+        let entry = Entry { expires, record, ..self.measures.of(&message.body) };
+        let placement =
+            Placement { level: message.priority(), status, due: self.epoch.time_of(due.unwrap_or(0)) };
+        self.has_crashed |= message.envelope.history().outlived_a_crash;
+        self.messages.push(entry, message, placement);
+        Ok(())
+    }
+}
+
+/// The ids of a queue's messages by place. A message's place is its id, unless it has moved to the back.
+fn in_order(log: &Log, queue: &FoundQueue) -> impl Iterator<Item = u64> {
+    let mut moved = Vec::from_iter(queue.messages.iter().filter_map(|id| Some((log.place_of(id)?, id))));
+    let has_moved = !moved.is_empty();
+    moved.sort_unstable();
+    let mut moved = moved.into_iter().peekable();
+    let mut others =
+        queue.messages.iter().filter(move |id| !has_moved || log.place_of(*id).is_none()).peekable();
+    iter::from_fn(move || {
+        let earlier = moved.next_if(|(place, _)| others.peek().is_none_or(|id| place < id));
+        earlier.map(|(_, id)| id).or_else(|| others.next())
+    })
 }

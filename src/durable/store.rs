@@ -1,76 +1,79 @@
-//! One broker's store: which queues it has, and the writer that keeps them up to date.
+//! One broker's store: the log, the threads that tend it, and the queues that it holds.
 
 use std::any::Any;
-use std::collections::BTreeMap;
-use std::mem;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::time::Duration;
+use std::{io, mem};
 
-use parking_lot::Mutex;
-
-use super::commit::PendingCommit;
-use super::disk::{Disk, Row};
-use super::record::Calendar;
-use super::record::{Edit, RecordKey};
-use super::writer::Writer;
-use super::{StoredQueue, Unreadable, folder};
-use crate::error::Result;
+use super::background::Background;
+use super::calendar::Calendar;
+use super::catalog::Catalog;
+use super::commit::{PendingCommit, explain};
+use super::layout::StoredMessage;
+use super::log::{Disk, Folder, Kind, Log, NewRecord, SegmentSizes, is_damage};
+use super::unreadable::Unreadable;
+use super::version::{self, OpenError};
+use crate::error::{Error, Result, StorageError};
 use crate::queue::{NotCommitted, Record, RecordId, RecordIds, Reservation, Storage};
-use crate::sync::{ThreadGroup, contain};
+use crate::sync::ThreadGroup;
 use crate::timer::{Alarm, Caller, Clocks, Ring};
 
 /// How long a program gets to declare its queues before those that it has not are warned of.
 const TIME_TO_DECLARE: Duration = Duration::from_secs(10);
 
 pub(super) struct Store {
-    pub writer: Arc<Writer>,
-    roll: Arc<Roll>,
+    pub log: Arc<Log>,
+    pub calendar: Calendar,
+    pub catalog: Arc<Catalog>,
+    folder: Arc<Path>,
     threads: Arc<ThreadGroup>,
-    /// Messages with a lower id were stored when a run crashed.
-    pub crashed_below: u64,
-    /// Messages with a lower id are from earlier runs.
-    pub first_new_id: u64,
+    background: Background,
 }
 
-/// The stored queues, by name. Its lock comes before the writer's.
-struct Roll {
-    shelves: Mutex<BTreeMap<String, Shelf>>,
-    warning: std::sync::Once,
+pub(crate) fn open(path: &Path, clocks: &Clocks) -> Result<Arc<dyn Storage>> {
+    let path = std::path::absolute(path).map_err(|cause| describe(path, cause))?;
+    let folder = Folder::lock(&path, version::FORMAT).map_err(|cause| match cause.kind() {
+        io::ErrorKind::WouldBlock => StorageError::InUse { folder: path.clone() },
+        _ => describe(&path, cause),
+    })?;
+    open_on(Arc::new(folder), &path, clocks)
 }
 
-struct Shelf {
-    number: u64,
-    /// `None` once its queue has been declared.
-    waiting: Option<Arc<Vec<Row>>>,
-    unreadable: Vec<Unreadable>,
-}
-
-pub(crate) fn open(folder: &Path, clocks: &Clocks) -> Result<Arc<dyn Storage>> {
-    let (disk, contents) = Disk::open(folder)?;
-    let shelf = |(number, (name, rows))| {
-        (name, Shelf { number, waiting: Some(Arc::new(rows)), unreadable: Vec::new() })
-    };
-    let shelves: BTreeMap<_, _> = contents.queues.into_iter().map(shelf).collect();
-    let (timer, any_stored) = (clocks.timer(), !shelves.is_empty());
+/// `path` names `disk` in errors.
+pub(super) fn open_on(disk: Arc<dyn Disk>, path: &Path, clocks: &Clocks) -> Result<Arc<dyn Storage>> {
+    let (timer, calendar) = (clocks.timer(), Calendar::new(clocks.timer()));
+    version::prepare(&disk, calendar.now()).map_err(|error| match error {
+        OpenError::NewerFormat(found) => {
+            StorageError::NewerFormat { folder: path.into(), found, supported: version::VERSION }
+        }
+        OpenError::Io(cause) => describe(path, cause),
+    })?;
+    let (log, queues) =
+        Log::open(Arc::clone(&disk), SegmentSizes::default()).map_err(|cause| describe(path, cause))?;
+    version::delete_old_files(&*disk);
+    let has_queues = !queues.is_empty();
     let store = Store {
-        writer: Arc::new(Writer::new(disk, contents.highest_id, Calendar::new(timer))),
-        roll: Arc::new(Roll { shelves: Mutex::new(shelves), warning: std::sync::Once::new() }),
+        log: Arc::new(log),
+        calendar,
+        catalog: Arc::new(Catalog::new(queues)),
+        folder: path.into(),
         threads: Arc::default(),
-        first_new_id: contents.highest_id + 1,
-        crashed_below: contents.crashed_below,
+        background: Background::default(),
     };
-    if any_stored {
-        timer.set(timer.now().after(TIME_TO_DECLARE), Alarm::Ring(Arc::downgrade(&store.roll) as _));
+    if has_queues {
+        timer.set(timer.now().after(TIME_TO_DECLARE), Alarm::Ring(Arc::downgrade(&store.catalog) as _));
     }
-    let (writer, roll) = (Arc::clone(&store.writer), Arc::downgrade(&store.roll));
-    let work = move |threads: &ThreadGroup| {
-        writer.run(threads);
-        roll.upgrade().into_iter().for_each(|roll| roll.ring());
-    };
-    store.threads.spawn("leveret-storage", work).map_err(|cause| folder::io_error(folder, cause))?;
+    store.start_threads().map_err(|cause| describe(path, cause))?;
     Ok(Arc::new(store))
+}
+
+fn describe(folder: &Path, cause: io::Error) -> StorageError {
+    match is_damage(&cause) {
+        true => StorageError::Damaged { folder: folder.into(), cause: cause.to_string() },
+        false => StorageError::Io { folder: folder.into(), cause: Arc::new(cause) },
+    }
 }
 
 impl Store {
@@ -78,54 +81,61 @@ impl Store {
         (&**storage as &dyn Any).downcast_ref().expect("this is the only kind of store")
     }
 
-    pub fn undeclared(&self) -> Vec<StoredQueue> {
-        self.roll.undeclared()
+    fn start_threads(&self) -> io::Result<()> {
+        let (log, catalog) = (Arc::clone(&self.log), Arc::downgrade(&self.catalog));
+        self.threads.spawn("leveret-storage", move |threads| {
+            log.run_commits(|| threads.is_stopping());
+            log.close();
+            catalog.upgrade().into_iter().for_each(|catalog| catalog.ring());
+        })?;
+        let log = Arc::clone(&self.log);
+        self.threads.spawn("leveret-compact", move |threads| log.run_compaction(|| threads.is_stopping()))
     }
 
-    /// The number and rows of a stored queue that has not been declared yet.
-    pub fn waiting(&self, name: &str) -> Option<(u64, Arc<Vec<Row>>)> {
-        let shelves = self.roll.shelves.lock();
-        shelves.get(name).and_then(|shelf| Some((shelf.number, shelf.waiting.clone()?)))
+    /// The error for a failed read.
+    pub fn describe(&self, cause: io::Error) -> Error {
+        describe(&self.folder, cause).into()
     }
 
-    /// Marks a stored queue as declared and returns its number, or `None` if it is not stored.
-    pub fn claim(&self, name: &str, unreadable: Vec<Unreadable>) -> Option<u64> {
-        let mut shelves = self.roll.shelves.lock();
-        let shelf = shelves.get_mut(name)?;
-        (shelf.waiting, shelf.unreadable) = (None, unreadable);
-        Some(shelf.number)
+    pub fn run_in_background(&self, job: impl FnOnce() + Send + 'static) {
+        self.background.run(&self.threads, job);
     }
 
     /// Adds a queue that has just been declared, and returns its number.
-    pub fn add(&self, name: &str) -> u64 {
-        let number = self.writer.add_queue(name);
-        self.roll.shelves.lock().insert(name.into(), Shelf { number, waiting: None, unreadable: Vec::new() });
+    pub fn add_queue(&self, name: &str) -> u64 {
+        // A closed log writes nothing more, so any number will do.
+        let number = self.log.add_queue(name).unwrap_or_default();
+        self.catalog.add(name, number);
         number
     }
 
     pub fn unreadable(&self, name: &str, number: u64) -> Vec<Unreadable> {
-        self.with_unreadable(name, number, |unreadable| unreadable.clone())
+        let mut list = self.catalog.with_unreadable(name, number, |list| list.0.clone()).unwrap_or_default();
+        list.sort_by_key(|(id, _)| *id);
+        let body = |id| {
+            let records = self.log.read(&[id], 0).ok()?;
+            let payload = records.iter().next()?.ok()??.payload;
+            Some(StoredMessage::decode(payload).map_or(payload, |message| message.body).to_vec())
+        };
+        list.into_iter()
+            .map(|(id, cause)| Unreadable { cause, bytes: body(id).unwrap_or_default() })
+            .collect()
     }
 
     pub fn discard_unreadable(&self, name: &str, number: u64) -> usize {
         if self.threads.is_stopping() {
             return 0;
         }
-        let unreadable = self.with_unreadable(name, number, mem::take);
-        unreadable.iter().for_each(|message| self.writer.note(message.key, Edit::Gone));
-        unreadable.len()
+        let list = self.catalog.with_unreadable(name, number, mem::take).unwrap_or_default();
+        list.0.iter().for_each(|(id, _)| self.log.remove(number, [*id]));
+        list.0.len()
     }
+}
 
-    fn with_unreadable(
-        &self,
-        name: &str,
-        number: u64,
-        get: fn(&mut Vec<Unreadable>) -> Vec<Unreadable>,
-    ) -> Vec<Unreadable> {
-        let mut shelves = self.roll.shelves.lock();
-        let shelf = shelves.get_mut(name).filter(|shelf| shelf.number == number);
-        shelf.map(|shelf| get(&mut shelf.unreadable)).unwrap_or_default()
-    }
+fn new_records(records: Vec<Record>) -> Vec<NewRecord> {
+    let convert =
+        |Record { queue_id, bytes }| NewRecord { queue: queue_id, kind: Kind::Message, payload: bytes };
+    records.into_iter().map(convert).collect()
 }
 
 impl Storage for Store {
@@ -135,33 +145,30 @@ impl Storage for Store {
         reservation: Box<dyn Reservation>,
         caller: Caller,
     ) -> Pin<Box<dyn Future<Output = Result<(), NotCommitted>> + Send>> {
-        let (commit, answer) = PendingCommit::new(reservation, caller);
-        self.writer.submit(records, commit, caller);
+        let (commit, answer) = PendingCommit::new(&self.folder, reservation, caller);
+        self.log.submit(new_records(records), commit, matches!(caller, Caller::Thread));
         Box::pin(answer)
     }
 
     fn transfer(&self, copies: Vec<Record>, source: Option<(u64, RecordId)>) -> Result<RecordIds> {
-        self.writer.transfer(copies, source.map(|(shelf, id)| RecordKey { shelf, id }))
+        let source = source.map(|(queue, id)| (queue, id.number()));
+        self.log.add(new_records(copies), source).map(RecordIds).ok_or(Error::Closed)
     }
 
     fn flush(&self) {
-        self.writer.flush();
+        _ = self.log.flush();
     }
 
     fn failure(&self) -> Option<String> {
-        self.writer.failure.lock().clone()
+        self.log.failure().map(|error| explain(&self.folder, error).to_string())
     }
 
     fn dormant(&self, queue: &str) -> Option<usize> {
-        let shelves = self.roll.shelves.lock();
-        shelves
-            .get(queue)
-            .map(|shelf| shelf.waiting.as_ref().map_or(shelf.unreadable.len(), |rows| rows.len()))
+        self.catalog.dormant(queue)
     }
 
     fn delete(&self, queue: &str) {
-        let shelf = self.roll.shelves.lock().remove(queue);
-        shelf.into_iter().for_each(|shelf| self.writer.delete_queue(shelf.number));
+        self.catalog.remove(queue).into_iter().for_each(|number| self.log.remove_queue(number));
     }
 
     fn thread_group(&self) -> &Arc<ThreadGroup> {
@@ -169,36 +176,11 @@ impl Storage for Store {
     }
 }
 
-/// It closes on this thread, since the process may end before the writer's thread runs again.
+/// It closes on this thread, since the process may end before the store's threads run again.
 impl Drop for Store {
     fn drop(&mut self) {
-        self.writer.close();
-        self.roll.ring();
+        self.log.close();
+        self.catalog.ring();
         self.threads.stop();
-    }
-}
-
-impl Roll {
-    fn undeclared(&self) -> Vec<StoredQueue> {
-        let describe = |(name, shelf): (&String, &Shelf)| {
-            Some(StoredQueue { name: name.clone(), messages: shelf.waiting.as_ref()?.len() })
-        };
-        self.shelves.lock().iter().filter_map(describe).collect()
-    }
-}
-
-/// Warns of the queues that nobody has declared: after a while, or at the end of a shorter run.
-impl Ring for Roll {
-    fn ring(&self) {
-        let mut undeclared = Vec::new();
-        self.warning.call_once(|| undeclared = self.undeclared());
-        for StoredQueue { name, messages } in undeclared {
-            contain(|| {
-                tracing::warn!(
-                    target: "leveret", queue = name, messages,
-                    "a stored queue has not been declared; declare it with `durable`, or remove it with `delete_queue`"
-                );
-            });
-        }
     }
 }

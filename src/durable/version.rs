@@ -6,8 +6,8 @@
 use std::io;
 use std::sync::Arc;
 
+use super::calendar::Date;
 use super::format1;
-use super::layout::Date;
 use super::log::{Disk, Log, SegmentSizes, damaged};
 
 /// Raised whenever an earlier release would misread what this release writes.
@@ -95,7 +95,10 @@ mod tests {
             let records = log.read(&ids, u64::MAX).unwrap();
             Vec::from_iter(records.iter().map(|found| {
                 let found = found.unwrap().unwrap();
-                (StoredMessage::decode(found.payload).unwrap().body.to_vec(), found.state.map(Vec::from))
+                (
+                    StoredMessage::decode(found.payload).unwrap().body.to_vec(),
+                    found.state.map(|(_, state)| state.to_vec()),
+                )
             }))
         };
         Some(

@@ -25,7 +25,8 @@ pub(super) struct Step {
     pub verdict: Verdict,
     /// The encoded copy, until it goes to the store.
     pub record: Option<Box<Record>>,
-    pub is_stored: bool,
+    /// The bytes of that copy, or 0 if the destination stores nothing.
+    pub stored_size: u32,
 }
 
 #[derive(Default)]
@@ -79,13 +80,13 @@ impl Plan {
                     copy.stamp(envelope, &mut self.now)?
                 }
             };
-            let is_stored = record.is_some();
+            let stored_size = record.as_ref().map_or(0, |record| record.bytes.len() as u32);
             self.steps.push(Step {
                 position,
                 stamp,
                 verdict: Verdict::Take,
                 record: record.map(Box::new),
-                is_stored,
+                stored_size,
             });
         }
         Ok(())
@@ -136,7 +137,7 @@ impl Plan {
     /// The steps whose copies go to the disk.
     #[inline]
     pub fn stored(&mut self) -> impl Iterator<Item = &mut Step> {
-        self.steps.iter_mut().filter(|step| step.is_stored && step.verdict == Verdict::Take)
+        self.steps.iter_mut().filter(|step| step.stored_size > 0 && step.verdict == Verdict::Take)
     }
 
     pub fn take_records(&mut self) -> impl Iterator<Item = Record> {
@@ -145,6 +146,6 @@ impl Plan {
 
     /// Notes the ids that the store gave to [`Self::take_records`].
     pub fn set_record_ids(&mut self, ids: &mut RecordIds) {
-        self.stored().for_each(|step| step.stamp.entry.record = Some(ids.take()));
+        self.stored().for_each(|step| step.stamp.entry.record = Some(ids.take(step.stored_size as usize)));
     }
 }

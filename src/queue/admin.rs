@@ -10,7 +10,7 @@ use crate::error::{Error, Resource, Result};
 use crate::message::{Envelope, Fate, Message, Parking};
 use crate::stats::QueueStats;
 use crate::sync::drop_each;
-use crate::timer::Time;
+use crate::timer::{Nanos, Time};
 
 /// Which messages a sweep is for.
 #[derive(Clone, Copy)]
@@ -52,10 +52,9 @@ impl<T: Send + 'static> Queue<T> {
                 }
                 Some(())
             });
-            for (slot, entry) in on_disk {
-                let message = self.load(Removed { entry, message: None });
-                if message.zip(selection.envelope).is_some_and(|(message, chosen)| chosen(&message.envelope))
-                {
+            let envelopes = self.stored_envelopes(on_disk.iter().map(|(_, entry)| entry));
+            for ((slot, entry), envelope) in on_disk.into_iter().zip(envelopes) {
+                if envelope.zip(selection.envelope).is_some_and(|(envelope, chosen)| chosen(&envelope)) {
                     self.update(|guard| {
                         if guard.schedule().still_has(slot, &entry)
                             && (selection.status)(guard.schedule().status(slot))
@@ -196,8 +195,7 @@ impl<T: Send + 'static> Queue<T> {
         });
         keep_oldest(&mut oldest);
         let copy = |(entry, status, envelope): (_, _, Option<Envelope>)| {
-            let mut envelope =
-                envelope.or_else(|| Some(self.load(Removed { entry, message: None })?.envelope))?;
+            let mut envelope = envelope.or_else(|| self.stored_envelopes([&entry]).pop().flatten())?;
             show_parking(&mut envelope, status);
             Some(Message { body: (), envelope })
         };
@@ -237,14 +235,12 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         let Some(slot) = self.schedule().oldest_parked().filter(|_| self.check_changeable().is_ok()) else {
             return false;
         };
-        let (queue, now, mut entry) = (self.queue, self.now(), self.schedule().entry(slot));
-        let mut message = self.schedule().message_mut(slot);
-        message.iter_mut().for_each(|message| message.envelope.history_mut().start_again());
-        let own_ttl =
-            message.as_ref().map_or_else(|| queue.stored_ttl(&entry), |message| message.envelope.timing().0);
-        entry.expires = now.after(own_ttl.min(queue.ttl));
-        queue.record(&entry, || Change::Replayed(message.map(|message| message.envelope.history())));
-        self.send_to_back(slot, entry.expires);
+        let ttl = Nanos(self.schedule().entry(slot).expires.0).min(self.queue.ttl);
+        if let Some(message) = self.schedule().message_mut(slot) {
+            message.envelope.history_mut().start_again();
+        }
+        let expires = self.now().after(ttl);
+        self.send_to_back(slot, expires);
         true
     }
 

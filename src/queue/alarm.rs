@@ -125,11 +125,12 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
 
     /// Makes a scheduled or parked message ready, behind all that are ready now.
     pub(super) fn send_to_back(&mut self, slot: Slot, expires: Time) {
-        let seq = self.state.take_seq();
+        let (seq, is_replay) =
+            (self.state.take_seq(), matches!(self.schedule().status(slot), Status::Parked(..)));
         self.state.renumbered += 1;
         self.schedule().send_to_back(slot, seq, expires);
         if self.queue.parts.store.is_some() {
-            self.queue.record(&self.schedule().entry(slot), || Change::JoinedBack);
+            self.queue.record(&self.schedule().entry(slot), || Change::JoinedBack { is_replay });
         }
     }
 

@@ -141,6 +141,9 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         self.defer(move |queue, deferred| {
             let letter = DeadLetter { source: Arc::clone(queue), entry, reason, parked_behind };
             match queue.load(removed) {
+                Some(message) if queue.spec.options.dead_letter.is_none() => {
+                    letter.stays(message, Obstacle::NoDeadLetterExchange.into(), deferred);
+                }
                 Some(message) => (queue.dead_letters)(letter, message, deferred),
                 None => queue.update_deferring(deferred, |guard| {
                     guard.end_move(&letter);
@@ -186,6 +189,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
                     (Parking { reason, obstacle, attempts: history.failures }, history.last_error.clone());
                 self.defer(move |queue, _| queue.report_parked(parking, detail, error));
             }
+            let entry = Entry { expires: Time(0).after(message.envelope.timing().0), ..entry };
             return self.insert(&entry, message, Status::Parked(reason, obstacle), Time(target));
         }
         self.dispose(Removed { entry, message: Some(message) });

@@ -10,14 +10,38 @@ use crate::timer::Time;
 /// The hash of an ordering key. A collision only makes two keys take turns.
 pub(crate) type OrderingKey = NonZero<u64>;
 
-/// Names a message in a durable queue's store.
-pub(crate) type RecordId = NonZero<u64>;
+/// Names a message in a durable queue's store, and says roughly how large the message is. So a queue can
+/// budget its memory with no column for sizes.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct RecordId(pub(super) NonZero<u64>);
+
+impl RecordId {
+    /// The low bits hold the logarithm of the size.
+    const SIZE_BITS: u32 = 5;
+
+    pub fn new(number: u64, size: usize) -> Self {
+        let logarithm = size.clamp(2, 1 << 30).next_power_of_two().ilog2();
+        Self(NonZero::new(number << Self::SIZE_BITS | u64::from(logarithm)).expect("the size is not 0"))
+    }
+
+    /// The store's number for the record.
+    #[cfg_attr(not(feature = "durable"), expect(dead_code))]
+    pub fn number(self) -> u64 {
+        self.0.get() >> Self::SIZE_BITS
+    }
+
+    /// The record's bytes, rounded up to a power of two.
+    pub fn size(self) -> usize {
+        1 << (self.0.get() % (1 << Self::SIZE_BITS))
+    }
+}
 
 /// One queue's bookkeeping for one message.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Entry {
     /// The message's place in the queue's order.
     pub seq: u64,
+    /// A parked message does not expire, so its entry holds the publisher's time to live here instead.
     pub expires: Time,
     pub weight: usize,
     pub key: Option<OrderingKey>,

@@ -78,7 +78,7 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<T: Send + 'static> QueueGuard<'_, T> {
-    /// Takes the body, room or no room.
+    /// Takes the message, room or no room. A body that is to wait on disk stays with the caller.
     #[inline]
     pub fn push(&mut self, body: &mut Option<T>, envelope: &Envelope, stamp: &Stamp) {
         let seq = self.state.take_seq();
@@ -93,6 +93,9 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         };
         let schedule = self.schedule();
         let slot = schedule.insert(&Entry { seq, ..stamp.entry }, placement);
+        if !schedule.keeps_body(stamp.entry.record, placement.status) {
+            return;
+        }
         let place = schedule.message_place(slot);
         *place = body.take().map(|body| Message { body, envelope: envelope.clone() });
         // A copy that is on disk is as safe as one that is settled.

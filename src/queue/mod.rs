@@ -35,8 +35,12 @@ mod erased;
 mod fanout;
 mod inbox;
 mod outbox;
+#[cfg(feature = "durable")]
+mod read_ahead;
 mod redrive;
 mod report;
+#[cfg(feature = "durable")]
+mod restore;
 mod schedule;
 mod settle;
 mod state;
@@ -60,6 +64,8 @@ pub(crate) use erased::AnyQueue;
 pub(crate) use fanout::FanoutBuffer;
 pub(crate) use inbox::InboxGuard;
 pub(crate) use report::Concern;
+#[cfg(feature = "durable")]
+pub(crate) use restore::Restored;
 #[cfg(feature = "durable")]
 pub(crate) use schedule::{Placement, Status};
 pub(crate) use settle::Outcome;

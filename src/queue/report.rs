@@ -22,12 +22,14 @@ pub(crate) enum Concern {
     Failed,
     Panicked,
     StoodStill,
+    #[cfg(feature = "durable")]
+    Unreadable,
 }
 
 /// For each concern, when it may next be raised and how often it has been held back. The first warning
 /// allocates the table.
 #[derive(Default)]
-pub(super) struct Throttle(Mutex<Option<Box<[Quiet; 6]>>>);
+pub(super) struct Throttle(Mutex<Option<Box<[Quiet; 7]>>>);
 
 type Quiet = (Time, u64);
 

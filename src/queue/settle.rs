@@ -3,7 +3,7 @@
 use std::hash::BuildHasher;
 use std::time::Duration;
 
-use super::schedule::{Placement, Status};
+use super::schedule::{Placement, Slot, Status};
 use super::{Change, Entry, Phase, Queue, QueueGuard, SLICE, Unacked};
 use crate::message::{DeathReason, Fate, Message};
 use crate::timer::Time;
@@ -132,6 +132,15 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     pub(super) fn insert(&mut self, entry: &Entry, message: Message<T>, status: Status, due: Time) {
         let (placement, schedule) = (self.placement(&message, status, due), self.schedule());
         let slot = schedule.insert(entry, placement);
-        *schedule.message_place(slot) = Some(message);
+        self.keep_body(slot, entry, message, status);
+    }
+
+    /// Gives a slot its message, or drops the message if it is to wait on disk.
+    pub(super) fn keep_body(&mut self, slot: Slot, entry: &Entry, message: Message<T>, status: Status) {
+        if self.schedule().keeps_body(entry.record, status) {
+            *self.schedule().message_place(slot) = Some(message);
+        } else {
+            self.drop_later(message);
+        }
     }
 }

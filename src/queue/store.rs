@@ -14,7 +14,7 @@ use super::{Entry, Queue, QueueGuard, RecordId, Removed, Stamp};
 use crate::error::{Error, Result};
 use crate::message::{DeathReason, Envelope, History, Message, Obstacle};
 use crate::sync::{Deferred, ThreadGroup};
-use crate::timer::{Caller, Nanos, Time};
+use crate::timer::{Caller, Time};
 
 /// One queue's copy of a message, encoded for the store, which has yet to give the copy an id.
 pub(crate) struct Record {
@@ -25,13 +25,13 @@ pub(crate) struct Record {
 
 /// The ids of records that were handed over together, in their order.
 #[derive(Clone, Copy)]
-pub(crate) struct RecordIds(pub RecordId);
+pub(crate) struct RecordIds(pub u64);
 
 impl RecordIds {
-    pub fn take(&mut self) -> RecordId {
-        let id = self.0;
-        self.0 = id.saturating_add(1);
-        id
+    /// The id of the next record, which has `size` bytes.
+    pub fn take(&mut self, size: usize) -> RecordId {
+        self.0 += 1;
+        RecordId::new(self.0 - 1, size)
     }
 }
 
@@ -50,10 +50,11 @@ pub(crate) enum Change<'a> {
         reason: DeathReason,
         obstacle: Obstacle,
     },
-    /// The message starts again, with the entry's new expiry. It has no history if it is only on disk.
-    Replayed(Option<&'a History>),
-    /// The message has a new place at the back: its delay has ended, or it has been replayed.
-    JoinedBack,
+    /// The message has a new place at the back. Either its delay has ended, or it has been replayed and
+    /// starts again with the entry's new expiry.
+    JoinedBack {
+        is_replay: bool,
+    },
     Removed,
 }
 
@@ -68,11 +69,15 @@ pub(crate) trait QueueStore<T>: Any + Send + Sync {
     /// Written behind. It may run under the lock.
     fn record(&self, id: RecordId, entry: &Entry, change: Change<'_>);
 
-    /// Reads a message that is only on disk. `None` means that the store has listed it as unreadable.
-    fn read(&self, id: RecordId) -> Option<Message<T>>;
+    /// Reads and decodes the first of `ids`, and as many more as it can. An error says why that message
+    /// is unreadable.
+    fn read(&self, ids: &[RecordId]) -> Vec<Result<Message<T>, String>>;
 
-    /// The time to live that the publisher gave a message which is only on disk. It runs under the lock.
-    fn own_ttl(&self, id: RecordId) -> Nanos;
+    /// Reads the envelope of each message, if the envelope is readable. It runs no user code.
+    fn read_envelopes(&self, ids: &[RecordId]) -> Vec<Option<Envelope>>;
+
+    /// Lists a message that has left the queue because it could not be read.
+    fn list_unreadable(&self, id: RecordId, cause: String);
 
     /// Whether a message that is in memory may be delivered without [`Self::prepare`]. It runs under the lock.
     fn may_deliver(&self, id: RecordId) -> bool;
@@ -152,13 +157,22 @@ impl<T: Send + 'static> Queue<T> {
         Some((self.parts.store.as_ref()?.queue_id(), entry.record?))
     }
 
-    /// The message, from the disk if need be. The caller holds no lock.
+    /// The message, from the disk if need be. `None` means that the store has listed the message as
+    /// unreadable. The caller holds no lock.
     pub(super) fn load(&self, Removed { entry, message }: Removed<T>) -> Option<Message<T>> {
-        message.or_else(|| self.parts.store.as_ref()?.read(entry.record?))
+        message.or_else(|| {
+            let (store, id) = self.parts.store.as_ref().zip(entry.record)?;
+            store.read(&[id]).pop()?.map_err(|cause| store.list_unreadable(id, cause)).ok()
+        })
     }
 
-    pub(super) fn stored_ttl(&self, entry: &Entry) -> Nanos {
-        entry.record.zip(self.parts.store.as_ref()).map_or(Nanos::FOREVER, |(id, store)| store.own_ttl(id))
+    /// The envelopes of messages that are only on disk. The caller holds no lock.
+    pub(super) fn stored_envelopes<'a>(
+        &self,
+        entries: impl IntoIterator<Item = &'a Entry>,
+    ) -> Vec<Option<Envelope>> {
+        let ids = Vec::from_iter(entries.into_iter().filter_map(|entry| entry.record));
+        self.parts.store.as_ref().map(|store| store.read_envelopes(&ids)).unwrap_or_default()
     }
 }
 
@@ -166,70 +180,5 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     /// A message that has left the schedule has turned out to be unreadable, and so was never accepted.
     pub(super) fn forget_unreadable(&mut self) {
         self.state.renumbered += 1;
-    }
-}
-
-/// What a store may do to its queue.
-#[cfg(feature = "durable")]
-mod access {
-    use super::super::admin::Selection;
-    use super::super::{Phase, Placement, SLICE, Status};
-    use super::*;
-
-    impl<T: Send + 'static> QueueGuard<'_, T> {
-        /// Adds a message of an earlier run, behind those added before. The queue fills in `entry.seq`,
-        /// and limits the level to its own maximum. `message` is `None` if it stays on disk.
-        pub fn restore(&mut self, entry: Entry, message: Option<Message<T>>, mut placement: Placement) {
-            self.follow_shutdown();
-            self.now();
-            let entry = Entry { seq: self.state.take_seq(), ..entry };
-            placement.level = placement.level.min(self.queue.max_level);
-            let failures = message.as_ref().map_or(0, |message| message.envelope.history().failures);
-            match &mut placement.status {
-                // Otherwise the letter would be tried again, though this run has no exchange to try.
-                Status::Parked(_, obstacle) if self.options().dead_letter.is_none() => {
-                    *obstacle = Obstacle::NoDeadLetterExchange;
-                }
-                Status::Parked(..) => {}
-                _ if failures >= self.options().max_attempts => {
-                    return self.give_up(Removed { entry, message }, DeathReason::MaxAttempts);
-                }
-                Status::Retrying => {
-                    self.state.last_error = message.as_ref().and_then(Message::last_error).map(Into::into)
-                }
-                _ => {}
-            }
-            let schedule = self.schedule();
-            let slot = match placement.status.holds_key() {
-                true => schedule.insert_without_key(&entry, placement),
-                false => schedule.insert(&entry, placement),
-            };
-            if message.is_some() {
-                *schedule.message_place(slot) = message;
-            }
-        }
-
-        /// Shows `visit` up to `max` messages, in the order in which they would now be delivered.
-        pub fn visit_upcoming(&mut self, max: usize, mut visit: impl FnMut(&Entry, Option<&Message<T>>)) {
-            let schedule = self.schedule();
-            for slot in schedule.upcoming(max, SLICE) {
-                visit(&schedule.entry(slot), schedule.message(slot));
-            }
-        }
-    }
-
-    impl<T: Send + 'static> Queue<T> {
-        /// Tries again to dead-letter the `chosen` messages that found no route.
-        pub fn retry_unroutable(&self, chosen: impl Fn(RecordId) -> bool) {
-            let status = |status| matches!(status, Status::Parked(_, Obstacle::NoRoute));
-            let retry = |guard: &mut QueueGuard<'_, T>, slot, (): &mut ()| {
-                if guard.state.phase < Phase::Stopped
-                    && guard.schedule().entry(slot).record.is_some_and(&chosen)
-                {
-                    guard.retry_parked(slot);
-                }
-            };
-            self.sweep(Selection { status, envelope: None }, retry, drop);
-        }
     }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use leveret::codec::Json;
 use leveret::{Broker, DeathReason, HeaderValue, Headers, ManualClock, Obstacle, Queue};
-use redb::{ReadableTable, TableDefinition};
 use serde::{Deserialize, Serialize};
 
 use crate::support::{Site, copy_files, seconds};
@@ -36,7 +35,7 @@ fn declare(broker: &Broker) -> (Queue<Job>, Queue<Job>) {
     (broker.queue("jobs").durable().dead_letter("").dead_letter_key("review").declare().unwrap(), review)
 }
 
-/// Uses every table and every field of the format.
+/// Uses every kind of record and every field of the format.
 fn write(site: &Site) {
     let broker = site.start();
     let (jobs, review) = declare(&broker);
@@ -108,54 +107,4 @@ fn what_this_release_writes_is_read_the_same_way() {
         .into_iter()
         .for_each(|folder| copy_files(site.path(), folder.as_ref()));
     check(&site);
-}
-
-/// The database's checksums catch damage, so this stands for records that a bug or a tool wrote.
-#[test]
-fn mangled_records_are_decoded_or_kept_and_never_lost_or_a_panic() {
-    const COUNT: u64 = 3000;
-    let table = |name| TableDefinition::<(u64, u64), &[u8]>::new(name);
-    let (site, mut luck) = (Site::new(), fastrand::Rng::with_seed(5));
-    write(&site);
-    let database = redb::Database::open(site.path().join("queues.redb")).unwrap();
-    let transaction = database.begin_write().unwrap();
-    let mut shelf = None;
-    for (name, share) in [("messages", 1), ("standings", 3)] {
-        let mut table = transaction.open_table(table(name)).unwrap();
-        let rows: Vec<_> = table
-            .iter()
-            .unwrap()
-            .map(|row| row.map(|(key, row)| (key.value().0, row.value().to_vec())).unwrap())
-            .collect();
-        let shelf = *shelf.get_or_insert(rows.last().unwrap().0);
-        for id in (1000..1000 + COUNT).step_by(share) {
-            let mut bytes = rows[luck.usize(..rows.len())].1.clone();
-            (0..luck.u8(..3)).for_each(|_| mangle(&mut bytes, &mut luck));
-            table.insert((shelf, id), &*bytes).unwrap();
-        }
-    }
-    transaction.commit().unwrap();
-    drop(database);
-
-    let broker = site.start();
-    let stored: usize = broker.undeclared_queues().iter().map(|queue| queue.messages).sum();
-    let jobs = broker.queue::<Job>("jobs").durable().declare().unwrap();
-    let (decoded, unreadable) = (jobs.stats().accepted as usize, jobs.unreadable());
-    assert_eq!((stored, decoded + unreadable.len()), (COUNT as usize + 6, COUNT as usize + 5));
-    assert!(decoded > 300 && unreadable.len() > 300);
-    assert!(unreadable.iter().all(|message| !message.cause().starts_with("panicked")));
-    site.clock.advance(seconds(1000 * YEAR));
-    jobs.take_all().iter().for_each(|message| _ = format!("{message:?} {}", message.headers()));
-}
-
-fn mangle(bytes: &mut Vec<u8>, luck: &mut fastrand::Rng) {
-    let at = luck.usize(..=bytes.len());
-    match luck.u8(..6) {
-        0 => bytes.truncate(at),
-        1 => bytes.insert(at, luck.u8(..)),
-        // The longest text, list or map, and then nesting without end.
-        2 => _ = bytes.splice(at..at, [[0x7b, 0x9b, 0xbb][luck.usize(..3)]].into_iter().chain([0xff; 8])),
-        3 => _ = bytes.splice(at..at, [[0x81, 0xc6][luck.usize(..2)]; 400]),
-        _ => bytes.get_mut(at).into_iter().for_each(|byte| *byte ^= 1 << luck.u8(..8)),
-    }
 }

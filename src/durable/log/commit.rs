@@ -205,11 +205,7 @@ impl Log {
         self.pending.lock().failure.clone()
     }
 
-    pub fn is_closed(&self) -> bool {
-        self.pending.lock().is_closed
-    }
-
-    /// Commits what is left, marks the end as clean if that worked, and then writes nothing more.
+    /// Commits what is left, marks the end as clean if that worked, and unlocks the folder.
     pub fn close(&self) {
         self.pending.lock().is_closed = true;
         // A second round starts a new segment, which may succeed where the first round failed.
@@ -223,6 +219,7 @@ impl Log {
             self.pending.lock().failure = Some(CommitError::Io(Arc::new(error)));
         }
         writer.take_obsolete().delete();
+        self.disk.unlock();
     }
 
     /// The work of the thread that commits. Whoever sets `is_stopping` must unpark the thread.

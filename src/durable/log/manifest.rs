@@ -59,7 +59,7 @@ impl Manifest {
             return None;
         }
         // The bound leaves every counter room to rise.
-        let mut number = || fields.number().filter(|number| *number < 1 << 63);
+        let mut number = || fields.number().filter(|number| *number < 1 << 58);
         let (generation, next_id, crashed_below) = (number()?, number()?, number()?);
         let (is_running, active_size, mut segments) = (number()? == 1, number()?, Vec::new());
         while !fields.0.is_empty() {

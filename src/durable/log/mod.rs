@@ -47,7 +47,6 @@ pub(super) use folder::Folder;
 pub(super) use frame::Kind;
 pub(super) use open::FoundQueue;
 pub(super) use read::Found;
-pub(super) use rising::RisingList;
 pub(super) use writer::SegmentSizes;
 
 pub(super) struct Log {
@@ -55,6 +54,8 @@ pub(super) struct Log {
     sizes: SegmentSizes,
     /// Messages with a lower id were stored when a run crashed.
     pub crashed_below: u64,
+    /// Records with a lower id are from earlier runs.
+    pub first_new_id: u64,
     compactor: Mutex<compact::Compactor>,
     /// The writer, and the buffer that each commit reuses. `None` once the log is closed.
     writer: Mutex<Option<(writer::Writer, frame::CommitBuffer)>>,

@@ -99,6 +99,7 @@ impl Log {
             disk,
             sizes,
             crashed_below,
+            first_new_id: next_id,
             compactor: Mutex::default(),
             writer: Mutex::new(Some((writer, CommitBuffer::default()))),
             index,
@@ -154,7 +155,7 @@ impl Scan {
     /// Adds a record to the lists of its queue. Returns `None` if its id cannot be right.
     fn list(&mut self, record: Record<'_>) -> Option<()> {
         let Record { kind, id, queue, payload } = record;
-        if id <= self.last_id || id >= 1 << 63 || (kind == Kind::Queue) != (id == queue) {
+        if id <= self.last_id || id >= 1 << 58 || (kind == Kind::Queue) != (id == queue) {
             return None;
         }
         self.last_id = id;

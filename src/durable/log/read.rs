@@ -16,7 +16,8 @@ const LARGEST_GAP: u64 = 2048;
 /// A live record, with its latest state and place.
 pub(crate) struct Found<'a> {
     pub payload: &'a [u8],
-    pub state: Option<&'a [u8]>,
+    /// The id of the state's record, and the state.
+    pub state: Option<(u64, &'a [u8])>,
     /// The place, and the note that came with it.
     pub place: Option<(u64, &'a [u8])>,
 }
@@ -60,7 +61,7 @@ impl Records {
             let Some(record) = &entry.record else { return Ok(None) };
             let state = entry.state.as_ref().map(|state| self.update(state)).transpose()?;
             let place = entry.place.as_ref().map(|place| self.update(place)).transpose()?;
-            Ok(Some(Found { payload: self.payload(record)?, state: state.map(|(_, state)| state), place }))
+            Ok(Some(Found { payload: self.payload(record)?, state, place }))
         })
     }
 
@@ -89,6 +90,13 @@ impl Records {
 }
 
 impl Log {
+    /// The place that a message has on disk, if the message has been moved to the back.
+    pub fn place_of(&self, id: u64) -> Option<u64> {
+        let index = self.index.lock();
+        let (position, slot) = index.find(id)?;
+        index.segments[position].places.get(slot, id)
+    }
+
     /// Reads the first of `ids`, and as many more as come to about `max_bytes`. The answer includes
     /// the changes that are not on disk yet, but for removals.
     pub fn read(&self, ids: &[u64], max_bytes: u64) -> io::Result<Records> {

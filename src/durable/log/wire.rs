@@ -55,8 +55,4 @@ impl<'a> Cursor<'a> {
         let length = self.number()?;
         self.take(length)
     }
-
-    pub fn text(&mut self) -> Option<&'a str> {
-        str::from_utf8(self.slice()?).ok()
-    }
 }

@@ -20,6 +20,12 @@ impl List {
         (self.first != NO_SLOT).then_some(self.first)
     }
 
+    #[cfg(feature = "durable")]
+    pub fn iter<T>(self, slots: &Slots<T>) -> impl Iterator<Item = Slot> {
+        let later = |slot: &Slot| Some(slots.page(*slot).node(*slot).later).filter(|later| *later != NO_SLOT);
+        std::iter::successors(self.first(), later)
+    }
+
     #[inline]
     pub fn push<T>(&mut self, slots: &mut Slots<T>, slot: Slot) {
         let node = slots.page_mut(slot).node_mut(slot);
@@ -69,6 +75,12 @@ impl PriorityLists {
         let (level, list) = (usize::from(level), &mut self.lists[usize::from(level)]);
         list.remove(slots, slot);
         self.occupied[level / 64] ^= u64::from(list.first().is_none()) << (level % 64);
+    }
+
+    /// From the highest level to the lowest, each oldest first.
+    #[cfg(feature = "durable")]
+    pub fn iter<T>(&self, slots: &Slots<T>) -> impl Iterator<Item = Slot> {
+        self.lists.iter().rev().flat_map(|list| list.iter(slots))
     }
 
     /// The oldest slot of the highest level.

@@ -11,6 +11,7 @@
 //! table of keys stays as small as the work in hand. In a queue with priorities a later message's turn
 //! could come first, so there every message asks on arrival.
 
+mod bodies;
 mod index;
 mod keys;
 mod list;
@@ -30,6 +31,7 @@ use super::{Entry, OrderingKey, Removed};
 use crate::message::{DeathReason, Message, Obstacle};
 use crate::options::{Overflow, QueueOptions};
 use crate::timer::Time;
+use bodies::Bodies;
 use index::{Index, Indexes};
 use keys::Keys;
 use list::{List, PriorityLists};
@@ -53,6 +55,7 @@ pub(crate) struct Schedule<T> {
     /// Parked dead letters that wait for room, by the queue that they wait for and then by age.
     blocked: BTreeMap<(u64, u64), Slot>,
     keys: Keys,
+    bodies: Bodies,
     asks_keys_on_arrival: bool,
     evicts: bool,
     /// How many sweeps have begun.
@@ -75,6 +78,7 @@ impl<T> Schedule<T> {
             indexes,
             blocked,
             keys: Keys::new(asks_keys_on_arrival),
+            bodies: Bodies::default(),
             asks_keys_on_arrival,
             evicts: options.overflow == Overflow::DropOldest,
             sweeps: 0,
@@ -112,7 +116,9 @@ impl<T> Schedule<T> {
     /// The place for the message of a slot that has none in memory. The caller must fill the place.
     #[inline]
     pub fn message_place(&mut self, slot: Slot) -> &mut Option<Message<T>> {
-        self.slots.page_mut(slot).message_place(slot)
+        let page = self.slots.page_mut(slot);
+        self.bodies.add::<T>(page.record(slot));
+        page.message_place(slot)
     }
 
     /// Takes out the message that [`Self::next`] gave. The message holds its key until it comes back,
@@ -272,6 +278,7 @@ impl<T> Schedule<T> {
     fn free(&mut self, slot: Slot) -> Removed<T> {
         let removed = self.slots.remove(slot);
         self.weight -= removed.entry.weight as u128;
+        self.bodies.remove::<T>(removed.entry.record.filter(|_| removed.message.is_some()));
         if self.counts.total == 0 && self.slots.is_oversized() {
             self.release_burst();
         }

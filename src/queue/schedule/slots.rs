@@ -7,7 +7,7 @@ use std::num::NonZero;
 
 use super::Status;
 use crate::message::Message;
-use crate::queue::{Entry, Removed};
+use crate::queue::{Entry, RecordId, Removed};
 use crate::timer::Time;
 
 pub(crate) type Slot = u32;
@@ -94,8 +94,19 @@ impl<T> Page<T> {
             expires: self.expires(slot),
             weight: self.weights.get(slot) as usize,
             key: self.key(slot),
-            record: NonZero::new(self.records.get(slot)),
+            record: self.record(slot),
         }
+    }
+
+    #[inline]
+    pub fn record(&self, slot: Slot) -> Option<RecordId> {
+        NonZero::new(self.records.get(slot)).map(RecordId)
+    }
+
+    /// Whether any of the page's messages is in memory.
+    #[cfg(feature = "durable")]
+    pub fn has_messages(&self) -> bool {
+        self.loaded != 0
     }
 
     #[inline]
@@ -221,7 +232,7 @@ impl<T> Slots<T> {
         page.set_expires(slot, entry.expires);
         page.weights.set(slot, entry.weight as u64);
         page.keys.set(slot, entry.key.map_or(0, NonZero::get));
-        page.records.set(slot, entry.record.map_or(0, NonZero::get));
+        page.records.set(slot, entry.record.map_or(0, |record| record.0.get()));
         (slot, page)
     }
 
@@ -262,8 +273,8 @@ mod tests {
     #[test]
     fn a_reused_slot_keeps_nothing_of_the_message_before() {
         let mut slots = Slots::default();
-        let full =
-            Entry { seq: 1, expires: Time(2), weight: 3, key: NonZero::new(4), record: NonZero::new(5) };
+        let record = Some(RecordId::new(5, 100));
+        let full = Entry { seq: 1, expires: Time(2), weight: 3, key: NonZero::new(4), record };
         for entry in [full, Entry::plain(6)] {
             assert_eq!(insert(&mut slots, entry), 0);
             let removed = slots.remove(0);

@@ -48,7 +48,7 @@ fn read(log: &Log, queue: u64, id: u64) -> io::Result<Option<Stored>> {
     Ok(found.map(|found| Stored {
         queue,
         payload: found.payload.into(),
-        state: found.state.map(Into::into),
+        state: found.state.map(|(_, state)| state.into()),
         has_place: found.place.is_some(),
     }))
 }
