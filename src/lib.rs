@@ -25,7 +25,9 @@
 //! | Set bounds, retries, expiry, priorities and order | [`QueueBuilder`] |
 //! | Receive and settle | [`Consumer`], [`Delivery`], [`Batch`] |
 //! | Receive as from a channel | [`Listener`] |
-//! | Run a callback on a pool of threads | [`Queue::handle`] |
+//! | Run a callback on a pool of threads | [`Queue::handle`], [`Failure`] |
+//! | Run an async handler on any executor | [`Queue::handle_async`] |
+//! | Ask, and wait for the answer | [`Request`] |
 //! | Test timing without sleeping | [`ManualClock`] |
 #![forbid(unsafe_code)]
 #![cfg_attr(docsrs, feature(doc_cfg))]
@@ -54,6 +56,7 @@ mod observe;
 mod options;
 mod publish;
 mod queue;
+mod request;
 mod resource;
 mod routing;
 mod stats;
@@ -65,14 +68,19 @@ mod validation;
 pub use broker::{
     Broker, BrokerBuilder, Exchange, ExchangeBuilder, MessageBuilder, Queue, QueueBuilder, ShutdownReport,
 };
-pub use consume::{Batch, BatchIter, Consumer, Deliveries, Delivery, Listener, Messages, Workers};
+pub use consume::{
+    Batch, BatchIter, Consumer, Deliveries, Delivery, Failure, Handlers, Listener, Messages, Workers,
+};
 /// The version that [`Consumer::ready`] and [`Events`] are channels of, for its `select!`.
 pub use crossbeam_channel;
-pub use error::{BatchError, Error, FullDetails, PublishError, RecvError, Result, StorageError};
+pub use error::{
+    BatchError, Error, FullDetails, PublishError, RecvError, RequestError, Result, StorageError,
+};
 pub use events::{Event, Events};
 pub use message::{Death, DeathReason, HeaderValue, Headers, Message, Obstacle, Parking};
 pub use observe::Snapshot;
 pub use options::{Backoff, DeleteIf, ExchangeKind, ExchangeOptions, Overflow, QueueOptions};
+pub use request::Request;
 pub use resource::Resource;
 pub use routing::{Binding, BindingInfo, HeaderMatch, MatchMode};
 pub use stats::{

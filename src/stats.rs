@@ -72,7 +72,7 @@ impl AddAssign for BatchReceipt {
 ///
 /// ```text
 /// accepted = acked + discarded + expired + dropped + purged + dead_lettered + taken
-///          + cancelled + redriven + held()
+///          + cancelled + redriven + withdrawn + held()
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -94,7 +94,7 @@ pub struct QueueStats {
     pub accepted: u64,
     /// Acknowledged by a consumer, or received by a listener.
     pub acked: u64,
-    /// Discarded by a consumer, or by a temporary queue in place of parking.
+    /// Discarded by a consumer, or in place of parking: by a temporary queue, or for a request.
     pub discarded: u64,
     /// Out of time, in a queue with no dead-letter exchange.
     pub expired: u64,
@@ -110,6 +110,8 @@ pub struct QueueStats {
     pub cancelled: u64,
     /// Sent back by `redrive` to the queue where they died.
     pub redriven: u64,
+    /// Requests that were removed because their caller had an answer, or had stopped waiting.
+    pub withdrawn: u64,
 
     /// How many times a message has been requeued or set to retry. This is no term of the books.
     pub retried: u64,

@@ -107,7 +107,11 @@ impl Broker {
         // This also wakes the bridges, which wait on the hub and would not notice an unpark.
         drop(imports_paused);
 
-        let threads_left = end_threads(hub, &thread_groups, &clocks, deadline.remaining(), caller).await;
+        let unused = deadline.remaining();
+        drop(deadline);
+        // Threads end in real time.
+        let _hold = clocks.hold();
+        let threads_left = end_threads(hub, &thread_groups, &clocks, unused, caller).await;
         let storage_error = hub.services.storage.as_ref().and_then(|storage| storage.failure());
         let report = ShutdownReport { left: queues_with_messages(hub), threads_left, storage_error };
         if report.lost() > 0 || !report.threads_left.is_empty() {

@@ -246,7 +246,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     }
 
     #[inline]
-    fn publisher<'a>(&'a self, key: &'a str) -> Publisher<'a, T> {
+    pub(super) fn publisher<'a>(&'a self, key: &'a str) -> Publisher<'a, T> {
         Publisher { hub: self.broker.hub(), address: self.address(), key }
     }
 

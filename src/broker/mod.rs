@@ -9,6 +9,7 @@ mod idle;
 mod message_builder;
 mod queue;
 mod queue_builder;
+mod request;
 mod shutdown_report;
 
 use std::fmt;

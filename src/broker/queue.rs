@@ -2,13 +2,15 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Broker, Exchange, MessageBuilder};
-use crate::consume::{Consumer, ConsumerShared, Delivery, Listener, Workers};
-use crate::error::{Error, PublishError, RecvError, Resource, Result};
+use crate::consume::{Consumer, ConsumerShared, Delivery, Failure, Handlers, Listener, Workers};
+use crate::error::{BatchError, Error, PublishError, RecvError, Resource, Result};
 use crate::message::Message;
-use crate::publish::{Address, DirectRoute, Outgoing, PublishOptions, Publisher, redrive};
+use crate::publish::{Address, DirectRoute, Outgoing, PublishOptions, Publisher, publish_batch, redrive};
 use crate::queue::{self, AnyQueue, Taker};
 use crate::routing::Binding;
-use crate::stats::{QueueStats, Receipt};
+use crate::stats::{BatchReceipt, QueueStats, Receipt};
+use crate::sync::run_blocking;
+use crate::timer::Caller;
 
 /// A handle to a bounded queue of messages of type `T`, which need not be `Clone`.
 ///
@@ -108,7 +110,7 @@ impl<T: Send + 'static> Queue<T> {
     ///
     /// `Ok` acknowledges the message. `Err` or a panic retries it after the queue's backoff; the
     /// text is logged and kept as the message's [`last_error`](Message::last_error), and the worker
-    /// lives on. A callback may call anything on the broker.
+    /// lives on. To do anything but retry, return a [`Failure`]. A callback may call anything on the broker.
     ///
     /// # Errors
     ///
@@ -117,7 +119,7 @@ impl<T: Send + 'static> Queue<T> {
     ///
     /// # Examples
     ///
-    /// A closure must name its error type, which may be anything that displays.
+    /// A closure must name its error type, which may be anything that displays, or `Failure`.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -133,12 +135,52 @@ impl<T: Send + 'static> Queue<T> {
     /// assert_eq!(ports.take_parked()[0].last_error(), Some("invalid digit found in string"));
     /// # Ok::<(), leveret::Error>(())
     /// ```
-    pub fn handle<E: fmt::Display>(
+    pub fn handle<E: Into<Failure>>(
         &self,
         workers: usize,
         callback: impl Fn(&Message<T>) -> Result<(), E> + Send + Sync + 'static,
     ) -> Result<Workers> {
         Workers::start(self.0.broker.hub(), self.core(), workers, callback)
+    }
+
+    /// Subscribes an async `handler`, which is to have up to `concurrency` messages in hand at once.
+    /// Spawn or await [`run`](Handlers::run) or [`run_until`](Handlers::run_until) on the result.
+    ///
+    /// The handler's result settles the message, as with [`handle`](Self::handle). A panic or a
+    /// [`timeout`](Handlers::timeout) is a failed attempt, and the other messages go on.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`subscribe`](Self::subscribe); [`Error::InvalidOption`] if `concurrency` is 0; and
+    /// [`Error::Closed`] after a shutdown.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # use leveret::{Broker, Failure};
+    /// # async fn fetch(_: u32) -> std::io::Result<()> { Ok(()) }
+    /// # #[tokio::main] async fn main() -> anyhow::Result<()> {
+    /// let broker = Broker::new();
+    /// let pages = broker.queue::<u32>("pages").declare()?;
+    /// let fetchers = pages.handle_async(8, async |page| {
+    ///     fetch(*page.body()).await?;
+    ///     Ok::<_, Failure>(())
+    /// })?;
+    /// let task = tokio::spawn(fetchers.timeout(Duration::from_secs(30)).run());
+    ///
+    /// pages.send_batch_async(1..=20).await?;
+    /// broker.close();
+    /// task.await?;
+    /// assert_eq!(pages.stats().acked, 20);
+    /// # Ok(()) }
+    /// ```
+    pub fn handle_async<F, E>(&self, concurrency: usize, handler: F) -> Result<Handlers<T, F>>
+    where
+        F: AsyncFn(&Message<T>) -> Result<(), E>,
+        E: Into<Failure>,
+    {
+        Handlers::new(self.0.broker.hub(), self.core(), concurrency, handler)
     }
 
     /// Takes one delivery, if one is ready, without becoming a consumer.
@@ -187,6 +229,42 @@ impl<T: Send + 'static> Queue<T> {
     #[inline]
     pub fn send_async(&self, body: T) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
         self.publisher().publish_async(Outgoing::new(body), (), self.publisher().clone_by_address())
+    }
+
+    /// Sends each body in order, as [`Exchange::publish_batch`] does. `T` need not be `Clone`.
+    ///
+    /// # Errors
+    ///
+    /// It stops at the first error of [`send`](Self::send). [`BatchError::into_bodies`] hands back that
+    /// body and all the rest.
+    pub fn send_batch(&self, bodies: impl IntoIterator<Item = T>) -> Result<BatchReceipt, BatchError<T>> {
+        run_blocking(self.send_all(bodies.into_iter(), Caller::Thread))
+    }
+
+    /// Like [`send_batch`](Self::send_batch), on any executor.
+    ///
+    /// # Errors
+    ///
+    /// Those of [`send_batch`](Self::send_batch).
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`Exchange::publish_batch_async`].
+    pub fn send_batch_async(
+        &self,
+        bodies: impl IntoIterator<Item = T>,
+    ) -> impl Future<Output = Result<BatchReceipt, BatchError<T>>> {
+        self.send_all(bodies.into_iter(), Caller::Task)
+    }
+
+    fn send_all(
+        &self,
+        bodies: impl Iterator<Item = T>,
+        caller: Caller,
+    ) -> impl Future<Output = Result<BatchReceipt, BatchError<T>>> {
+        let publisher @ Publisher { hub, address, key } = self.publisher();
+        let messages = std::iter::repeat(key).zip(bodies);
+        publish_batch(hub, address, messages, publisher.clone_by_address(), caller)
     }
 
     /// Starts a message for this queue that is to have headers, a priority, a delay or another property.
@@ -309,7 +387,7 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     #[inline]
-    fn publisher(&self) -> Publisher<'_, T> {
+    pub(super) fn publisher(&self) -> Publisher<'_, T> {
         Publisher { hub: self.0.broker.hub(), address: Address::Queue(&self.0.route), key: self.name() }
     }
 }

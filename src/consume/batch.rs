@@ -1,10 +1,11 @@
 use std::sync::Arc;
 use std::time::Duration;
-use std::{fmt, mem};
+use std::{fmt, iter, mem};
 
 use super::delivery::{Delivery, Owner};
 use super::shared::ConsumerShared;
 use super::subscription::Take;
+use crate::message::{Envelope, Message};
 use crate::queue::{Outcome, UnackedBatch};
 
 /// One or more deliveries, to settle all at once or, by iterating, one by one.
@@ -27,7 +28,7 @@ use crate::queue::{Outcome, UnackedBatch};
 /// ```
 #[must_use = "a batch that is dropped unsettled goes back to its queue; call `ack` when done"]
 pub struct Batch<T: Send + 'static> {
-    messages: UnackedBatch<T>,
+    pub(super) messages: UnackedBatch<T>,
     shared: Arc<ConsumerShared<T>>,
 }
 
@@ -45,6 +46,42 @@ impl<T: Send + 'static> Batch<T> {
     /// The bodies, in order.
     pub fn bodies(&self) -> impl Iterator<Item = &T> {
         self.messages.bodies()
+    }
+
+    /// The messages, in order, each with its key, headers and other properties, and a borrowed body.
+    ///
+    /// ```
+    /// # let rows = leveret::Broker::new().queue::<u32>("rows").declare()?;
+    /// rows.message(7).header("table", "orders").publish()?;
+    /// let batch = rows.subscribe()?.recv_batch(100)?;
+    /// for row in batch.messages() {
+    ///     assert_eq!((**row.body(), row.header("table")), (7, Some(&"orders".into())));
+    /// }
+    /// batch.ack();
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn messages(&self) -> impl Iterator<Item = Message<&T>> {
+        iter::zip(self.bodies(), self.envelopes())
+            .map(|(body, envelope)| Message { body, envelope: envelope.clone() }.disclaimed())
+    }
+
+    /// The keys that the messages were routed by, in order.
+    pub fn routing_keys(&self) -> impl Iterator<Item = &str> {
+        self.envelopes().map(Envelope::key)
+    }
+
+    fn envelopes(&self) -> impl Iterator<Item = &Envelope> {
+        let UnackedBatch { singles, buffer } = &self.messages;
+        let buffered = buffer.runs().flat_map(|(envelope, len)| iter::repeat_n(envelope, len));
+        singles.iter().map(|unacked| &unacked.message.envelope).chain(buffered)
+    }
+
+    /// Notes on every message why the work failed, as [`Delivery::with_error`] does.
+    pub fn with_error(mut self, error: impl fmt::Display) -> Self {
+        let (error, UnackedBatch { singles, buffer }) = (error.to_string(), &mut self.messages);
+        singles.extend(iter::from_fn(|| buffer.pop()));
+        singles.iter_mut().for_each(|unacked| unacked.message.set_error(&error));
+        self
     }
 
     /// Acknowledges them all.
@@ -66,6 +103,11 @@ impl<T: Send + 'static> Batch<T> {
     /// Puts them all back after this wait.
     pub fn retry_after(mut self, wait: Duration) {
         self.settle(Outcome::RetryAfter(wait));
+    }
+
+    /// Puts them all back after this wait, with no attempt spent.
+    pub fn postpone(mut self, wait: Duration) {
+        self.settle(Outcome::Postpone(wait));
     }
 
     /// Dead-letters or parks them all.

@@ -147,6 +147,27 @@ impl<T: Send + 'static> Delivery<T> {
         self.settle(Outcome::RetryAfter(wait));
     }
 
+    /// Puts it back in its old place after `wait`, and spends no attempt. Use it when the time is
+    /// wrong and nothing has failed, as under a rate limit. Later backoffs are no longer for it.
+    ///
+    /// Meanwhile it counts as [scheduled](crate::QueueStats::scheduled). Its time to live runs on.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let clock = leveret::ManualClock::new();
+    /// # let broker = leveret::Broker::builder().clock(clock.clone()).build()?;
+    /// let calls = broker.queue("calls").max_attempts(1).declare()?;
+    /// calls.send("ring the office")?;
+    /// calls.try_recv()?.postpone(Duration::from_secs(60));
+    ///
+    /// clock.advance(Duration::from_secs(60));
+    /// assert_eq!(calls.try_recv()?.attempt(), 1);
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn postpone(mut self, wait: Duration) {
+        self.settle(Outcome::Postpone(wait));
+    }
+
     /// Gives up on it. It goes to the queue's dead-letter exchange, or else is parked.
     #[doc(alias = "nack")]
     pub fn reject(mut self) {
@@ -175,13 +196,13 @@ impl<T: Send + 'static> Delivery<T> {
     /// ```
     pub fn with_error(mut self, error: impl fmt::Display) -> Self {
         if let Some((unacked, _)) = &mut self.0 {
-            unacked.message.envelope.history_mut().last_error = Some(error.to_string().into());
+            unacked.message.set_error(&error.to_string());
         }
         self
     }
 
     #[inline(never)]
-    fn settle(&mut self, outcome: Outcome) {
+    pub(super) fn settle(&mut self, outcome: Outcome) {
         match self.0.take() {
             Some((unacked, Owner::Consumer(shared))) => shared.settle(1, iter::once(unacked), outcome),
             Some((unacked, Owner::Counter(counter))) => match counter.queue() {

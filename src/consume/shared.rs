@@ -70,7 +70,9 @@ impl<T: Send + 'static> ConsumerShared<T> {
                 Err(Miss::Unprepared) => {
                     let max = self.taker.window.as_ref().map_or(max, |window| max.min(window.free()));
                     let store = self.queue.parts.store.as_ref().expect("only a store has to prepare");
-                    ready!(store.prepare(&self.queue, max.max(1), task));
+                    let holding =
+                        task.and_then(|waker| Some(self.hub.services.clocks.hold()?.until_woken(waker)));
+                    ready!(store.prepare(&self.queue, max.max(1), holding.as_ref().or(task)));
                 }
             }
         }

@@ -4,12 +4,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::Span;
+
 use super::consumer::Consumer;
-use super::delivery::{Delivery, OneDelivery};
+use super::delivery::OneDelivery;
+use super::failure::Failure;
+use super::handling;
 use crate::error::{Error, Resource, Result};
 use crate::message::Message;
-use crate::queue::{Concern, Phase, Queue};
-use crate::sync::{CALLBACK_GRACE, ThreadGroup, catch_panic, contain, drop_each, run_blocking};
+use crate::queue::Queue;
+use crate::sync::{CALLBACK_GRACE, ThreadGroup, catch_panic, contain, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
 
@@ -38,7 +42,7 @@ enum OnDrop {
 }
 
 impl Workers {
-    pub(crate) fn start<T: Send + 'static, E: fmt::Display>(
+    pub(crate) fn start<T: Send + 'static, E: Into<Failure>>(
         hub: &Arc<Hub>,
         queue: &Arc<Queue<T>>,
         count: usize,
@@ -50,7 +54,7 @@ impl Workers {
             2.. if options.exclusive => {
                 Some("is more than 1, but the queue is exclusive; use 1, or a shared queue")
             }
-            4097.. => Some("is over 4,096, and each is a thread; use fewer, or tasks with `subscribe`"),
+            4097.. => Some("is over 4,096, and each is a thread; use fewer, or tasks with `handle_async`"),
             _ => None,
         };
         if let Some(problem) = problem {
@@ -61,16 +65,11 @@ impl Workers {
             });
         }
         let workers = Self {
-            threads: ThreadGroup::for_callbacks(),
+            threads: handling::register(hub)?,
             queue: Arc::clone(name),
             hub: Arc::clone(hub),
             on_drop: OnDrop::StopAndWait,
         };
-        // Register before looking, so that a shutdown either finds this thread group or is seen here.
-        hub.register_threads(&workers.threads);
-        if hub.read(|topology| topology.phase() >= Phase::Stopped) {
-            return Err(Error::Closed);
-        }
         let callback = Arc::new(callback);
         for index in 0..count {
             let (consumer, callback) =
@@ -159,7 +158,7 @@ impl fmt::Debug for Workers {
     }
 }
 
-fn work<T: Send + 'static, E: fmt::Display>(
+fn work<T: Send + 'static, E: Into<Failure>>(
     threads: &ThreadGroup,
     mut consumer: Consumer<T>,
     callback: &impl Fn(&Message<T>) -> Result<(), E>,
@@ -167,21 +166,10 @@ fn work<T: Send + 'static, E: fmt::Display>(
     while !threads.is_stopping()
         && let Ok(delivery) = consumer.subscription.recv(Duration::MAX, || threads.is_stopping(), OneDelivery)
     {
-        let queue = &consumer.subscription.shared.queue;
-        // `{:#}` makes `anyhow` and its like print their chain of causes.
-        match catch_panic(|| callback(&delivery).map_err(|error| format!("{error:#}"))) {
-            Ok(Ok(())) => drop_each([delivery.ack_into_body()]),
-            Ok(Err(error)) => fail(queue, delivery, Concern::Failed, &error),
-            Err(panic) => fail(queue, delivery, Concern::Panicked, &panic),
-        }
+        let handled = catch_panic(|| {
+            let _entered = handling::span_for(&delivery).map(Span::entered);
+            callback(&delivery).map_err(Into::into)
+        });
+        handling::settle(&consumer.subscription.shared.queue, delivery, handled);
     }
-}
-
-#[cold]
-fn fail<T: Send + 'static>(queue: &Queue<T>, delivery: Delivery<T>, concern: Concern, error: &str) {
-    queue.warn(concern, |queue, suppressed| {
-        let attempt = delivery.attempt();
-        tracing::warn!(target: "leveret", queue, attempt, error, suppressed, "a callback failed");
-    });
-    delivery.with_error(error).retry();
 }

@@ -4,6 +4,7 @@
 mod bridge;
 mod diagnosis;
 mod publish;
+mod request;
 mod storage;
 
 use std::io;
@@ -14,6 +15,7 @@ use std::time::Duration;
 pub use bridge::{BridgeError, BridgeErrorKind};
 pub use diagnosis::FullDetails;
 pub use publish::{BatchError, PublishError};
+pub use request::RequestError;
 pub use storage::StorageError;
 
 use crate::message::MAX_NAME;
@@ -193,6 +195,34 @@ pub enum Error {
         key: String,
     },
 
+    /// Every copy of a request has gone without a reply.
+    #[error(
+        "{resource} did not answer the request, and no consumer can any more{}",
+        last_failure(last_error, "have its consumer call `reply` before it settles")
+    )]
+    #[non_exhaustive]
+    Unanswered {
+        /// What was asked.
+        resource: Resource,
+        /// The text with which a consumer last failed the request.
+        last_error: Option<String>,
+    },
+
+    /// A request got no reply in time.
+    #[error(
+        "{resource} did not answer the request within {waited:?}{}",
+        last_failure(last_error, "check that a consumer is running, or allow more time")
+    )]
+    #[non_exhaustive]
+    RequestTimeout {
+        /// What was asked.
+        resource: Resource,
+        /// The request's timeout.
+        waited: Duration,
+        /// The text with which a consumer last failed the request.
+        last_error: Option<String>,
+    },
+
     /// The broker was still busy when the time ran out.
     #[error(fmt = diagnosis::busy)]
     #[non_exhaustive]
@@ -292,6 +322,12 @@ impl Error {
     fn too_long(what: &'static str, text: &str) -> Self {
         Self::TooLong { what, start: text.chars().take(24).collect(), length: text.len() }
     }
+}
+
+fn last_failure(last_error: &Option<String>, otherwise: &str) -> String {
+    last_error
+        .as_ref()
+        .map_or_else(|| format!("; {otherwise}"), |error| format!("; it last failed with: {error}"))
 }
 
 /// A temporary queue cannot be declared again under its name.

@@ -59,7 +59,11 @@ impl<T> fmt::Display for PublishError<T> {
     }
 }
 
-impl<T> std::error::Error for PublishError<T> {}
+impl<T> std::error::Error for PublishError<T> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.error())
+    }
+}
 
 /// Drops the body.
 impl<T> From<PublishError<T>> for Error {
@@ -93,6 +97,11 @@ impl<T> BatchError<T> {
     pub fn into_rest(self) -> Vec<(String, T)> {
         self.rest.into_body()
     }
+
+    /// The bodies that were not published, in order, ready for another `send_batch`.
+    pub fn into_bodies(self) -> Vec<T> {
+        self.into_rest().into_iter().map(|(_, body)| body).collect()
+    }
 }
 
 impl<T> fmt::Debug for BatchError<T> {
@@ -110,7 +119,11 @@ impl<T> fmt::Display for BatchError<T> {
     }
 }
 
-impl<T> std::error::Error for BatchError<T> {}
+impl<T> std::error::Error for BatchError<T> {
+    fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
+        Some(self.error())
+    }
+}
 
 /// Drops the rest of the batch.
 impl<T> From<BatchError<T>> for Error {

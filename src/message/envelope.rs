@@ -4,10 +4,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::Headers;
 use super::address::{Address, Span, Spans};
 use super::claim::Claim;
 use super::history::History;
+use super::{Headers, RequestMark};
 use crate::timer::Nanos;
 
 /// What a publisher may say about a message, but for its priority and its spans.
@@ -28,6 +28,9 @@ struct Extra {
     spans: Spans,
     properties: Properties,
     history: Option<Box<History>>,
+    /// The span that the message was published in. Cloning a span itself would run user code.
+    trace: Option<Arc<tracing::Span>>,
+    request: Option<Arc<RequestMark>>,
 }
 
 static NO_PROPERTIES: Properties =
@@ -59,6 +62,14 @@ impl Draft {
     #[inline]
     pub fn properties_mut(&mut self) -> &mut Properties {
         &mut Arc::make_mut(self.extra.get_or_insert_default()).properties
+    }
+
+    pub fn set_trace(&mut self, span: tracing::Span) {
+        Arc::make_mut(self.extra.get_or_insert_default()).trace = Some(Arc::new(span));
+    }
+
+    pub fn set_request(&mut self, request: Arc<RequestMark>) {
+        Arc::make_mut(self.extra.get_or_insert_default()).request = Some(request);
     }
 
     /// The caller has checked both lengths against [`MAX_NAME`](super::MAX_NAME).
@@ -248,6 +259,22 @@ impl Envelope {
     #[inline]
     pub fn properties_mut(&mut self) -> &mut Properties {
         &mut self.extra_mut().properties
+    }
+
+    #[inline]
+    pub fn trace(&self) -> Option<&tracing::Span> {
+        self.extra.as_ref()?.trace.as_deref()
+    }
+
+    #[inline]
+    pub fn request_mark(&self) -> Option<&Arc<RequestMark>> {
+        self.extra.as_ref()?.request.as_ref()
+    }
+
+    /// Whether something waits for the envelope's last copy to be dropped: a span to close, or a claim.
+    #[inline]
+    pub fn is_awaited(&self) -> bool {
+        self.trace().is_some() || self.is_claimed()
     }
 
     pub fn history(&self) -> &History {

@@ -5,6 +5,8 @@ mod claim;
 mod envelope;
 mod headers;
 mod history;
+mod hooks;
+mod request;
 
 use std::fmt;
 use std::time::Duration;
@@ -17,6 +19,8 @@ pub(crate) use envelope::{Draft, Envelope, Properties, same_bytes};
 pub use headers::{HeaderValue, Headers};
 pub(crate) use history::History;
 pub use history::{Death, DeathReason, Obstacle, Parking};
+pub(crate) use hooks::PublishHooks;
+pub(crate) use request::{RequestMark, Withdraw};
 
 /// The most bytes that a name or a key may have.
 pub(crate) const MAX_NAME: usize = 255;
@@ -108,6 +112,13 @@ impl<T> Message<T> {
         self.envelope.properties().reply_to.as_deref()
     }
 
+    /// The `tracing` span that it was published in, on a broker with [`trace`](crate::BrokerBuilder::trace).
+    /// Otherwise, and after a restart or the bridge, this is [`Span::none`](tracing::Span::none).
+    pub fn span(&self) -> &tracing::Span {
+        static NO_SPAN: tracing::Span = tracing::Span::none();
+        self.envelope.trace().unwrap_or(&NO_SPAN)
+    }
+
     /// Which delivery of this message from its queue this is, counted from 1.
     pub fn attempt(&self) -> u32 {
         self.envelope.history().failures.saturating_add(1)
@@ -126,6 +137,14 @@ impl<T> Message<T> {
     /// Why it was parked, if it was taken out of its queue while parked.
     pub fn parking(&self) -> Option<&Parking> {
         self.envelope.history().parking.as_ref()
+    }
+}
+
+impl<T: 'static> Message<T> {
+    /// Notes why a consumer failed the message. The caller of a request hears of it too.
+    pub(crate) fn set_error(&mut self, error: &str) {
+        self.envelope.history_mut().last_error = Some(error.into());
+        self.envelope.request::<T>().inspect(|request| request.note_error(error));
     }
 }
 

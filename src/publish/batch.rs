@@ -41,7 +41,7 @@ pub(crate) async fn publish_batch<K: AsRef<str>, T: Send + 'static>(
         let (count, mut outcome) = (stretch.bodies.len(), Ok(()));
         while outcome.is_ok() {
             // The shortcut is shut while messages wait for the disk, since it would overtake them.
-            if batch.reserved.is_empty() {
+            if batch.reserved.is_empty() && hub.hooks.is_none() {
                 stretch.push_plain(hub, address, &clone, &mut batch.receipt);
             }
             let Some((key, mut message)) = stretch.next() else { break };
@@ -84,11 +84,14 @@ impl<T: Send + 'static> Batch<'_, T> {
     /// Publishes one message, or adds it to those that will share a sync.
     async fn publish(&mut self, key: &str, message: &mut Outgoing<T>) -> Result<(), Stopped<T>> {
         let publisher = Publisher { hub: self.hub, address: self.address, key };
+        let mut options = PublishOptions::default();
+        let hooked = publisher.run_hooks(&mut options);
         loop {
-            let outcome = match publisher
-                .admit(message, &mut PublishOptions::default(), &mut self.reserved, self.caller)
-                .await
-            {
+            let admitted = match hooked.clone() {
+                Ok(()) => publisher.admit(message, &mut options, &mut self.reserved, self.caller).await,
+                Err(error) => Err(error),
+            };
+            let outcome = match admitted {
                 Ok(receipt) => {
                     *if self.reserved.is_empty() { &mut self.receipt } else { &mut self.awaited } +=
                         BatchReceipt::of(1, receipt);

@@ -13,7 +13,7 @@ use super::plain::push_to_one;
 use super::reserved::Reserved;
 use super::route::Destination;
 use super::router::{DirectRoute, FoundRoute, Router, Routes, Scratch};
-use crate::error::{Error, PublishError};
+use crate::error::{Error, PublishError, Resource};
 use crate::message::{Headers, Spans};
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::{Deferred, poll_yield, run_blocking};
@@ -94,6 +94,9 @@ pub(super) struct Attempt<'a, T: Send + 'static> {
     pub reserved: &'a mut Reserved<T>,
 }
 
+/// Stands for the first attempt on a broker with hooks, which must run before any attempt is made.
+const NOT_TRIED: Result<Receipt, Refusal> = Err(Refusal::Stale);
+
 static NO_HEADERS: Headers = Headers::new();
 
 impl<'a, T: Send + 'static> Publisher<'a, T> {
@@ -106,6 +109,9 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
         clone: impl Fn(&T) -> T,
     ) -> Result<Receipt, PublishError<T>> {
         let mut reserved = Reserved::default();
+        if self.hub.hooks.is_some() {
+            return self.finish_blocking(message, options.get(), reserved, NOT_TRIED);
+        }
         match self.attempt(
             message,
             Attempt { options: options.get(), waiter: None, reserved: &mut reserved },
@@ -146,7 +152,11 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
                     ready!(poll_yield(context, 1));
                     let mut reserved = Reserved::default();
                     let attempt = Attempt { options: lent.get(), waiter: None, reserved: &mut reserved };
-                    let first = match self.attempt(&mut message, attempt, &clone) {
+                    let first = match self.hub.hooks {
+                        None => self.attempt(&mut message, attempt, &clone),
+                        Some(_) => NOT_TRIED,
+                    };
+                    let first = match first {
                         Ok(receipt) if reserved.is_empty() => return Poll::Ready(Ok(receipt)),
                         outcome => outcome,
                     };
@@ -171,7 +181,7 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
         Box::pin(async move { self.finish(&mut message, options.get(), reserved, first, Caller::Task).await })
     }
 
-    /// Waits for room and then for the disk, after a first attempt that did not end the publish.
+    /// Runs the hooks, and waits for room and then for the disk, after a first attempt that did not end the publish.
     async fn finish(
         self,
         message: &mut Outgoing<T>,
@@ -180,7 +190,13 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
         first: Result<Receipt, Refusal>,
         caller: Caller,
     ) -> Result<Receipt, PublishError<T>> {
-        let receipt = match self.wait_for_room(message, options, &mut reserved, first, caller).await {
+        let mut no_options = PublishOptions::default();
+        let options = options.or(self.hub.hooks.as_ref().map(|_| &mut no_options));
+        let admitted = match options.map(|options| self.run_hooks(options).map(|()| options)).transpose() {
+            Ok(options) => self.wait_for_room(message, options, &mut reserved, first, caller).await,
+            Err(error) => Err(error),
+        };
+        let receipt = match admitted {
             Ok(receipt) => receipt,
             Err(error) => return Err(hand_back(*error, message)),
         };
@@ -204,6 +220,22 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
     ) -> Result<Receipt, Box<Error>> {
         let first = self.attempt_again(message, Attempt { options: Some(options), waiter: None, reserved });
         self.wait_for_room(message, Some(options), reserved, first, caller).await
+    }
+
+    /// Runs the broker's hooks, if it has any. Each of the program's own publishes does so once.
+    pub(super) fn run_hooks(self, options: &mut PublishOptions) -> Result<(), Box<Error>> {
+        let outcome = self.hub.hooks.as_ref().map_or(Ok(()), |hooks| hooks.run(&mut options.draft));
+        outcome.map_err(|text| {
+            Error::Panicked { resource: self.resource(), function: "`on_publish` hook", text }.into()
+        })
+    }
+
+    /// The exchange or the queue that the message is published to.
+    pub fn resource(self) -> Resource {
+        match self.address.exchange() {
+            "" => Resource::queue(self.key),
+            exchange => Resource::exchange(exchange),
+        }
     }
 
     #[inline(never)]
@@ -314,8 +346,11 @@ fn push<T: Send + 'static>(
         ([_, _, ..], Some(Scratch { fanout, copies })) => {
             // The message borrows the shard's memory for copies, and keeps that memory if it has to wait.
             message.copies = message.copies.take().or(copies.take());
-            let is_pushed =
-                is_plain && route.is_plain && fanout.push(route, envelope, message, is_only_try, clone);
+            // A fanout buffer keeps its envelopes after their messages have gone.
+            let is_pushed = is_plain
+                && route.is_plain
+                && !envelope.is_awaited()
+                && fanout.push(route, envelope, message, is_only_try, clone);
             let receipt = if is_pushed {
                 Receipt::taken_by(route.destinations.len())
             } else {

@@ -32,6 +32,10 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         if phase > self.state.phase {
             self.state.phase = phase;
             self.state.is_paused &= self.options().durable;
+            if phase == Phase::Closed {
+                // A consumer that lingers for a fuller batch must hear that no more is coming.
+                self.alert_consumers();
+            }
         }
     }
 

@@ -45,11 +45,14 @@ pub(super) struct Alarms {
     /// Most alarms are cancelled, and cancelling leaves this index alone.
     by_time: MinTree,
     serial: u64,
+    /// How many of the pending alarms wake a caller that waits.
+    pub waiters: usize,
 }
 
 impl Alarms {
     pub fn insert(&mut self, at: Time, alarm: Alarm) -> AlarmId {
         self.serial += 1;
+        self.waiters += usize::from(matches!(alarm, Alarm::Wake(_)));
         let slot = self.pending.insert((at, self.serial, alarm));
         self.by_time.insert(slot as u32, (at.0, self.serial));
         AlarmId { slot, serial: self.serial }
@@ -58,10 +61,15 @@ impl Alarms {
     pub fn remove(&mut self, id: AlarmId) -> Option<Alarm> {
         self.pending.get(id.slot).filter(|(_, serial, _)| *serial == id.serial)?;
         let (.., alarm) = self.pending.remove(id.slot);
+        self.waiters -= usize::from(matches!(alarm, Alarm::Wake(_)));
         if self.pending.is_empty() && self.pending.capacity() > KEPT {
             (self.pending, self.by_time) = Default::default();
         }
         Some(alarm)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.pending.is_empty()
     }
 
     /// No alarm is set for before this time.

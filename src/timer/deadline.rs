@@ -16,10 +16,10 @@ pub(crate) enum Caller {
     Task,
 }
 
-/// A time limit on the system clock and, if the broker has one, on the manual clock too.
+/// A time limit on the system clock and, if the broker has a manual or a Tokio clock, on that clock too.
 pub(crate) struct Deadline<'a> {
     system: Limit<'a>,
-    manual: Option<Limit<'a>>,
+    custom: Option<Limit<'a>>,
     /// Whether the limit is more than zero, and no wait has looked at it yet.
     is_new: bool,
 }
@@ -40,14 +40,14 @@ impl<'a> Deadline<'a> {
         };
         Self {
             system: limit(&clocks.system),
-            manual: clocks.manual.as_ref().map(limit),
+            custom: clocks.custom.as_ref().map(limit),
             is_new: !timeout.is_zero(),
         }
     }
 
-    /// A limit that a manual clock does not shorten.
+    /// A limit on the system clock alone.
     pub fn real(clocks: &'a Clocks, timeout: Duration) -> Self {
-        Self { manual: None, ..Self::new(clocks, timeout) }
+        Self { custom: None, ..Self::new(clocks, timeout) }
     }
 
     /// Waits for threads that are stopping. Leaves behind those that outlast the deadline, and
@@ -61,7 +61,7 @@ impl<'a> Deadline<'a> {
     }
 
     pub fn extend(&mut self, by: Duration) {
-        for limit in std::iter::once(&mut self.system).chain(&mut self.manual) {
+        for limit in std::iter::once(&mut self.system).chain(&mut self.custom) {
             limit.disarm();
             limit.at = limit.at.after(by);
         }
@@ -73,7 +73,7 @@ impl<'a> Deadline<'a> {
 
     /// A timeout that would end when this does.
     pub fn remaining(&self) -> Duration {
-        self.manual.iter().map(Limit::remaining).fold(self.system.remaining(), Duration::min)
+        self.custom.iter().map(Limit::remaining).fold(self.system.remaining(), Duration::min)
     }
 
     /// Polls until ready, or returns `None` if it is still pending once the deadline has passed.
@@ -108,10 +108,10 @@ impl<'a> Deadline<'a> {
         if caller == Caller::Task {
             self.system.arm(waker);
         }
-        let Some(manual) = &mut self.manual else { return Poll::Pending };
-        manual.arm(waker);
+        let Some(custom) = &mut self.custom else { return Poll::Pending };
+        custom.arm(waker);
         // No thread watches a manual clock, so an advance just before arming would go unseen.
-        if manual.remaining().is_zero() { Poll::Ready(None) } else { Poll::Pending }
+        if custom.remaining().is_zero() { Poll::Ready(None) } else { Poll::Pending }
     }
 }
 

@@ -27,7 +27,7 @@ use super::{Source, Time, Timer};
 /// ```
 #[derive(Clone)]
 pub struct ManualClock {
-    pub(super) timer: Arc<Timer>,
+    pub(crate) timer: Arc<Timer>,
 }
 
 impl ManualClock {

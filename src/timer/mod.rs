@@ -6,6 +6,9 @@ mod alarms;
 mod coarse;
 mod deadline;
 mod manual;
+#[cfg(feature = "tokio")]
+mod tokio_clock;
+mod watcher;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -22,6 +25,19 @@ pub(crate) use coarse::CoarseClock;
 pub(crate) use deadline::block_until;
 pub(crate) use deadline::{Caller, Deadline};
 pub use manual::ManualClock;
+#[cfg(feature = "tokio")]
+pub(crate) use tokio_clock::Hold;
+
+/// Only a Tokio clock can be held.
+#[cfg(not(feature = "tokio"))]
+pub(crate) enum Hold {}
+
+#[cfg(not(feature = "tokio"))]
+impl Hold {
+    pub fn until_woken(self, _: &std::task::Waker) -> std::task::Waker {
+        match self {}
+    }
+}
 
 /// Nanoseconds since the clock started.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -58,16 +74,26 @@ impl From<Duration> for Nanos {
 }
 
 enum Source {
-    System { epoch: Instant, threads: Arc<ThreadGroup> },
-    Manual { now: AtomicU64, horizon: AtomicU64, started: SystemTime },
+    System {
+        epoch: Instant,
+        threads: Arc<ThreadGroup>,
+    },
+    Manual {
+        now: AtomicU64,
+        horizon: AtomicU64,
+        started: SystemTime,
+    },
+    #[cfg(feature = "tokio")]
+    Tokio(tokio_clock::TokioClock),
 }
 
 #[derive(Default)]
 struct State {
     alarms: Alarms,
     thread: Option<std::thread::Thread>,
-    started: bool,
-    /// When the thread will next look at the alarms by itself.
+    /// Whether a thread or a task rings the alarms.
+    is_watched: bool,
+    /// When that thread or task will next look at the alarms by itself.
     next_look: Time,
 }
 
@@ -86,6 +112,8 @@ impl Timer {
         match &self.source {
             Source::System { epoch, .. } => Time(0).after(epoch.elapsed()),
             Source::Manual { now, .. } => Time(now.load(Ordering::Acquire)),
+            #[cfg(feature = "tokio")]
+            Source::Tokio(clock) => clock.now(),
         }
     }
 
@@ -96,6 +124,8 @@ impl Timer {
         match &self.source {
             Source::System { epoch, .. } => SystemTime::now() - epoch.elapsed(),
             Source::Manual { started, .. } => *started,
+            #[cfg(feature = "tokio")]
+            Source::Tokio(clock) => SystemTime::now() - clock.real_epoch.elapsed(),
         }
     }
 
@@ -104,37 +134,31 @@ impl Timer {
     pub fn slack(&self) -> Duration {
         match &self.source {
             Source::System { .. } => Duration::from_millis(1),
-            Source::Manual { .. } => Duration::ZERO,
+            _ => Duration::ZERO,
         }
     }
 
     /// Where a manual advance will end. Periodic alarms skip to it, or a long advance would not end.
     pub fn horizon(&self) -> Time {
         match &self.source {
-            Source::System { .. } => Time(0),
             Source::Manual { horizon, .. } => Time(horizon.load(Ordering::Acquire)),
+            _ => Time(0),
         }
     }
 
     pub fn set(self: &Arc<Self>, at: Time, alarm: Alarm) -> AlarmId {
         let mut state = self.state.lock();
         let id = state.alarms.insert(at, alarm);
-        if let Source::System { threads, .. } = &self.source {
-            if !state.started && !threads.is_stopping() {
-                let timer = Arc::clone(self);
-                // If the system has no thread to give, the next alarm asks again.
-                state.started = threads.spawn("leveret-timer", move |threads| timer.run(threads)).is_ok();
-            } else if at < state.next_look {
-                state.next_look = at;
-                state.thread.iter().for_each(std::thread::Thread::unpark);
-            }
-        }
+        self.alert_watcher(state, at);
         id
     }
 
     /// Hands the alarm back, so that a waker is dropped after unlocking.
     pub fn cancel(&self, id: AlarmId) -> Option<Alarm> {
-        self.state.lock().alarms.remove(id)
+        let mut state = self.state.lock();
+        let alarm = state.alarms.remove(id);
+        self.release_watcher(&state);
+        alarm
     }
 
     fn take_due(&self, limit: Time) -> Option<(Time, Alarm)> {
@@ -142,53 +166,48 @@ impl Timer {
         std::iter::from_fn(|| self.state.lock().alarms.take_due(limit))
             .find_map(|(at, alarm)| Some((at, alarm?)))
     }
-
-    fn run(&self, threads: &ThreadGroup) {
-        self.state.lock().thread = Some(std::thread::current());
-        while !threads.is_stopping() {
-            if let Some((_, alarm)) = self.take_due(self.now()) {
-                alarm.go_off();
-                continue;
-            }
-            let mut state = self.state.lock();
-            let next = state.alarms.first_time();
-            state.next_look = next;
-            drop(state);
-            std::thread::park_timeout(next.since(self.now()));
-        }
-    }
 }
 
 /// The clocks of one broker. Dropping this ends the timer thread.
 pub(crate) struct Clocks {
     system: Arc<Timer>,
-    manual: Option<Arc<Timer>>,
+    /// A manual clock or a Tokio clock, if the broker has one.
+    custom: Option<Arc<Timer>>,
     threads: Arc<ThreadGroup>,
 }
 
 impl Clocks {
-    pub fn new(manual: Option<ManualClock>) -> Self {
-        Self::starting_at(Instant::now(), manual.map(|clock| clock.timer))
+    pub fn new(custom: Option<Arc<Timer>>) -> Self {
+        Self::starting_at(Instant::now(), custom)
     }
 
-    fn starting_at(epoch: Instant, manual: Option<Arc<Timer>>) -> Self {
+    fn starting_at(epoch: Instant, custom: Option<Arc<Timer>>) -> Self {
         // The thread drops what expires, and wakes tasks.
         let threads = ThreadGroup::for_callbacks();
         let system = Timer::new(Source::System { epoch, threads: Arc::clone(&threads) });
-        Self { system, manual, threads }
+        Self { system, custom, threads }
     }
 
     /// The same clocks, for deadlines that must not depend on this timer thread.
     pub fn with_own_thread(&self) -> Self {
         let Source::System { epoch, .. } = self.system.source else { unreachable!("made in `new`") };
-        Self::starting_at(epoch, self.manual.clone())
+        Self::starting_at(epoch, self.custom.clone())
     }
 
     pub fn is_manual(&self) -> bool {
-        self.manual.is_some()
+        matches!(self.timer().source, Source::Manual { .. })
     }
 
-    /// Real time, whether or not there is a manual clock.
+    /// For a task that is about to wait for a thread. `None` unless the broker's clock is a paused Tokio clock.
+    pub fn hold(&self) -> Option<Hold> {
+        match &self.timer().source {
+            #[cfg(feature = "tokio")]
+            Source::Tokio(clock) => clock.hold(),
+            _ => None,
+        }
+    }
+
+    /// Real time, whether or not the broker has another clock.
     pub fn system(&self) -> &Arc<Timer> {
         &self.system
     }
@@ -196,7 +215,7 @@ impl Clocks {
     /// The clock that messages live by.
     #[inline]
     pub fn timer(&self) -> &Arc<Timer> {
-        self.manual.as_ref().unwrap_or(&self.system)
+        self.custom.as_ref().unwrap_or(&self.system)
     }
 
     pub fn thread_group(&self) -> &Arc<ThreadGroup> {

@@ -12,6 +12,7 @@ use foldhash::HashMap;
 use parking_lot::Mutex;
 
 use super::Topology;
+use crate::message::PublishHooks;
 use crate::options::{DeleteIf, QueueOptions};
 use crate::queue::{QueueSpec, Services};
 use crate::stats::LinkInfo;
@@ -33,6 +34,8 @@ pub(crate) struct Hub {
     route_watchers: Mutex<HashMap<Arc<str>, Vec<Waker>>>,
     pub services: Arc<Services>,
     pub defaults: Defaults,
+    /// `None` unless the broker traces, or has an `on_publish` hook.
+    pub hooks: Option<Box<PublishHooks>>,
     /// For each type that an exchange has been used with, its `Clone::clone`. A queue's type need
     /// not be `Clone`, so this is how a dead letter is copied for several queues.
     cloners: Mutex<HashMap<TypeId, Box<dyn Any + Send>>>,
@@ -45,7 +48,7 @@ pub(crate) struct Hub {
 }
 
 impl Hub {
-    pub fn new(defaults: Defaults, services: Services) -> Self {
+    pub fn new(defaults: Defaults, hooks: Option<Box<PublishHooks>>, services: Services) -> Self {
         let services = Arc::new(services);
         let topology = Topology::new(Arc::clone(&services));
         Self {
@@ -55,6 +58,7 @@ impl Hub {
             route_watchers: Mutex::default(),
             services,
             defaults,
+            hooks,
             cloners: Mutex::default(),
             thread_groups: Mutex::default(),
             links: Mutex::default(),

@@ -1,0 +1,177 @@
+//! An async handler, run for several messages at once inside one future.
+
+use std::fmt;
+use std::future::{pending, poll_fn};
+use std::pin::{Pin, pin};
+use std::sync::Arc;
+use std::task::{Context, Poll, Waker};
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use tracing::Span;
+
+use super::consumer::Consumer;
+use super::delivery::{Delivery, OneDelivery};
+use super::failure::Failure;
+use super::handling::{self, Handled};
+use super::shared::ConsumerShared;
+use crate::error::{Error, Resource, Result};
+use crate::message::Message;
+use crate::queue::{Interest, Queue};
+use crate::sync::{ThreadGroup, catch_panic};
+use crate::timer::{Caller, Deadline};
+use crate::topology::Hub;
+
+/// An async handler that has subscribed to its queue, from
+/// [`Queue::handle_async`](crate::Queue::handle_async).
+///
+/// Spawn or await [`run`](Self::run) or [`run_until`](Self::run_until), on any executor. All the
+/// messages in hand are handled inside that one future. To use several cores, call `handle_async`
+/// once for each.
+#[must_use = "nothing is handled until `run` or `run_until` is awaited or spawned"]
+pub struct Handlers<T: Send + 'static, F> {
+    consumer: Consumer<T>,
+    handler: F,
+    concurrency: usize,
+    timeout: Duration,
+    /// It has no threads. A shutdown stops it when the shutdown stops the workers.
+    group: Arc<ThreadGroup>,
+}
+
+impl<T: Send + 'static, F> Handlers<T, F> {
+    pub(crate) fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>, concurrency: usize, handler: F) -> Result<Self> {
+        if concurrency == 0 {
+            return Err(Error::InvalidOption {
+                subject: Resource::queue(&queue.spec.name).to_string(),
+                option: "concurrency",
+                problem: "is 0, so nothing would be handled; ask for at least 1",
+            });
+        }
+        let group = handling::register(hub)?;
+        let consumer = Consumer::new(hub, queue)?.without_unsettled_limit();
+        Ok(Self { consumer, handler, concurrency, timeout: Duration::MAX, group })
+    }
+
+    /// Limits how long the handler may take over one message. At the limit, the handler's future is
+    /// dropped and the attempt has failed. There is no limit unless one is set.
+    pub fn timeout(mut self, timeout: Duration) -> Self {
+        self.timeout = timeout;
+        self
+    }
+
+    /// Handles messages until the queue ends: the broker is closed and the queue has drained, or the
+    /// queue is deleted. It also takes no more once a [`shutdown`](crate::Broker::shutdown) has
+    /// stopped waiting. It always finishes the messages in hand.
+    ///
+    /// # Cancel safety
+    ///
+    /// Dropping the future requeues the messages in hand. Each has spent an attempt, since its work
+    /// may be partly done.
+    pub async fn run<E: Into<Failure>>(self)
+    where
+        F: AsyncFn(&Message<T>) -> Result<(), E>,
+    {
+        self.run_until(pending::<()>()).await;
+    }
+
+    /// Like [`run`](Self::run), but takes no more messages once `signal` is ready. It then finishes
+    /// the messages in hand, and leaves the rest in the queue.
+    ///
+    /// # Cancel safety
+    ///
+    /// As for [`run`](Self::run).
+    pub async fn run_until<E: Into<Failure>>(self, signal: impl Future)
+    where
+        F: AsyncFn(&Message<T>) -> Result<(), E>,
+    {
+        let Self { mut consumer, handler, concurrency, timeout, group } = self;
+        let (shared, mut signal) = (Arc::clone(&consumer.subscription.shared), pin!(signal));
+        let mut attempts = FuturesUnordered::new();
+        let mut is_told_to_stop =
+            |context: &mut Context<'_>| signal.as_mut().poll(context).is_ready() || group.is_stopping();
+        poll_fn(|context| {
+            // Busy handlers can use up all that an executor lets a task do in one turn, so the signal goes first.
+            if is_told_to_stop(context) {
+                return Poll::Ready(());
+            }
+            loop {
+                // One message is started before the next is taken, so a busy task hoards none.
+                while attempts.poll_next_unpin(context) == Poll::Ready(Some(())) {}
+                if is_told_to_stop(context) {
+                    return Poll::Ready(());
+                }
+                if attempts.len() == concurrency {
+                    return Poll::Pending;
+                }
+                match consumer.subscription.poll_recv(context, Interest::Receive, OneDelivery) {
+                    Poll::Ready(Ok(delivery)) => {
+                        attempts.push(attempt(&shared, InHand(Some(delivery)), &handler, timeout));
+                    }
+                    outcome => return outcome.map(drop),
+                }
+            }
+        })
+        .await;
+        consumer.subscription.leave();
+        while attempts.next().await.is_some() {}
+    }
+}
+
+impl<T: Send + 'static, F> fmt::Debug for Handlers<T, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Handlers")
+            .field("queue", &self.consumer.queue())
+            .field("concurrency", &self.concurrency)
+            .finish_non_exhaustive()
+    }
+}
+
+/// A delivery that is requeued if its attempt is dropped. The handler did not forget to settle it, so
+/// the warning for a dropped delivery would mislead.
+struct InHand<T: Send + 'static>(Option<Delivery<T>>);
+
+impl<T: Send + 'static> Drop for InHand<T> {
+    fn drop(&mut self) {
+        if let Some(delivery) = self.0.take() {
+            delivery.with_error("the handler's future was dropped").requeue();
+        }
+    }
+}
+
+/// Runs the handler for one message, and settles the message.
+async fn attempt<T: Send + 'static, E: Into<Failure>>(
+    shared: &ConsumerShared<T>,
+    mut in_hand: InHand<T>,
+    handler: &impl AsyncFn(&Message<T>) -> Result<(), E>,
+    timeout: Duration,
+) {
+    let Some(delivery) = &in_hand.0 else { return };
+    let handled = {
+        let span = handling::span_for(delivery);
+        let mut call = pin!(Some(async { handler(delivery).await.map_err(Into::into) }));
+        let mut deadline = Deadline::new(&shared.hub.services.clocks, timeout);
+        match deadline.wait(Caller::Task, |waker| poll_call(call.as_mut(), span.as_ref(), waker)).await {
+            Some(handled) => handled,
+            // Dropping the call runs user code too.
+            None => catch_panic(|| call.set(None))
+                .map(|()| Err(Failure::retry(format_args!("timed out after {timeout:?}")))),
+        }
+    };
+    if let Some(delivery) = in_hand.0.take() {
+        handling::settle(&shared.queue, delivery, handled);
+    }
+}
+
+/// Polls the handler inside its span, and catches a panic.
+fn poll_call(
+    call: Pin<&mut Option<impl Future<Output = Result<(), Failure>>>>,
+    span: Option<&Span>,
+    waker: &Waker,
+) -> Poll<Handled> {
+    let polled = catch_panic(|| {
+        let _entered = span.map(Span::enter);
+        call.as_pin_mut().map_or(Poll::Pending, |call| call.poll(&mut Context::from_waker(waker)))
+    });
+    polled.map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map(Ok))
+}

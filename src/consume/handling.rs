@@ -1,0 +1,62 @@
+//! What handlers on threads and handlers in tasks share: how they start, which span they run in, and
+//! how a handler's result settles its delivery.
+
+use std::sync::Arc;
+
+use tracing::{Dispatch, Span};
+
+use super::delivery::Delivery;
+use super::failure::Failure;
+use crate::error::{Error, Result};
+use crate::queue::{Concern, Phase, Queue};
+use crate::sync::{ThreadGroup, catch_panic, drop_each};
+use crate::topology::Hub;
+
+/// What a handler returned, or the text of its panic.
+pub(super) type Handled = Result<Result<(), Failure>, String>;
+
+/// Makes a thread group that a shutdown will stop. Fails if the broker has shut down already.
+pub(super) fn register(hub: &Hub) -> Result<Arc<ThreadGroup>> {
+    let threads = ThreadGroup::for_callbacks();
+    // Register before looking, so that a shutdown either finds this thread group or is seen here.
+    hub.register_threads(&threads);
+    if hub.read(|topology| topology.phase() >= Phase::Stopped) { Err(Error::Closed) } else { Ok(threads) }
+}
+
+/// The span for a handler to run in: a child of the publisher's span, if the message has one.
+#[inline]
+pub(super) fn span_for<T: Send + 'static>(delivery: &Delivery<T>) -> Option<Span> {
+    let parent = delivery.envelope.trace()?;
+    // A span's id means something only to the span's own subscriber, which may not be this thread's.
+    let child = |subscriber: &Dispatch| {
+        let (queue, attempt) = (delivery.queue(), delivery.attempt());
+        let child = tracing::dispatcher::with_default(
+            subscriber,
+            || tracing::info_span!(target: "leveret", parent: parent, "handle", queue, attempt),
+        );
+        // A filter that leaves out this crate's spans must not cut the trace.
+        if child.is_disabled() { parent.clone() } else { child }
+    };
+    catch_panic(|| parent.with_subscriber(|(_, subscriber)| child(subscriber))).ok().flatten()
+}
+
+#[inline]
+pub(super) fn settle<T: Send + 'static>(queue: &Queue<T>, delivery: Delivery<T>, handled: Handled) {
+    match handled {
+        Ok(Ok(())) => drop_each([delivery.ack_into_body()]),
+        Ok(Err(failure)) => fail(queue, delivery, Concern::Failed, failure),
+        Err(panic) => fail(queue, delivery, Concern::Panicked, Failure::retry(panic)),
+    }
+}
+
+#[cold]
+fn fail<T: Send + 'static>(queue: &Queue<T>, mut delivery: Delivery<T>, concern: Concern, failure: Failure) {
+    if let Some(error) = failure.error.as_deref() {
+        queue.warn(concern, |queue, suppressed| {
+            let (attempt, _in_trace) = (delivery.attempt(), delivery.span().enter());
+            tracing::warn!(target: "leveret", queue, attempt, error, suppressed, "a callback failed");
+        });
+        delivery = delivery.with_error(error);
+    }
+    delivery.settle(failure.outcome);
+}
