@@ -136,7 +136,10 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     pub fn take_all(&self) -> Vec<Message<T>> {
-        self.take_selected(Selection::ALL, |books| &mut books.taken)
+        self.update(|guard| guard.state.emptying += 1);
+        let taken = self.take_selected(Selection::ALL, |books| &mut books.taken);
+        self.update(|guard| guard.state.emptying -= 1);
+        taken
     }
 
     pub fn take_parked(&self) -> Vec<Message<T>> {

@@ -42,6 +42,11 @@ impl<T> MessageBuffer<T> {
         slots => slots,
     };
 
+    /// An empty buffer with memory for as much as this buffer has now.
+    pub fn with_same_room(&self) -> Self {
+        Self { bodies: VecDeque::with_capacity(self.len()), runs: VecDeque::with_capacity(self.runs.len()) }
+    }
+
     #[inline]
     pub fn len(&self) -> usize {
         self.bodies.len()
@@ -219,7 +224,8 @@ impl<T> Buffers<T> {
     pub fn make_back_room(&mut self) -> usize {
         if self.back.len() >= MessageBuffer::<T>::MAX_LEN {
             self.middle_len += self.back.len();
-            self.middle.push_back(mem::take(&mut self.back));
+            let next = self.back.with_same_room();
+            self.middle.push_back(mem::replace(&mut self.back, next));
         }
         MessageBuffer::<T>::MAX_LEN - self.back.len()
     }

@@ -183,8 +183,11 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     }
 
     pub(super) fn has_room_for_due(&self) -> bool {
-        self.state.phase == Phase::Closed
-            || self.state.phase == Phase::Open && self.queue.room(&self.state) > 0
+        match self.state.phase {
+            _ if self.state.emptying > 0 => false,
+            Phase::Open => self.queue.room(&self.state) > 0,
+            phase => phase == Phase::Closed,
+        }
     }
 
     /// Applies `DropOldest`. Returns whether one slice was enough.

@@ -125,8 +125,13 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     /// Counts a message that is lost to the overflow policy.
     pub(super) fn count_dropped(&mut self) {
         self.state.books.dropped += 1;
-        let queue = self.queue;
-        queue.services.feeds.emit(|| Event::Dropped { queue: queue.spec.name.to_string(), count: 1 });
+        self.dropped += 1;
+    }
+
+    #[cold]
+    pub(super) fn report_drops(&mut self) {
+        let (Queue { services, spec, .. }, count) = (self.queue, mem::take(&mut self.dropped));
+        services.feeds.emit(|| Event::Dropped { queue: spec.name.to_string(), count: count as _ });
     }
 
     fn start_move(&mut self, removed: Removed<T>, reason: DeathReason, parked_behind: Option<Obstacle>) {

@@ -37,6 +37,8 @@ pub(super) struct State<T> {
     pub is_winding_down: bool,
     /// Whether some caller has taken it on to finish work that one slice could not.
     is_continuing: bool,
+    /// How many `take_all` calls are under way. Meanwhile, messages that are due keep their places.
+    pub emptying: u32,
     /// Whether every ack makes an update.
     pub watches_acks: bool,
     /// Whether to let a short buffer fill before taking from it.
@@ -79,6 +81,7 @@ impl<T> State<T> {
             is_paused: false,
             is_winding_down: false,
             is_continuing: false,
+            emptying: 0,
             watches_acks: false,
             gathering: AdaptiveSkip::default(),
             publishers: Default::default(),
@@ -129,6 +132,8 @@ pub(crate) struct QueueGuard<'a, T> {
     pub(super) now: Option<Time>,
     /// Whether more was due than one slice could do. The queue's alarm sees to the rest.
     pub(super) is_behind: bool,
+    /// How many messages the overflow policy has lost, for one event on unlocking.
+    pub(super) dropped: u32,
 }
 
 impl<T: Send + 'static> Queue<T> {
@@ -183,7 +188,7 @@ impl<'a, T: Send + 'static> QueueGuard<'a, T> {
     pub(super) fn of(queue: &'a Queue<T>, mut state: Guard<'a, State<T>>, now: Option<Time>) -> Self {
         state.plain_room = 0;
         queue.recall_outbox(&mut state);
-        Self { queue, state, deferred: Deferred::default(), now, is_behind: false }
+        Self { queue, state, deferred: Deferred::default(), now, is_behind: false, dropped: 0 }
     }
 
     /// The caller must run the result once it holds no lock.
@@ -210,6 +215,9 @@ impl<'a, T: Send + 'static> QueueGuard<'a, T> {
         is_done &= self.wake_consumers();
         self.wake_idle_waiters();
         self.plan_alarms();
+        if self.dropped > 0 {
+            self.report_drops();
+        }
         if !is_done && !self.state.is_continuing {
             self.continue_later();
         }

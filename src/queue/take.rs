@@ -2,10 +2,12 @@
 
 use std::task::Waker;
 
+use smallvec::SmallVec;
+
 use super::schedule::{Slot, Unfinished};
 use super::state::State;
 use super::{
-    Change, Interest, MessageBuffer, Place, Queue, QueueGuard, SLICE, Unacked, UnackedBatch, Window,
+    Change, Entry, Interest, MessageBuffer, Place, Queue, QueueGuard, SLICE, Unacked, UnackedBatch, Window,
 };
 use crate::error::RecvError;
 use crate::sync::{Guard, pause};
@@ -63,6 +65,9 @@ impl<T> Sink<T> for UnackedBatch<T> {
         buffer.move_to(&mut self.buffer, max);
     }
 }
+
+/// The entries of messages that count as acknowledged.
+type Done = SmallVec<[Entry; 1]>;
 
 /// Where the next message is.
 enum Next {
@@ -152,14 +157,16 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     /// Takes one slice at most.
     #[inline]
     fn take(&mut self, taker: &Taker, sink: &mut impl Sink<T>, max: usize) -> Result<usize, Miss> {
-        let (mut next, mut count) = (self.find_next()?, 0);
+        let (mut next, mut count, mut done) = (self.find_next()?, 0, Done::new());
         while count < max {
-            count += self.hand_out(next, taker, sink, max - count);
+            count += self.hand_out(next, taker.acks_at_once.then_some(&mut done), sink, max - count);
             match (count < max.min(SLICE)).then(|| self.find_next()) {
                 Some(Ok(another)) => next = another,
                 _ => break,
             }
         }
+        // Only now, so that a batch has one message for each ordering key, whoever takes the batch.
+        done.iter().for_each(|entry| self.finish(entry));
         let total = if taker.acks_at_once { &mut self.state.books.acked } else { &mut self.state.handed_out };
         *total += count as u64;
         Ok(count)
@@ -193,9 +200,15 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         if is_prepared { Ok(Next::Schedule(slot)) } else { Err(Miss::Unprepared) }
     }
 
-    /// Returns how many messages went to `sink`.
+    /// Returns how many messages went to `sink`. A taker that acknowledges at once gives `done`.
     #[inline]
-    fn hand_out(&mut self, next: Next, taker: &Taker, sink: &mut impl Sink<T>, max: usize) -> usize {
+    fn hand_out(
+        &mut self,
+        next: Next,
+        done: Option<&mut Done>,
+        sink: &mut impl Sink<T>,
+        max: usize,
+    ) -> usize {
         let buffer = self.state.buffers.oldest();
         match next {
             Next::OnlyBuffer => {
@@ -208,10 +221,9 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
                 let removed = self.schedule().hand_out(slot);
                 let (entry, message) =
                     (removed.entry, removed.message.expect("`find_next` has seen the message"));
-                if taker.acks_at_once {
-                    self.finish(&entry);
-                } else {
-                    self.queue.record(&entry, || Change::Delivered(message.envelope.history()));
+                match done {
+                    Some(done) => done.extend(self.queue.tracks_acks().then_some(entry)),
+                    None => self.queue.record(&entry, || Change::Delivered(message.envelope.history())),
                 }
                 sink.add(Unacked { message, entry });
             }

@@ -260,25 +260,11 @@ fn a_private_listener_keeps_order_and_exact_books() -> Outcome {
 }
 
 #[test]
-fn a_private_listener_makes_room_a_lane_at_a_time() -> Outcome {
-    let private = Broker::new().temporary_queue().capacity(64).declare()?;
-    let mut listener = private.listen()?;
-    fill(&private, 0..64);
-    listener.try_recv()?;
-    fill(&private, 64..128);
-    let publish = Polled::pending(private.send_async(128));
-    assert!(heard(&mut listener).into_iter().eq(1..128));
-    publish.woken_with()?;
-    assert_eq!(heard(&mut listener), [128]);
-    Ok(())
-}
-
-#[test]
-fn any_other_listener_makes_room_a_message_at_a_time() -> Outcome {
+fn a_queues_listener_makes_room_a_message_at_a_time() -> Outcome {
     let broker = Broker::new();
     let temporary = |capacity| broker.temporary_queue().capacity(capacity);
     let queues = [
-        temporary(63),
+        temporary(64),
         temporary(64).max_priority(1),
         temporary(64).overflow(Overflow::DropNewest),
         broker.queue("named").capacity(64).exclusive(),

@@ -30,7 +30,9 @@ impl Index {
         use Status::{Behind, Due, Free, Parked, Postponed, Retrying, Returned, Scheduled};
         let node = page.node(slot);
         let first = match (self, node.status) {
-            (Self::Expiring, Free | Scheduled | Parked(..)) => return NO_KEY,
+            (Self::Expiring, Free | Parked(..)) => return NO_KEY,
+            // The message joins this index when its delay ends, which comes first.
+            (Self::Expiring, Scheduled) if page.expires(slot) > page.due(slot) => return NO_KEY,
             (Self::Expiring, _) if page.expires(slot) != Time::NEVER => page.expires(slot).0,
             (Self::Delayed, Scheduled | Retrying | Postponed) => page.due(slot).0,
             (Self::Returned, Returned) => (!node.level).into(),
