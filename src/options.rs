@@ -177,6 +177,12 @@ impl QueueOptions {
         self.max_delayed.unwrap_or(self.capacity.saturating_mul(10))
     }
 
+    /// Whether the queue goes with its consumer, so that nobody could come for a parked message. The
+    /// outgoing queue of a shared exchange is temporary too, but lasts as long as its bridge.
+    pub(crate) fn has_no_parking(&self) -> bool {
+        self.temporary && self.auto_delete
+    }
+
     /// Whether it is the queue of a `listen_latest`, or one like it, whose messages are there to be lost.
     pub(crate) fn keeps_only_the_latest(&self) -> bool {
         self.temporary && self.auto_delete && self.overflow == Overflow::DropOldest

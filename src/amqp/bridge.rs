@@ -93,12 +93,16 @@ impl Drop for DetachedRuntime {
 
 /// A set of links to one RabbitMQ, from [`BridgeBuilder::connect`](super::BridgeBuilder::connect).
 ///
-/// It runs on a thread of its own, so it needs no runtime and suits any. It keeps the broker open.
+/// A bridge runs on a thread of its own, so it works with any async runtime or with none. A bridge
+/// keeps its broker open.
 ///
-/// Dropping it, or [`Broker::shutdown`], stops it. Exports wait for the confirms that are due, and
-/// the rest stays in their queues. Imports send the acknowledgements that are due, and the server
-/// takes the rest back. On a drop, shared exchanges first send their backlog. A server that has
-/// fallen silent holds this up for a few seconds at most.
+/// Dropping the bridge stops it, and so does [`Broker::shutdown`]:
+///
+/// - An export waits for the confirms of the messages that it has sent. Unsent messages stay in its queue.
+/// - An import sends its pending acknowledgements. The server takes the other messages back.
+/// - On a drop, a shared exchange first sends its outgoing messages.
+///
+/// A server that does not answer delays the stop by a few seconds at most.
 #[must_use = "dropping a bridge stops it"]
 pub struct Bridge {
     state: Arc<BridgeState>,
@@ -109,13 +113,13 @@ pub struct Bridge {
 }
 
 impl Bridge {
-    /// Its links with their states and counters, in the order in which they were added.
+    /// The bridge's links with their states and counters, in the order in which they were added.
     pub fn links(&self) -> Vec<LinkInfo> {
         self.links.iter().map(|link| link.info()).collect()
     }
 
     /// Waits until every link is connected, and the server knows of every bind and unbind made so far
-    /// on a shared exchange. What another process publishes after that obeys them.
+    /// on a shared exchange. Later publishes in other processes obey those bindings.
     ///
     /// # Errors
     ///
@@ -133,7 +137,7 @@ impl Bridge {
         self.ready(timeout, Caller::Task).await
     }
 
-    /// Stops it and waits for its thread, as dropping does, without blocking the executor.
+    /// Stops the bridge and waits for its thread, as dropping does, without blocking the executor.
     pub async fn stop_async(self) {
         self.stop(Caller::Task).await;
     }
@@ -171,13 +175,13 @@ impl Bridge {
 
     pub(super) fn let_messages_move(&self) {
         self.state.started.store(true, SeqCst);
-        self.state.hub.stir();
+        self.state.hub.wake_followers();
     }
 
     async fn stop(&self, caller: Caller) {
         let BridgeState { hub, threads, .. } = &*self.state;
         threads.stop();
-        hub.stir();
+        hub.wake_followers();
         if !threads.includes_this_thread() {
             Deadline::new(&hub.services.clocks, Duration::MAX)
                 .wait(caller, |waker| threads.poll_joined(waker))

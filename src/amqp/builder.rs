@@ -209,8 +209,8 @@ impl BridgeBuilder {
         self.with(|server| server.tls.cert_chain = Some(pem.into()))
     }
 
-    /// Connects every link, makes the declarations, and only then lets messages move. From there on,
-    /// a link that loses its connection keeps trying for another.
+    /// Connects every link, makes the declarations, and only then lets messages move. After that, a link
+    /// that loses its connection keeps trying to reconnect.
     ///
     /// # Errors
     ///
@@ -234,12 +234,12 @@ impl BridgeBuilder {
     }
 
     /// Returns at once and connects in the background, for a service that must start during an
-    /// outage. What goes wrong shows in [`Bridge::links`], in the events and in the log.
+    /// outage. Failures show in [`Bridge::links`], in the events and in the log.
     ///
     /// # Errors
     ///
     /// - [`Error::Bridge`] for a URL that cannot be read.
-    /// - [`Error::InvalidOption`] if there is nothing to carry, or an exchange is already shared.
+    /// - [`Error::InvalidOption`] if the bridge has no link, or an exchange is already shared.
     /// - [`Error::OtherBroker`], [`Error::Closed`], and those of [`Queue::subscribe`](crate::Queue::subscribe).
     pub fn start(self) -> Result<Bridge> {
         self.launch().inspect(Bridge::let_messages_move)

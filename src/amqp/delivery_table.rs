@@ -17,7 +17,7 @@ use super::error::Fault;
 use super::link::Link;
 
 /// The table of the connection that an unparsable message ended. `None` once that message is gone.
-pub(super) type BrokenTable = RefCell<Option<Rc<DeliveryTable>>>;
+pub(super) type LostTable = RefCell<Option<Rc<DeliveryTable>>>;
 
 enum Stage {
     /// The message is in no local queue yet.

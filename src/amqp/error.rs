@@ -36,7 +36,7 @@ impl Fault {
     }
 
     pub fn does_not_fit(cause: impl fmt::Display) -> Self {
-        Self::unsendable(format_args!("it does not fit in an AMQP frame ({cause})"))
+        Self::unsendable(format_args!("the message does not fit in an AMQP frame ({cause})"))
     }
 
     pub fn no_answer(limit: Duration) -> Self {
@@ -75,8 +75,11 @@ impl Fault {
             Soft(_) if words.contains("invalid arg 'x-priority'") => {
                 return Self::new(
                     Kind::Stream,
-                    "it is a stream, which keeps no record of what has been read",
+                    "the queue is a stream, which keeps no record of what has been read",
                 );
+            }
+            Soft(_) if words.contains("delivery acknowledgement on channel") => {
+                (Kind::ConsumerTimeout, Scope::Link)
             }
             Soft(_) => (Kind::Conflict, Scope::Request),
             Hard(AMQPHardError::NOTALLOWED) if words.contains("vhost") => (Kind::VirtualHost, Scope::Link),

@@ -76,6 +76,8 @@ pub(super) struct Exporter<T: Send + 'static> {
 
 impl<T: Send + 'static> Exporter<T> {
     pub fn new(config: ExportConfig<T>) -> Self {
+        // After a close, a message may await its confirm through an outage and then need a retry.
+        let config = ExportConfig { consumer: config.consumer.without_unsettled_limit(), ..config };
         let (unconfirmed, confirms) = Default::default();
         Self { config, unconfirmed, confirms, bytes: 0, suspects: 0, frame_max: 0 }
     }

@@ -22,7 +22,7 @@ use lapin::types::FieldTable;
 use tokio::sync::mpsc;
 use tokio::time::sleep;
 
-use super::delivery_table::{BrokenTable, DeliveryTable};
+use super::delivery_table::{DeliveryTable, LostTable};
 use super::error::Fault;
 use super::link::{Link, LinkTask};
 use super::local_publisher::{ImportConfig, LocalPublisher};
@@ -37,12 +37,12 @@ const LAST_ACKS_WAIT: Duration = Duration::from_millis(500);
 
 pub(super) struct Importer<T> {
     config: ImportConfig<T>,
-    broken_table: BrokenTable,
+    lost_table: LostTable,
 }
 
 impl<T: Send + 'static> Importer<T> {
     pub fn new(config: ImportConfig<T>) -> Self {
-        Self { config, broken_table: BrokenTable::default() }
+        Self { config, lost_table: LostTable::default() }
     }
 
     /// Runs every part of the import, until the import ends or the channel fails.
@@ -53,10 +53,10 @@ impl<T: Send + 'static> Importer<T> {
         table: &DeliveryTable,
         publisher: &mut LocalPublisher<'_, T>,
     ) -> Result<(), Fault> {
-        let (options, broken_table) = (&self.config.options, &self.broken_table);
+        let (options, lost_table) = (&self.config.options, &self.lost_table);
         let (to_set_aside, failed) = mpsc::unbounded_channel();
         let (to_renew, near_limit) = mpsc::unbounded_channel();
-        let subscription = Subscription { link, channel, options, table, broken_table, to_renew };
+        let subscription = Subscription { link, channel, options, table, lost_table, to_renew };
         let import = async {
             subscription.read_until(self.publish_until_end(link, channel, publisher)).await?;
             // What cannot be stored goes back to the server when the channel closes.
@@ -123,7 +123,7 @@ impl<T: Send + 'static> LinkTask for Importer<T> {
             return Ok(());
         }
         let table = Rc::new(DeliveryTable::new(self.config.options.prefetch));
-        let mut publisher = LocalPublisher::new(&self.config, link, &table, &self.broken_table);
+        let mut publisher = LocalPublisher::new(&self.config, link, &table, &self.lost_table);
         let outcome =
             link.while_connected(events, self.run_parts(link, channel, &table, &mut publisher)).await;
         match (&outcome, &self.config.incoming_queue) {
@@ -131,7 +131,7 @@ impl<T: Send + 'static> LinkTask for Importer<T> {
             (Err(fault), _) if fault.kind == BridgeErrorKind::Unreadable => {
                 // The next connection must know which deliveries have been published here.
                 _ = publisher.commit().await;
-                self.broken_table.borrow_mut().get_or_insert_with(|| Rc::clone(&table));
+                self.lost_table.borrow_mut().get_or_insert_with(|| Rc::clone(&table));
             }
             _ => {}
         }

@@ -33,7 +33,7 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// How long to wait for lapin's event after a call has failed without a cause.
 const CAUSE_WAIT: Duration = Duration::from_millis(100);
 
-/// What the links of one bridge share. Call [`Hub::stir`] after changing a flag or a count, to wake
+/// What the links of one bridge share. Call [`Hub::wake_followers`] after changing a flag or a count, to wake
 /// the callers of [`Link::until`].
 pub(super) struct BridgeState {
     pub hub: Arc<Hub>,
@@ -198,7 +198,7 @@ impl Link {
             return;
         }
         self.bridge.hub.services.feeds.emit(|| Event::LinkChanged(Box::new(info.clone())));
-        self.bridge.hub.stir();
+        self.bridge.hub.wake_followers();
         contain(|| match &error {
             Some(error) => tracing::warn!(target: "leveret", link = %info, error, "the link is {state}"),
             None => tracing::info!(target: "leveret", link = %info, "the link is {state}"),
@@ -210,7 +210,7 @@ impl Link {
         tokio::time::sleep(self.bridge.backoff.wait(failures, RandomState::new().hash_one(()))).await;
     }
 
-    /// Connects, carries and connects again, until the task is done or the bridge stops.
+    /// Connects, moves messages and reconnects, until the task is done or the bridge stops.
     pub async fn run(&self, task: impl LinkTask) {
         // A panic in a body's `Drop` must not end the other links.
         let outcome = AssertUnwindSafe(self.keep_connected(task)).catch_unwind().await;
@@ -233,7 +233,7 @@ impl Link {
             }
             self.set_state(LinkState::Connecting, Some(error.to_string()));
 
-            // A server that accepts the connection and then refuses the work must not be hammered.
+            // A server that accepts the connection and then refuses the work must not be retried at full speed.
             let after = self.info().stats;
             let was_sound = after.transferred + after.failed > before.transferred + before.failed
                 || after.connections > before.connections && began.elapsed() > STABLE_AFTER;
@@ -258,7 +258,7 @@ impl Link {
         };
         if self.edit(|info| info.stats.connections += 1).stats.connections == 1 {
             self.bridge.unprepared.fetch_sub(1, SeqCst);
-            self.bridge.hub.stir();
+            self.bridge.hub.wake_followers();
         }
         let outcome = task.transfer(self, &mut session).await;
         match &outcome {

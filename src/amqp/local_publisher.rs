@@ -13,7 +13,7 @@ use futures_util::future::LocalBoxFuture;
 use lapin::message::Delivery;
 
 use super::ack_handle::{AckHandle, Verdict};
-use super::delivery_table::{BrokenTable, DeliveryTable};
+use super::delivery_table::{DeliveryTable, LostTable};
 use super::link::Link;
 use super::options::{Destination, ImportOptions};
 use super::share::IncomingQueue;
@@ -38,7 +38,7 @@ pub(super) struct LocalPublisher<'a, T: Send + 'static> {
     config: &'a ImportConfig<T>,
     link: &'a Link,
     table: &'a DeliveryTable,
-    broken_table: &'a BrokenTable,
+    lost_table: &'a LostTable,
     /// Messages that have room in their queues, and are not on disk yet.
     batch: Reserved<T>,
     /// The handle of each message in `batch`, and how many queues will get the message.
@@ -53,10 +53,10 @@ impl<'a, T: Send + 'static> LocalPublisher<'a, T> {
         config: &'a ImportConfig<T>,
         link: &'a Link,
         table: &'a DeliveryTable,
-        broken_table: &'a BrokenTable,
+        lost_table: &'a LostTable,
     ) -> Self {
         let (batch, batch_handles, committing) = (Reserved::default(), Vec::new(), None);
-        Self { config, link, table, broken_table, batch, batch_handles, committing }
+        Self { config, link, table, lost_table, batch, batch_handles, committing }
     }
 
     /// Runs until the local end is closed or deleted, and returns that error. After any other
@@ -115,13 +115,14 @@ impl<'a, T: Send + 'static> LocalPublisher<'a, T> {
                 match AssertUnwindSafe(self.publish(delivery, body, &ack_handle)).catch_unwind().await {
                     Ok(Err(
                         error @ (Error::Unroutable { .. }
+                        | Error::Panicked { .. }
                         | Error::TooHeavy { .. }
                         | Error::TooLong { .. }
                         | Error::TypeMismatch { .. }
                         | Error::Unstorable { .. }),
                     )) => error.to_string(),
                     Ok(outcome) => return outcome,
-                    Err(_) => "copying, weighing, keying or storing it panicked".into(),
+                    Err(_) => "cloning or storing its body panicked".into(),
                 }
             }
         };
@@ -137,8 +138,8 @@ impl<'a, T: Send + 'static> LocalPublisher<'a, T> {
         {
             return Some(Verdict::Ignored);
         }
-        let broken_table = self.broken_table.borrow().clone().filter(|_| delivery.redelivered)?;
-        broken_table.take_verdict_for(delivery).await
+        let lost_table = self.lost_table.borrow().clone().filter(|_| delivery.redelivered)?;
+        lost_table.take_verdict_for(delivery).await
     }
 
     async fn publish(

@@ -4,9 +4,9 @@
 //!
 //! | | From | To | Acknowledged when |
 //! | --- | --- | --- | --- |
-//! | [`Export`] | a local queue | a remote exchange | RabbitMQ has confirmed it |
-//! | [`Import`] | a remote queue | a local exchange or queue | it is on disk, or its consumers have settled it |
-//! | [`Share`] | a local exchange | the same exchange in other processes | it is in their queues |
+//! | [`Export`] | a local queue | a remote exchange | RabbitMQ has confirmed the message |
+//! | [`Import`] | a remote queue | a local exchange or queue | the message is on disk, or local consumers have settled it |
+//! | [`Share`] | a local exchange | the same exchange in other processes | those processes' queues have the message |
 //!
 //! Delivery is at least once. `docs/scaling-out.md` says when a duplicate or a gap can occur.
 //!
@@ -20,7 +20,7 @@
 //! let mut north = weather.listen("north.*")?;
 //! let _bridge = broker.bridge("amqp://guest:guest@localhost").share(&weather).connect()?;
 //!
-//! // This hears what any process publishes, this one included.
+//! // The listener gets what any process publishes, this process included.
 //! println!("{}", north.recv()?.body());
 //! # Ok::<(), leveret::Error>(())
 //! ```

@@ -10,10 +10,13 @@ use crate::options::Overflow;
 
 /// A local queue that feeds an exchange on the server, for [`BridgeBuilder::export`](super::BridgeBuilder::export).
 ///
-/// The bridge is one of the queue's consumers. It acknowledges a message once RabbitMQ has confirmed
-/// it, with up to 1,024 on their way at a time. One that comes back unroutable or refused is retried
-/// under the queue's `backoff` and `max_attempts`, and one that can never be sent is rejected. An
-/// outage costs no attempt and keeps the order, so a durable queue is an outbox.
+/// The export is one of the queue's consumers. It acknowledges a message once RabbitMQ has confirmed
+/// that message. Up to 1,024 messages may await a confirm at one time.
+///
+/// - A message that the server cannot route, or refuses, is retried under the queue's `backoff` and
+///   `max_attempts`.
+/// - A message that can never be sent is rejected.
+/// - An outage costs no attempt and keeps the order. So an exported durable queue works as an outbox.
 ///
 /// # Examples
 ///
@@ -42,7 +45,7 @@ impl<T> Export<T> {
 }
 
 impl<T, C> Export<T, C> {
-    /// Sends every message with this routing key, in place of its own.
+    /// Sends every message with this routing key, in place of the message's own key.
     pub fn key(self, key: impl Into<String>) -> Self {
         Self { key: Some(key.into()), ..self }
     }
@@ -58,11 +61,12 @@ impl<T, C> Export<T, C> {
 /// RabbitMQ gets its acknowledgement once every local copy is on disk or settled, so killing the
 /// process loses nothing. Processes that import one queue share its work.
 ///
-/// A message that fails here is [set aside](Self::set_aside_in) on the server: one that cannot be
-/// decoded, matches none of the exchange's bindings, or is parked or dead-lettered from memory.
+/// A message is [set aside](Self::set_aside_in) on the server if it cannot be decoded, matches none of
+/// the exchange's bindings, or can never enter a local queue. So is a message that a queue in memory
+/// parks or dead-letters.
 ///
 /// A quorum queue drops a message after 20 redeliveries. So the import replaces a message that has
-/// had 10 with a fresh copy, at the back of the same queue. A stream cannot be imported from.
+/// had 10 redeliveries with a fresh copy, at the back of the same queue. A stream cannot be imported from.
 ///
 /// # Examples
 ///
@@ -107,8 +111,8 @@ impl<T: Send + 'static> Import<T> {
         Self { options: ImportOptions::new(from.into()), destination: Box::new(queue.clone()), codec: Json }
     }
 
-    /// From the server's queue `from` to a local exchange, as JSON, which routes them by their keys
-    /// and headers. While nothing at all is bound to it, they wait on the server.
+    /// From the server's queue `from` to a local exchange, as JSON. The exchange routes each message
+    /// by its key and headers. While nothing at all is bound to the exchange, messages wait on the server.
     pub fn to_exchange(from: impl Into<String>, exchange: &Exchange<T>) -> Self
     where
         T: Clone,
@@ -122,22 +126,23 @@ impl<T: Send + 'static> Import<T> {
 }
 
 impl<T, C> Import<T, C> {
-    /// How many messages this process may have that RabbitMQ has had no acknowledgement for: 256
-    /// by default, and at least 1. Fewer share slow work more evenly; more carry quick work faster.
+    /// How many unacknowledged messages the server may send to this process: 256 by default, and at
+    /// least 1. A low limit shares slow jobs more evenly. A high limit moves quick jobs faster.
     pub fn prefetch(mut self, limit: u16) -> Self {
         self.options.prefetch = limit;
         self
     }
 
-    /// Acknowledges each message as soon as the local queues have it. Those still in memory are
-    /// lost with the process.
+    /// Acknowledges each message as soon as the local queues have it. Messages that are still in
+    /// memory are then lost if the process dies.
     pub fn ack_on_arrival(mut self) -> Self {
         self.options.ack_on_arrival = true;
         self
     }
 
-    /// Names the queue on the server that keeps failed messages, in place of `FROM.parked`. It is
-    /// declared on first need, unless it exists. The header `x-leveret-error` of each says why.
+    /// Names the queue on the server that keeps failed messages, in place of `FROM.parked`. The import
+    /// declares that queue on first need, unless the queue exists. Each message's header
+    /// `x-leveret-error` says why the message failed.
     pub fn set_aside_in(mut self, queue: impl Into<String>) -> Self {
         self.options.set_aside_in = queue.into();
         self
@@ -152,16 +157,17 @@ impl<T, C> Import<T, C> {
 /// A local exchange that spans processes, for [`BridgeBuilder::share`](super::BridgeBuilder::share),
 /// which also takes a plain `&Exchange<T>`.
 ///
-/// What is published to it reaches the local queues at once, and the queues of every other process
-/// that shares it by way of an exchange of the same name and kind on the server. A process receives
-/// only what its own bindings match. What cannot be decoded is set aside in the server's queue
-/// `EXCHANGE.parked`.
+/// A published message reaches the local queues at once. The message also goes to an exchange of the
+/// same name and kind on the server, and from there to every other process that shares the exchange.
+/// A process receives only the messages that its own bindings match.
 ///
-/// Outgoing messages wait in a local queue, `amq.share.EXCHANGE`, which receipts count like any other.
+/// Outgoing messages wait in the local queue `amq.share.EXCHANGE`, which receipts count like any other
+/// queue. A message that cannot be sent is parked there. An incoming message that cannot be decoded is
+/// set aside in the server's queue `EXCHANGE.parked`.
 ///
 /// # Examples
 ///
-/// Prices are soon stale, so in an outage this drops the oldest rather than hold publishers up:
+/// Prices are soon stale, so in an outage this example drops the oldest prices and blocks no publisher:
 ///
 /// ```no_run
 /// # use leveret::{Broker, ExchangeKind, Overflow, amqp::Share};
@@ -193,14 +199,14 @@ impl<T> From<&Exchange<T>> for Share<T> {
 }
 
 impl<T, C> Share<T, C> {
-    /// How many outgoing messages may wait for the server, and what happens to one more. The default
-    /// is the broker's for every queue: at 10,000, publishers wait.
+    /// How many outgoing messages may wait for the server, and what happens beyond that. The
+    /// broker's defaults for a queue apply otherwise: at 10,000 messages, publishers wait.
     pub fn backlog(self, capacity: usize, overflow: Overflow) -> Self {
         Self { backlog: Some((capacity, overflow)), ..self }
     }
 
-    /// How long the server goes on collecting messages for this process once it has lost touch:
-    /// five minutes by default, and at least a second. A longer outage leaves a gap.
+    /// How long the server goes on collecting messages for this process after the connection is lost:
+    /// five minutes by default, and at least a second. In a longer outage the process misses messages.
     pub fn linger(self, linger: Duration) -> Self {
         Self { linger, ..self }
     }

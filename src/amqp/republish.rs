@@ -39,7 +39,7 @@ const RENEW_FROM: i64 = 10;
 
 /// With this many redeliveries, a message that cannot be renewed is set aside. A higher count shows
 /// that the queue does not have the default limit.
-const LAST_CHANCES: RangeInclusive<i64> = 18..=20;
+const SET_ASIDE_AT: RangeInclusive<i64> = 18..=20;
 
 /// How long a renewal may hold messages up. A server that is short of memory confirms nothing until
 /// its queues have been drained.
@@ -61,25 +61,25 @@ pub(super) async fn renew(
     let mut batch = Vec::new();
     while near_limit.recv_many(&mut batch, usize::MAX).await > 0 {
         let outcomes = same_queue.send_in_time(&batch, copy::renewed).await;
-        let mut last_chance = Vec::new();
+        let mut at_limit = Vec::new();
         for (delivery, outcome) in batch.drain(..).zip(outcomes) {
             let Err(fault) = outcome else {
                 table.decide(&delivery, Verdict::Ignored);
                 continue;
             };
             link.report_error(fault.about("cannot renew a message near its delivery limit").to_string());
-            match LAST_CHANCES.contains(&wire::redeliveries(&delivery)) {
-                true => last_chance.push(delivery),
+            match SET_ASIDE_AT.contains(&wire::redeliveries(&delivery)) {
+                true => at_limit.push(delivery),
                 false => table.give_up_renewing(delivery),
             }
         }
-        if last_chance.is_empty() {
+        if at_limit.is_empty() {
             continue;
         }
-        let reason = "it was about to reach its queue's delivery limit, and could not be renewed";
+        let reason = "the message was about to reach its queue's delivery limit, and could not be renewed";
         let annotate = |delivery: &Delivery, frame_max| Ok(copy::set_aside(delivery, reason, frame_max));
-        let outcomes = aside.send_in_time(&last_chance, annotate).await;
-        for (delivery, outcome) in last_chance.into_iter().zip(outcomes) {
+        let outcomes = aside.send_in_time(&at_limit, annotate).await;
+        for (delivery, outcome) in at_limit.into_iter().zip(outcomes) {
             match outcome {
                 Ok(()) => finish_set_aside(link, table, &delivery, reason, aside.queue),
                 Err(_) => table.give_up_renewing(delivery),
@@ -123,7 +123,7 @@ pub(super) async fn set_aside(
 
 fn finish_set_aside(link: &Link, table: &DeliveryTable, delivery: &Delivery, reason: &str, queue: &str) {
     table.decide(delivery, Verdict::Ignored);
-    link.report_failed_message(&format!("{reason}; it is kept in the server's queue {queue:?}"));
+    link.report_failed_message(&format!("{reason}; the message is kept in the server's queue {queue:?}"));
 }
 
 /// Publishes to one queue on the server. It connects on first need, and not by the import's own

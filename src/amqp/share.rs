@@ -29,9 +29,9 @@ use crate::sync::contain;
 use crate::topology::ExchangeSpec;
 
 /// Starts the name of the queue in which a shared exchange's outgoing messages wait.
-const TAP_PREFIX: &str = "amq.share.";
+const OUTGOING_PREFIX: &str = "amq.share.";
 
-/// The local queue of messages on their way to other processes. Dropping this deletes it.
+/// The local queue of messages on their way to other processes. Dropping this value deletes the queue.
 pub(super) struct OutgoingQueue {
     broker: Broker,
     name: String,
@@ -49,7 +49,7 @@ impl OutgoingQueue {
         let (capacity, overflow) = backlog.unwrap_or((defaults.capacity, defaults.overflow));
         let options =
             QueueOptions { capacity, overflow, temporary: true, exclusive: true, ..QueueOptions::standard() };
-        let (name, source) = (format!("{TAP_PREFIX}{}", exchange.name), &*exchange.name);
+        let (name, source) = (format!("{OUTGOING_PREFIX}{}", exchange.name), &*exchange.name);
         broker.hub().change(|editor| {
             let (queue, everything) = (Resource::queue(&name), Binding::from("#"));
             editor.vet_binding(source, &queue, &everything)?;
@@ -57,8 +57,10 @@ impl OutgoingQueue {
                 return Err(Error::Internal(Resource::exchange(source)));
             }
             if editor.queue(&name).is_ok() {
-                let (subject, problem) =
-                    (Resource::exchange(source).to_string(), "is already in force; drop that bridge first");
+                let (subject, problem) = (
+                    Resource::exchange(source).to_string(),
+                    "is already set by another bridge; drop that bridge first",
+                );
                 return Err(Error::InvalidOption { subject, option: "share", problem });
             }
             editor.check_exchange(exchange)?;
@@ -158,7 +160,7 @@ impl IncomingQueue {
                 (in_force, last_change) = (wanted, change);
             }
             link.bound_generation.store(generation, SeqCst);
-            hub.stir();
+            hub.wake_followers();
             link.until(|| hub.generation() != generation).await;
         }
     }
@@ -196,7 +198,8 @@ impl IncomingQueue {
             match bind.make(channel).await {
                 Err(fault) if fault.kind == BridgeErrorKind::Unsendable => {
                     self.bound.borrow_mut().remove(binding);
-                    let subject = format!("binding {:?} hears only this process", binding.to_string());
+                    let subject =
+                        format!("binding {:?} gets messages only from this process", binding.to_string());
                     link.report_error(fault.about(subject).to_string());
                 }
                 outcome => outcome?,

@@ -19,7 +19,7 @@ use lapin::{Channel, Consumer};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio::time::{sleep, timeout};
 
-use super::delivery_table::{BrokenTable, DeliveryTable};
+use super::delivery_table::{DeliveryTable, LostTable};
 use super::error::Fault;
 use super::link::Link;
 use super::options::ImportOptions;
@@ -36,7 +36,7 @@ pub(super) struct Subscription<'a> {
     pub channel: &'a Channel,
     pub options: &'a ImportOptions,
     pub table: &'a DeliveryTable,
-    pub broken_table: &'a BrokenTable,
+    pub lost_table: &'a LostTable,
     pub to_renew: UnboundedSender<Rc<Delivery>>,
 }
 
@@ -45,7 +45,7 @@ impl Subscription<'_> {
     pub async fn read_until(&self, end: impl Future<Output = Result<(), Fault>>) -> Result<(), Fault> {
         let mut end = pin!(end);
         loop {
-            let is_one_at_a_time = self.broken_table.borrow().is_some();
+            let is_one_at_a_time = self.lost_table.borrow().is_some();
             let mut consumer =
                 self.subscribe(if is_one_at_a_time { 1 } else { self.options.prefetch }).await?;
             let read = async {
@@ -68,7 +68,7 @@ impl Subscription<'_> {
             if has_ended {
                 return Ok(());
             }
-            self.broken_table.take();
+            self.lost_table.take();
         }
     }
 

@@ -1,6 +1,6 @@
 //! Why a bridge could not connect, in terms of what to do about it.
 
-/// A bridge could not connect, or could not set up one of its links. It never holds a password.
+/// A bridge could not connect, or could not set up one of its links. The error never holds a password.
 ///
 /// # Examples
 ///
@@ -27,7 +27,7 @@ pub enum BridgeErrorKind {
     Unreachable,
     /// The user or password is wrong, or the user lacks a permission.
     AccessRefused,
-    /// The virtual host does not exist, or the user may not enter it.
+    /// The virtual host does not exist, or the user has no access to that host.
     VirtualHost,
     /// An exchange or queue exists on the server with other options, or an option is invalid.
     Conflict,
@@ -35,7 +35,7 @@ pub enum BridgeErrorKind {
     NotFound,
     /// A name, key or argument cannot be written in AMQP.
     Unsendable,
-    /// The trouble is in this process, which has no thread for the bridge.
+    /// This process could not start a thread for the bridge.
     Local,
     /// The server allows no more connections, channels or queues, or a queue there is full.
     LimitReached,
@@ -43,6 +43,8 @@ pub enum BridgeErrorKind {
     Stream,
     /// A queue on the server holds a message that the AMQP client cannot parse.
     Unreadable,
+    /// An imported message stayed unsettled for longer than the server's `consumer_timeout`.
+    ConsumerTimeout,
 }
 
 impl BridgeErrorKind {
@@ -52,13 +54,20 @@ impl BridgeErrorKind {
             Self::Unreachable => "check the host, the port and any certificate, and that RabbitMQ is running",
             Self::AccessRefused => "check the user, the password and the user's permissions",
             Self::VirtualHost => "create the virtual host and let the user in, or name another in the URL",
-            Self::Conflict => "declare it as the server has it, or delete it there first",
-            Self::NotFound => "declare it with `declare_exchange` or `declare_queue`, or check the name",
+            Self::Conflict => {
+                "declare the exchange or queue with the options that the server has, or delete it there first"
+            }
+            Self::NotFound => "check the name, or add `declare_exchange` or `declare_queue` to the bridge",
             Self::Unsendable => "keep names and keys to 255 bytes with no NUL, and numbers to 64 bits",
             Self::Local => "the server is not at fault, and keeps its messages meanwhile",
-            Self::LimitReached => "raise that limit on the server, or use less; each link has one connection",
-            Self::Stream => "import from a classic or quorum queue that is bound as the stream is",
-            Self::Unreadable => "remove that message with another client, and mend its publisher",
+            Self::LimitReached => {
+                "raise that limit on the server, or use fewer links; each link has one connection"
+            }
+            Self::Stream => "import from a classic or quorum queue that has the same bindings as the stream",
+            Self::ConsumerTimeout => {
+                "lower the import's `prefetch`, settle messages sooner, or raise the server's `consumer_timeout`"
+            }
+            Self::Unreadable => "remove that message with another client, and fix its publisher",
         }
     }
 }

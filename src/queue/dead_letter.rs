@@ -182,7 +182,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             self.count_dropped();
         } else if self.state.phase == Phase::Deleted {
             self.state.books.purged += 1;
-        } else if self.options().temporary {
+        } else if self.options().has_no_parking() {
             self.state.books.discarded += 1;
         } else {
             let Undelivered { obstacle, detail, target } = why;

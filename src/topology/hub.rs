@@ -110,7 +110,7 @@ impl Hub {
     }
 
     /// Wakes the followers, though the topology may be the same. They look again.
-    pub fn stir(&self) {
+    pub fn wake_followers(&self) {
         let mut deferred = Deferred::default();
         self.followers.lock().wake_where(|()| true, &mut deferred);
         deferred.run();
@@ -152,7 +152,7 @@ pub(crate) struct Drain<'a>(&'a Hub);
 impl Drop for Drain<'_> {
     fn drop(&mut self) {
         self.0.drains.fetch_sub(1, Relaxed);
-        self.0.stir();
+        self.0.wake_followers();
     }
 }
 

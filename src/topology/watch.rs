@@ -27,7 +27,7 @@ impl Hub {
     }
 
     /// Waits for a condition that only a change of topology, or something that is followed by
-    /// [`Self::stir`], can make true. Returns `false` if `timeout` passes first.
+    /// [`Self::wake_followers`], can make true. Returns `false` if `timeout` passes first.
     pub async fn until(&self, caller: Caller, timeout: Duration, holds: impl Fn() -> bool) -> bool {
         struct Place<'a>(&'a Hub, Option<Ticket>);
 

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use leveret::amqp::{Export, Import};
-use leveret::{Backoff, Broker, Event, ExchangeKind, HeaderValue, LinkState};
+use leveret::{Backoff, Broker, Event, ExchangeKind, HeaderValue, LinkState, ManualClock};
 use serde_json::json;
 
 use crate::support::{Outcome, PATIENCE, Rabbit, await_state, eventually, header, stats};
@@ -72,6 +72,45 @@ fn a_message_is_set_aside_without_the_property_that_cannot_be_sent() -> Outcome 
     let omitted = Vec::from_iter(kept.iter().map(|kept| header(kept, "x-leveret-omitted")));
     assert_eq!(omitted, ["message_id", r#"header "huge""#, r#"header "a\0b""#]);
     assert!(kept.iter().all(|kept| header(kept, "tenant") == "ann"));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_message_that_makes_a_weigher_panic_is_set_aside() -> Outcome {
+    let (rabbit, broker) = (Rabbit::new(), Broker::new());
+    rabbit.declare("jobs");
+    rabbit.publish("", "jobs", [0, 7]);
+    let jobs = broker.queue::<usize>("jobs").max_weight(100, |share| 70 / share).declare()?;
+    let _bridge = broker.bridge(&rabbit.url).import(Import::to_queue("jobs", &jobs).prefetch(1)).connect()?;
+    assert_eq!(jobs.listen()?.recv_timeout(PATIENCE)?.into_body(), 7);
+
+    let error = header(&rabbit.drain("jobs.parked")[0], "x-leveret-error");
+    assert!(error.contains("weigher") && error.contains("divide by zero"), "{error}");
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_shared_message_that_cannot_be_encoded_or_is_always_refused_is_parked() -> Outcome {
+    let (rabbit, clock) = (Rabbit::new(), ManualClock::new());
+    let broker = Broker::builder().clock(clock.clone()).build()?;
+    let prices = broker.exchange::<f64>("prices").declare(ExchangeKind::Direct)?;
+    let always_full = [("x-max-length", HeaderValue::from(0)), ("x-overflow", "reject-publish".into())];
+    let builder = broker.bridge(&rabbit.url).share(&prices);
+    let builder = builder.declare_queue_with("full", always_full).bind("full", "prices", "refused");
+    let _bridge = builder.declare_queue("sound").bind("sound", "prices", "sound").connect()?;
+    prices.publish_batch([("sound", f64::NAN), ("refused", 1.0), ("sound", 2.0)])?;
+
+    let outgoing = broker.queue::<f64>("amq.share.prices").open()?;
+    eventually("two are parked", || {
+        clock.advance(Duration::from_secs(3600));
+        outgoing.stats().parked == 2
+    });
+    let parked = outgoing.take_parked();
+    assert!(parked[0].last_error().unwrap().contains("cannot be encoded"));
+    assert_eq!((parked[1].routing_key(), parked[1].parking().unwrap().attempts), ("refused", 20));
+    assert_eq!(rabbit.drain("sound")[0].data, b"2.0");
     Ok(())
 }
 

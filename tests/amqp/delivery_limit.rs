@@ -7,7 +7,7 @@ use leveret::amqp::{Bridge, Export, Import};
 use leveret::{Backoff, Broker, HeaderValue, Queue};
 use serde_json::json;
 
-use crate::support::{Cable, Outcome, PATIENCE, Rabbit, eventually, header, stats};
+use crate::support::{Cable, Outcome, PATIENCE, Rabbit, eventually, header, run, stats};
 
 /// A server whose quorum queue `jobs` holds the numbers below `count`, published with the key `eu.job`.
 fn with_quorum_jobs(count: u32) -> Rabbit {
@@ -92,6 +92,30 @@ fn lost_connections_cost_no_message() -> Outcome {
     }
     drop(bridge);
     // A cut may have come between a fresh copy and the ack of its original.
+    let mut left = left_on_the_server(&rabbit, 5);
+    left.dedup();
+    assert_eq!(left, Vec::from_iter(0..5));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn consumer_timeouts_cost_no_message() -> Outcome {
+    let check_every = |millis: u32| {
+        run("AMQP_CTL", &["eval", &format!("application:set_env(rabbit, channel_tick_interval, {millis}).")]);
+    };
+    let rabbit = Rabbit::alone();
+    rabbit.declare_as("jobs", "quorum");
+    rabbit.manage("policies", "/hasty", json!({"pattern": "jobs", "definition": {"consumer-timeout": 100}}));
+    rabbit.publish("", "jobs", 0..5);
+    check_every(100);
+    let (_jobs, bridge) = import(&rabbit.url, 1000)?;
+    eventually("the server has closed the channel 25 times", || stats(&bridge).connections > 25);
+    let error = bridge.links()[0].last_error.clone().unwrap();
+    drop(bridge);
+    check_every(60_000);
+
+    assert!(error.contains("raise the server's `consumer_timeout`"), "{error}");
     let mut left = left_on_the_server(&rabbit, 5);
     left.dedup();
     assert_eq!(left, Vec::from_iter(0..5));

@@ -5,7 +5,7 @@ use futures_lite::future::block_on;
 use lapin::options::BasicConsumeOptions;
 use leveret::amqp::{Export, Import};
 use leveret::codec::{Codec, CodecError, Raw};
-use leveret::{Backoff, Broker, DeathReason, Event, ExchangeKind, LinkState};
+use leveret::{Backoff, Broker, DeathReason, Event, ExchangeKind, LinkState, RecvError};
 
 use crate::support::{Cable, Outcome, PATIENCE, Rabbit, await_state, eventually, stats};
 
@@ -177,6 +177,25 @@ fn a_shutdown_waits_for_the_confirms() -> Outcome {
 }
 
 /// Before 4.2, RabbitMQ returns every mandatory direct reply. From 4.2 it returns those whose caller has gone.
+/// A plain consumer would end after 30 s of real time, so this test takes longer than that.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn after_a_close_an_export_waits_for_a_delivery_however_long_it_is_unsettled() -> Outcome {
+    let (rabbit, broker) = (Rabbit::new(), Broker::new());
+    let outbox = broker.queue("outbox").declare()?;
+    outbox.send(7)?;
+    let held = outbox.try_recv()?;
+    let bridge =
+        broker.bridge(&rabbit.url).declare_queue("outbox").export(Export::new(&outbox, "")).connect()?;
+    broker.close();
+    assert_eq!(outbox.subscribe()?.recv().unwrap_err(), RecvError::Closed);
+
+    held.requeue();
+    await_state(&bridge, LinkState::Stopped);
+    assert_eq!(rabbit.drain_numbers("outbox"), [7]);
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs RabbitMQ"]
 fn a_direct_reply_is_sent_once() -> Outcome {
