@@ -1,4 +1,4 @@
-//! Laying what is wanted over what the broker has. Every check comes before the first change, and
+//! Applies a file's entries to the broker. Every check comes before the first change, and
 //! the topology is locked throughout, so nobody sees half an import.
 
 use foldhash::HashSet;
@@ -114,8 +114,8 @@ fn queue_options(
         (None, None) => {
             let then = match base.overflow {
                 Overflow::Block => "publishers wait",
-                Overflow::DropOldest => "the oldest are dropped",
-                Overflow::DropNewest => "new ones are dropped",
+                Overflow::DropOldest => "the oldest messages are dropped",
+                Overflow::DropNewest => "new messages are dropped",
             };
             notes.add(
                 NoteKind::Imposed,

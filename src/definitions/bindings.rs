@@ -1,4 +1,4 @@
-//! The file's bindings, and the exchanges that only they tell of.
+//! The file's bindings, and the exchanges that the file names only in a binding.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -35,8 +35,7 @@ impl Wanted {
         let looks_whole = |value: &HeaderValue| matches!(value, HeaderValue::Float(n) if n.fract() == 0.0);
         if info.binding.headers().is_some_and(|rule| rule.pairs().iter().any(|(_, value)| looks_whole(value)))
         {
-            let text =
-                "as in RabbitMQ, 1.0 does not match the integer 1; write no point if integers are meant";
+            let text = "as in RabbitMQ, 1.0 does not match the integer 1; write 1 if an integer is meant";
             self.notes.add(NoteKind::Assumed, subject(&info), text);
         }
         let is_absent = |end: &Resource| match end {
@@ -65,7 +64,7 @@ impl Wanted {
         }
     }
 
-    /// Makes up the internal exchanges that `rabbitmqctl export_definitions` binds and does not list.
+    /// Infers the internal exchanges that `rabbitmqctl export_definitions` binds and does not list.
     pub fn guess_unlisted(&mut self) -> Result<()> {
         let is_unlisted = |name: &str| !self.exchanges.has(name) && !is_reserved(name);
         let alternates = self.exchanges.entries.iter().map(|(_, _, exchange)| exchange.alternate.as_deref());
@@ -84,7 +83,7 @@ impl Wanted {
                 reached.insert(name);
             }
         }
-        // In a file that people wrote, a name that messages cannot both enter and leave is a slip.
+        // In a file that people wrote, a name that messages cannot both enter and leave is a mistake.
         let guesses: Vec<_> = (unlisted.into_iter())
             .filter(|(name, (_, bindings))| self.may_omit || (reached.contains(name) && !bindings.is_empty()))
             .map(|(name, (place, bindings))| (place, name.to_owned(), guess_kind(&bindings)))

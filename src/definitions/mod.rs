@@ -1,7 +1,7 @@
 //! RabbitMQ's `definitions.json`, so that one topology serves both brokers.
 //!
 //! [`Broker::import_definitions`] reads such a file and [`Broker::export_definitions`] writes one.
-//! Neither is silent about a difference: each returns [`Note`]s.
+//! Both calls list each difference between the file and the broker as a [`Note`].
 //!
 //! | In the file, as an `x-` argument or in a policy | Here |
 //! | --- | --- |
@@ -10,7 +10,7 @@
 //! | `message-ttl` | [`ttl`](crate::QueueBuilder::ttl) |
 //! | `max-priority` | [`max_priority`](crate::QueueBuilder::max_priority) |
 //! | `dead-letter-exchange`, `dead-letter-routing-key` | [`dead_letter`](crate::QueueBuilder::dead_letter), [`dead_letter_key`](crate::QueueBuilder::dead_letter_key) |
-//! | `delivery-limit`, which counts redeliveries | [`max_attempts`](crate::QueueBuilder::max_attempts), one more |
+//! | `delivery-limit`, which counts redeliveries | [`max_attempts`](crate::QueueBuilder::max_attempts), plus one |
 //! | `alternate-exchange`, with no `x-` | [`alternate`](crate::ExchangeBuilder::alternate) |
 //! | `x-leveret-capacity`, `x-leveret-max-attempts`, which RabbitMQ ignores | `capacity` of a queue that blocks, `max_attempts` |
 
@@ -38,22 +38,23 @@ pub const MAX_FILE_SIZE: usize = 64 << 20;
 
 impl Broker {
     /// Declares the exchanges, queues and bindings of one virtual host in a RabbitMQ definitions
-    /// file: all of them or, on any error, none. With `None`, the file must use only one.
+    /// file. On any error, nothing is declared. Pass `None` if the file uses only one virtual host.
     ///
-    /// What it declares has no type until the first typed call, such as
-    /// [`open`](crate::QueueBuilder::open) or a publish. Two things that are bound together must
-    /// get the same one. On a broker with storage, a queue is durable unless the file says
-    /// `"durable": false`, and refuses messages until `.durable().open()` has given it a codec.
+    /// An imported queue or exchange has no type until the first typed call, such as
+    /// [`open`](crate::QueueBuilder::open) or a publish. Both ends of a binding must get the same type.
     ///
-    /// What exists already must agree with the file, but keeps the options that no file can
-    /// express. So importing twice changes nothing, and a queue that needs a weigher or an ordering
-    /// key can be declared first.
+    /// On a broker with storage, a queue is durable unless the file says `"durable": false`. A durable
+    /// queue refuses messages until `.durable().open()` has given it a codec.
+    ///
+    /// A queue or exchange that exists already must agree with the file, but keeps the options that
+    /// no file can express. So importing twice changes nothing, and a queue that needs a weigher or an
+    /// ordering key can be declared first.
     ///
     /// # Errors
     ///
     /// - [`Error::Definitions`] with the place and the cause, if the file cannot be read, is over
     ///   [`MAX_FILE_SIZE`], is malformed, or lacks the virtual host.
-    /// - [`Error::Conflict`] or [`Error::TypeMismatch`] if it disagrees with what exists.
+    /// - [`Error::Conflict`] or [`Error::TypeMismatch`] if the file disagrees with the broker.
     /// - [`Error::Closed`].
     ///
     /// # Examples
@@ -80,7 +81,7 @@ impl Broker {
 
     /// Writes the topology as a definitions file for RabbitMQ's virtual host `vhost`, usually `"/"`.
     ///
-    /// Everything in it is durable, as in RabbitMQ's own exports. Temporary queues are left out.
+    /// Everything in the file is durable, as in RabbitMQ's own exports. Temporary queues are left out.
     ///
     /// # Examples
     ///

@@ -181,7 +181,10 @@ impl Policies {
 
     pub fn note_unused(&self, notes: &mut Notes) {
         for policy in self.list.iter().filter(|policy| !policy.is_used) {
-            notes.not_applied(&policy.subject, "it governs nothing in the file, and is not kept for later");
+            notes.not_applied(
+                &policy.subject,
+                "the policy applies to nothing in the file, and is not kept for later",
+            );
         }
     }
 }

@@ -85,7 +85,7 @@ fn queue_type(queue: &Resource, name: Option<&str>, notes: &mut Notes) -> QueueT
             notes.not_applied(queue, "a stream is a plain queue here: an ack removes the message");
         }
         None => {
-            notes.not_applied(queue, format!("there is no queue type {name:?} here; it is a plain queue"))
+            notes.not_applied(queue, format!("leveret has no queue type {name:?}, and makes a plain queue"))
         }
     }
     known.unwrap_or(QueueType::Classic)

@@ -1,20 +1,20 @@
-//! What an import or an export has to say.
+//! The results of an import and an export, and their notes.
 
 use std::collections::BTreeMap;
 use std::fmt;
 
 /// What [`Broker::import_definitions`](crate::Broker::import_definitions) did. `Display` prints the
-/// counts and the notes, like ones together.
+/// counts, and then the notes grouped by their text.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Import {
-    /// The virtual host that was taken: `"/"` if the file names none.
+    /// The virtual host that was imported: `"/"` if the file names none.
     pub vhost: String,
-    /// How many exchanges of the file now exist, not counting built-in ones.
+    /// How many exchanges of the file now exist, not counting built-in exchanges.
     pub exchanges: usize,
-    /// How many queues.
+    /// How many queues of the file now exist.
     pub queues: usize,
-    /// How many bindings.
+    /// How many bindings of the file now exist.
     pub bindings: usize,
     /// Every way in which the broker differs from the file.
     pub notes: Vec<Note>,
@@ -34,23 +34,23 @@ pub struct Export {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Note {
-    /// What sort of difference it is.
+    /// The kind of difference.
     pub kind: NoteKind,
-    /// What it is about, such as `queue "billing"` or `policy "limits"`.
+    /// What the note is about, such as `queue "billing"` or `policy "limits"`.
     pub subject: String,
-    /// The difference.
+    /// The difference, in words.
     pub text: String,
 }
 
-/// The sort of a [`Note`].
+/// The kind of a [`Note`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum NoteKind {
     /// The file leaves something open, and the import had to choose.
     Assumed,
-    /// Something has no counterpart on the other side, and has no effect there.
+    /// A setting exists in only one of leveret and RabbitMQ, and has no effect in the other.
     NotApplied,
-    /// A limit holds here where the file sets none.
+    /// leveret applies a limit where the file sets none.
     Imposed,
 }
 
@@ -73,8 +73,9 @@ impl Notes {
 
     /// Names only: a value may be a password.
     pub fn unused<V>(&mut self, subject: impl fmt::Display, what: &str, rest: &BTreeMap<String, V>) {
-        rest.keys()
-            .for_each(|name| self.not_applied(&subject, format!("{what} {name:?} has no meaning here")));
+        rest.keys().for_each(|name| {
+            self.not_applied(&subject, format!("{what} {name:?} has no meaning in leveret"))
+        });
     }
 }
 

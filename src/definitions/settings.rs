@@ -61,7 +61,7 @@ impl WhenFull {
     }
 }
 
-/// What the file says of one queue. `None` is silence.
+/// What the file says of one queue. `None` means that the file does not set the field.
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct Settings {
     pub max_length: Option<usize>,

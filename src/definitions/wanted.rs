@@ -104,11 +104,11 @@ impl Wanted {
             self.notes.not_applied(format!("vhost {other:?}"), "a broker holds one vhost");
         }
         if file.vhosts.iter().flatten().any(|vhost| vhost.name == self.vhost && !is_blank(&vhost.limits)) {
-            self.notes.not_applied(format!("vhost {:?}", self.vhost), "its limits have no meaning here");
+            self.notes.not_applied(format!("vhost {:?}", self.vhost), "leveret has no limits for a vhost");
         }
         for (section, value) in &file.rest {
             if !is_blank(value) && !PROVENANCE.contains(&section.as_str()) {
-                self.notes.not_applied(format!("section {section:?}"), "it has no meaning here");
+                self.notes.not_applied(format!("section {section:?}"), "leveret has no such setting");
             }
         }
     }
@@ -128,7 +128,7 @@ impl Wanted {
     fn add_parameter(&mut self, place: Place, entry: file::Parameter) -> Result<()> {
         if entry.component != "operator_policy" {
             let subject = format!("{} {:?}", entry.component.escape_debug(), entry.name);
-            self.notes.not_applied(subject, "it has no meaning here");
+            self.notes.not_applied(subject, "leveret has no such setting");
             return Ok(());
         }
         let place = place.field("value");
@@ -156,7 +156,7 @@ impl Wanted {
             Some("topic") => ExchangeKind::Topic,
             Some("headers") => ExchangeKind::Headers,
             Some(plugin) if plugin.starts_with("x-") => {
-                self.skip(resource, format!("there is no exchange type {plugin:?} here"));
+                self.skip(resource, format!("leveret has no exchange type {plugin:?}"));
                 return Ok(());
             }
             Some(other) => {

@@ -26,7 +26,7 @@ impl Pattern {
             return Err("is over 64 KiB; shorten the pattern".into());
         }
         let refusal = |problem| match problem {
-            Problem::Malformed(cause) => format!("{pattern:?} is no regular expression: {cause}"),
+            Problem::Malformed(cause) => format!("{pattern:?} is not a regular expression: {cause}"),
             Problem::Unsupported(part) => {
                 format!(
                     "{pattern:?} cannot be read as RabbitMQ reads it, because of {part}; rewrite that part"
