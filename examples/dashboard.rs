@@ -28,7 +28,8 @@ fn work(millis: u64) -> impl Fn(&Message<Reading>) -> Result<(), &'static str> {
     }
 }
 
-/// The gateway is down for the first 3 s of each 30 s. Replay what was parked then, and it goes through.
+/// The gateway is down for the first 3 s of each 30 s. Replay the parked messages while the gateway is
+/// up, and they go through.
 fn page_someone(start: Instant) -> Result<(), &'static str> {
     if start.elapsed().as_secs() % 30 < 3 { Err("the pager gateway timed out") } else { Ok(()) }
 }
@@ -61,7 +62,7 @@ fn main() -> anyhow::Result<()> {
     }
 
     let token = format!("{:016x}", fastrand::u64(..));
-    let controls = Controls::new(&token)?.purge().replay().delete().publish(&readings);
+    let controls = Controls::new(&token)?.pause().replay().redrive().purge().delete().publish(&readings);
     let server = Dashboard::new(&broker).controls(controls).serve(port)?;
     println!("Open {} and, to change anything, give the token {token}", server.url());
 

@@ -14,7 +14,8 @@ use super::refusal::{Answer, Refusal};
 use crate::Exchange;
 use crate::codec::{Codec, Json};
 use crate::error::{Error, Resource, Result};
-use crate::topology::Hub;
+use crate::queue::AnyQueue;
+use crate::topology::{Hub, Redriver};
 
 /// Where the page sends the token. `Authorization` may belong to the service that hosts the page.
 const TOKEN_HEADER: &str = "x-leveret-token";
@@ -28,8 +29,10 @@ struct Publisher {
     content_type: String,
 }
 
-/// The changes that a [`Dashboard`](super::Dashboard) allows, and the token that they need. Each is
-/// off until it is named.
+/// The changes that a [`Dashboard`](super::Dashboard) allows, and the token that they need.
+///
+/// Each change is off until its method is called. The token alone lets an operator list a queue's
+/// parked messages and read their errors.
 ///
 /// # Examples
 ///
@@ -49,6 +52,8 @@ pub struct Controls {
     token: String,
     purge: bool,
     replay: bool,
+    redrive: bool,
+    pause: bool,
     delete: bool,
     publishers: BTreeMap<String, Publisher>,
 }
@@ -60,6 +65,15 @@ pub(super) enum Action {
         queue: String,
     },
     Replay {
+        queue: String,
+    },
+    Redrive {
+        queue: String,
+    },
+    Pause {
+        queue: String,
+    },
+    Resume {
         queue: String,
     },
     DeleteQueue {
@@ -77,11 +91,11 @@ pub(super) enum Action {
 }
 
 impl Controls {
-    /// Allows nothing yet. Choose a long, random token: guesses are not slowed down.
+    /// Allows no change yet. Choose a long, random token: guesses are not slowed down.
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidOption`] if the token is empty, or could not be sent in a header.
+    /// [`Error::InvalidOption`] if the token is empty, or has a character that a header cannot carry.
     pub fn new(token: impl Into<String>) -> Result<Self> {
         let token = token.into();
         if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
@@ -89,7 +103,8 @@ impl Controls {
                 "must be ASCII letters, digits or punctuation; check that it is set and has no line end";
             return Err(Error::InvalidOption { subject: "the dashboard".into(), option: "token", problem });
         }
-        Ok(Self { token, purge: false, replay: false, delete: false, publishers: BTreeMap::new() })
+        let (purge, replay, redrive, pause, delete, publishers) = Default::default();
+        Ok(Self { token, purge, replay, redrive, pause, delete, publishers })
     }
 
     /// Allows purging any queue.
@@ -102,14 +117,25 @@ impl Controls {
         Self { replay: true, ..self }
     }
 
+    /// Allows sending the dead letters in any queue back, as [`Queue::redrive`](crate::Queue::redrive) does.
+    pub fn redrive(self) -> Self {
+        Self { redrive: true, ..self }
+    }
+
+    /// Allows [pausing](crate::Queue::pause) and resuming any queue.
+    pub fn pause(self) -> Self {
+        Self { pause: true, ..self }
+    }
+
     /// Allows deleting any queue or exchange.
     pub fn delete(self) -> Self {
         Self { delete: true, ..self }
     }
 
-    /// Allows publishing test messages, typed as JSON, to this exchange. They never wait for room.
+    /// Allows publishing test messages, typed as JSON, to this exchange. A test message never waits for
+    /// room.
     ///
-    /// The dashboard then holds a handle, so the broker no longer closes by itself.
+    /// The dashboard then holds a handle to the exchange, so the broker no longer closes by itself.
     pub fn publish<T: Clone + Send + 'static>(self, exchange: &Exchange<T>) -> Self
     where
         Json: Codec<T>,
@@ -129,7 +155,7 @@ impl Controls {
             let body = codec.decode(text.as_bytes()).map_err(|cause| {
                 Refusal(
                     StatusCode::BAD_REQUEST,
-                    format!("the body is no `{}`: {cause}", std::any::type_name::<T>()),
+                    format!("the body is not a valid `{}`: {cause}", std::any::type_name::<T>()),
                 )
             })?;
             let message = exchange.message(&address.key, body).headers(address.headers());
@@ -144,8 +170,8 @@ impl Controls {
         let content_types =
             Value::from_iter(self.publishers.iter().map(|(name, it)| (name, &*it.content_type)));
         json!({
-            "purge": self.purge, "replay": self.replay, "delete": self.delete,
-            "publish": exchanges, "content_types": content_types,
+            "purge": self.purge, "replay": self.replay, "redrive": self.redrive, "pause": self.pause,
+            "delete": self.delete, "publish": exchanges, "content_types": content_types,
         })
     }
 
@@ -160,26 +186,22 @@ impl Controls {
         bool::from(given.ct_eq(self.token.as_bytes())).then_some(()).ok_or_else(wrong)
     }
 
-    /// Returns how many messages it touched.
+    /// Returns how many messages the action touched.
     pub(super) fn perform(&self, hub: &Arc<Hub>, action: Action) -> Answer<usize> {
         let forbidden =
-            || Refusal(StatusCode::FORBIDDEN, "the dashboard's `Controls` do not allow that".into());
-        // A queue with no type yet is empty, unless it is durable: then its messages wait on disk, unread.
-        let find = |name: &str| {
-            hub.read(|topology| match topology.queue(name)? {
-                node if node.spec.options.durable && node.erased().is_none() => {
-                    Err(Error::NeedsCodec(Resource::queue(name)))
-                }
-                node => Ok(node.erased().cloned()),
-            })
-        };
+            || Refusal(StatusCode::FORBIDDEN, "the dashboard's `Controls` do not allow this action".into());
         let (what, name, count) = match &action {
             Action::Purge { queue } if self.purge => {
-                ("purge", queue, find(queue)?.map_or(Ok(0), |it| it.purge())?)
+                ("purge", queue, find_typed(hub, queue)?.map_or(Ok(0), |(queue, _)| queue.purge())?)
             }
             Action::Replay { queue } if self.replay => {
-                ("replay", queue, find(queue)?.map_or(0, |it| it.replay_parked()))
+                ("replay", queue, find_typed(hub, queue)?.map_or(0, |(queue, _)| queue.replay_parked()))
             }
+            Action::Redrive { queue } if self.redrive => {
+                ("redrive", queue, find_typed(hub, queue)?.map_or(0, |(queue, redrive)| redrive(hub, queue)))
+            }
+            Action::Pause { queue } if self.pause => ("pause", queue, set_paused(hub, queue, true)?),
+            Action::Resume { queue } if self.pause => ("resume", queue, set_paused(hub, queue, false)?),
             Action::DeleteQueue { queue } if self.delete => {
                 ("delete queue", queue, hub.change(|editor| editor.delete_queue(queue, None))?)
             }
@@ -199,12 +221,40 @@ impl Controls {
     }
 }
 
+/// `None` for a queue in memory that has no type yet, and is therefore empty. A durable queue with no
+/// type is an error, because its messages wait on disk, unread.
+fn find_typed(hub: &Hub, name: &str) -> Result<Option<(Arc<dyn AnyQueue>, Redriver)>> {
+    hub.read(|topology| match topology.queue(name)? {
+        node if node.spec.options.durable && node.erased().is_none() => {
+            Err(Error::NeedsCodec(Resource::queue(name)))
+        }
+        node => Ok(node.erased().cloned().zip(node.redriver.get().copied())),
+    })
+}
+
+/// Returns how many messages are ready.
+fn set_paused(hub: &Hub, name: &str, is_paused: bool) -> Answer<usize> {
+    let Some((queue, _)) = find_typed(hub, name)? else {
+        let why = format!("the program has not opened queue {name:?} yet; try again once it has");
+        return Err(Refusal(StatusCode::CONFLICT, why));
+    };
+    let ready = queue.stats().ready;
+    queue.set_paused(is_paused);
+    // A queue in memory cannot be paused once the broker has closed.
+    if is_paused && !queue.stats().paused {
+        return Err(Error::Closed.into());
+    }
+    Ok(ready)
+}
+
 /// Leaves the token out.
 impl fmt::Debug for Controls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         (f.debug_struct("Controls"))
             .field("purge", &self.purge)
             .field("replay", &self.replay)
+            .field("redrive", &self.redrive)
+            .field("pause", &self.pause)
             .field("delete", &self.delete)
             .field("publish", &self.publishers.keys())
             .finish_non_exhaustive()

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::rows::{binding_json, find};
 use super::sampler::{QueueRow, Sample};
-use super::trouble::Trouble;
+use super::trouble::has_no_room;
 use crate::error::{Error, Result};
 use crate::message::Headers;
 use crate::observe::json::header_value;
@@ -55,11 +55,12 @@ pub(super) fn describe(hub: &Hub, sample: &Sample, address: &Address) -> Result<
 /// What `queue` would do with one more message.
 fn fate(queue: &QueueRow) -> &'static str {
     let stats = &queue.info.stats;
-    match Trouble::Full.affects(queue).then_some(queue.info.options.overflow) {
+    match has_no_room(queue).then_some(queue.info.options.overflow) {
         Some(Overflow::Block) => "blocks",
         Some(Overflow::DropNewest) => "drops",
         Some(Overflow::DropOldest) if stats.capacity == 0 => "drops",
         Some(Overflow::DropOldest) => "evicts",
+        None if stats.paused => "holds",
         None if stats.consumers == 0 => "keeps",
         None => "delivers",
     }

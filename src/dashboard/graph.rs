@@ -7,10 +7,10 @@ use super::sampler::Sample;
 use crate::error::Resource;
 use crate::topology::Topology;
 
-/// More of either kind than this is no longer a picture.
+/// The most exchanges, and the most queues, that are drawn.
 const MAX_OF_A_KIND: usize = 20;
 
-/// When not all of the listed queues fit, a few stand for them and the table tells the rest.
+/// How many queues are drawn when the table lists more than fit.
 const QUEUES_OF_MANY: usize = 8;
 
 /// How many bindings label one arrow.
@@ -36,13 +36,13 @@ impl Nodes {
     }
 
     /// Adds `resource`, and then the exchanges that feed it or take what it gives up.
-    fn add_with_kin(&mut self, topology: &Topology, sample: &Sample, resource: Resource) {
+    fn add_with_neighbours(&mut self, topology: &Topology, sample: &Sample, resource: Resource) {
         let mut next = self.rows.len();
         self.add(sample, resource);
         while let Some((node, _)) = self.rows.get(next) {
             let sources = topology.sources(node).take(MAX_OF_A_KIND).map(|bundle| bundle.source());
-            let kin: Vec<_> = sources.chain(detour(topology, node).map(|(_, to)| to)).collect();
-            kin.into_iter().for_each(|kin| self.add(sample, kin));
+            let neighbours: Vec<_> = sources.chain(fallback(topology, node).map(|(_, to)| to)).collect();
+            neighbours.into_iter().for_each(|neighbour| self.add(sample, neighbour));
             next += 1;
         }
     }
@@ -60,7 +60,7 @@ pub(super) fn around(
     let fed = selected.into_iter().flat_map(|selected| topology.destinations(selected).take(max_queues / 2));
     for resource in selected.cloned().into_iter().chain(fed.map(|bundle| bundle.destination())).chain(listed)
     {
-        nodes.add_with_kin(topology, sample, resource);
+        nodes.add_with_neighbours(topology, sample, resource);
     }
     // The order of the tables changes with the rates, and the picture should not.
     nodes.rows.sort_unstable_by(|(a, _), (b, _)| a.cmp(b));
@@ -76,8 +76,8 @@ pub(super) fn around(
             edges.push(edge("binding", &bundle.destination(), labels, bundle.len()));
             hidden -= 1;
         }
-        let detour = detour(topology, from).filter(|(_, to)| nodes.has(to));
-        edges.extend(detour.map(|(is, to)| edge(is, &to, Vec::new(), 0)));
+        let fallback = fallback(topology, from).filter(|(_, to)| nodes.has(to));
+        edges.extend(fallback.map(|(is, to)| edge(is, &to, Vec::new(), 0)));
         let mut row = row.clone();
         row["hidden"] = hidden.into();
         rows.push(row);
@@ -85,8 +85,8 @@ pub(super) fn around(
     json!({"nodes": rows, "edges": edges})
 }
 
-/// Where messages go from here other than by a binding.
-fn detour(topology: &Topology, from: &Resource) -> Option<(&'static str, Resource)> {
+/// The alternate of an exchange, or the dead-letter target of a queue, with the label of its arrow.
+fn fallback(topology: &Topology, from: &Resource) -> Option<(&'static str, Resource)> {
     match from {
         Resource::Queue(name) => {
             Some(("dead letters", topology.queue(name).ok()?.spec.options.dead_letter_target()?))

@@ -19,6 +19,7 @@ pub(super) fn routes() -> Router {
         "detail.js",
         "dom.js",
         "explain.js",
+        "failures.js",
         "format.js",
         "graph.js",
         "icon.svg",

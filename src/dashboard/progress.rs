@@ -7,7 +7,7 @@ use crate::stats::QueueInfo;
 use crate::timer::Time;
 
 /// How long consumers may settle nothing before that is trouble, and how long a failure is recent.
-const PATIENCE: Duration = Duration::from_secs(10);
+const TROUBLE_AFTER: Duration = Duration::from_secs(10);
 
 /// What the readings so far say of one queue's consumers.
 #[derive(Clone, Copy, Default)]
@@ -67,14 +67,14 @@ impl Progress {
         let is_quiet = successes + failures == 0;
         let since =
             |earlier: Option<Time>, holds: bool| holds.then(|| earlier.filter(|_| is_quiet).unwrap_or(now));
-        let weight = (-now.since(self.settled_at).div_duration_f64(PATIENCE)).exp();
+        let weight = (-now.since(self.settled_at).div_duration_f64(TROUBLE_AFTER)).exp();
         // A quiet spell changes nothing, so the share of failures lasts through a backoff of any length.
         let (settled_at, weight) = if is_quiet { (self.settled_at, 1.0) } else { (now, weight) };
         Self {
             read_at: now,
             outcomes,
             is_moving: outcomes != before,
-            ready_since: since(self.ready_since, stats.ready > 0 && stats.consumers > 0),
+            ready_since: since(self.ready_since, stats.ready > 0 && stats.consumers > 0 && !stats.paused),
             unsettled_since: since(self.unsettled_since, stats.unsettled > 0),
             settled_at,
             failed_at: if failures > 0 { Some(now) } else { self.failed_at },
@@ -94,7 +94,7 @@ impl Progress {
     }
 
     pub fn has_just_failed(&self) -> bool {
-        self.failed_at.is_some_and(|at| self.read_at.since(at) < PATIENCE)
+        self.failed_at.is_some_and(|at| self.read_at.since(at) < TROUBLE_AFTER)
     }
 
     /// The share of recent deliveries that failed, from 0 to 1.
@@ -103,7 +103,7 @@ impl Progress {
     }
 
     fn too_long(&self, since: Option<Time>) -> Option<Duration> {
-        since.map(|since| self.read_at.since(since)).filter(|span| *span >= PATIENCE)
+        since.map(|since| self.read_at.since(since)).filter(|span| *span >= TROUBLE_AFTER)
     }
 }
 

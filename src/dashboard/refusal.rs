@@ -1,7 +1,7 @@
-//! How an endpoint says no.
+//! The error that an endpoint answers with.
 
 use axum::Json;
-use axum::extract::rejection::JsonRejection;
+use axum::extract::rejection::{JsonRejection, QueryRejection};
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
@@ -34,6 +34,12 @@ impl From<Error> for Refusal {
             _ => StatusCode::BAD_REQUEST,
         };
         Self(status, error.to_string())
+    }
+}
+
+impl From<QueryRejection> for Refusal {
+    fn from(rejection: QueryRejection) -> Self {
+        Self(rejection.status(), rejection.body_text())
     }
 }
 

@@ -16,7 +16,7 @@ pub(super) trait Row: Sized + 'static {
 
     fn name(&self) -> &str;
 
-    /// All but the columns.
+    /// The fields that are not numbers.
     fn words(&self) -> Value;
 
     fn json(&self) -> Value {
@@ -41,6 +41,9 @@ impl Row for QueueRow {
         ("retry_rate", |row| row.retry_rate),
         count!(ready),
         count!(delayed),
+        count!(scheduled),
+        count!(retrying),
+        count!(unreadable),
         count!(parked),
         count!(unsettled),
         count!(capacity),
@@ -54,6 +57,8 @@ impl Row for QueueRow {
         count!(purged),
         count!(dead_lettered),
         count!(taken),
+        count!(cancelled),
+        count!(redriven),
         count!(retried),
     ];
 
@@ -70,10 +75,12 @@ impl Row for QueueRow {
 
 impl Row for ExchangeRow {
     const COLUMNS: &[Column<Self>] = &[
-        ("in_rate", |row| row.in_rate),
+        ("in_rate", |row| row.publish_rate + row.forward_rate),
+        ("publish_rate", |row| row.publish_rate),
         ("out_rate", |row| row.out_rate),
         ("unroutable_rate", |row| row.unroutable_rate),
         count!(published),
+        count!(forwarded),
         count!(routed),
         count!(unroutable),
     ];
@@ -89,17 +96,19 @@ impl Row for ExchangeRow {
     }
 }
 
-/// 0 for a healthy queue, so that those keep their places. Among like troubles, more messages are worse.
+/// 0 for every healthy queue, so that healthy queues keep their places. Between queues with the same
+/// troubles, the deeper queue ranks higher.
 fn severity(row: &QueueRow) -> f64 {
     let rank = Trouble::ALL.iter().fold(0.0, |worse, trouble| worse * 2.0 + f64::from(trouble.affects(row)));
     let depth = row.info.stats.depth() as f64;
     if rank == 0.0 { 0.0 } else { rank + depth / (depth + 1.0) }
 }
 
-/// How full it is, from 0 to 1, by count or by weight.
+/// How full a queue is, from 0 to 1, by whichever limit is nearest.
 fn fill(stats: &QueueStats) -> f64 {
     let by_weight = stats.max_weight.map_or(0.0, |limit| stats.weight as f64 / limit as f64);
-    (stats.depth() as f64 / stats.capacity as f64).max(by_weight).min(1.0)
+    let by_schedule = stats.scheduled as f64 / stats.max_delayed as f64;
+    (stats.depth() as f64 / stats.capacity as f64).max(by_weight).max(by_schedule).min(1.0)
 }
 
 fn number(value: f64) -> Value {

@@ -27,7 +27,9 @@ pub(super) struct Sample {
 
 pub(super) struct ExchangeRow {
     pub info: ExchangeInfo,
-    pub in_rate: f64,
+    pub publish_rate: f64,
+    /// Messages that have come from another exchange.
+    pub forward_rate: f64,
     pub out_rate: f64,
     pub unroutable_rate: f64,
 }
@@ -45,7 +47,7 @@ pub(super) struct QueueRow {
 pub(super) struct Sampler {
     last: Option<Time>,
     has_rates: bool,
-    exchanges: Tracks<Meter<3>>,
+    exchanges: Tracks<Meter<4>>,
     queues: Tracks<(Meter<4>, Progress)>,
 }
 
@@ -62,7 +64,7 @@ struct Meter<const N: usize> {
 /// One reading of everything.
 struct Tick {
     now: Time,
-    /// Whether it replaces the last.
+    /// Whether this reading replaces the last reading.
     is_kept: bool,
     seconds: Option<f64>,
 }
@@ -80,10 +82,11 @@ impl Sampler {
         let tick = Tick { now, is_kept: span.is_none_or(|span| span >= SHORTEST_SPAN), seconds };
 
         let exchange = |info: ExchangeInfo| {
-            let counters = [info.stats.published, info.stats.routed, info.stats.unroutable];
+            let counters =
+                [info.stats.published, info.stats.forwarded, info.stats.routed, info.stats.unroutable];
             let meter = tick.follow(&mut self.exchanges, &info.name, |last| tick.measure(last, counters));
-            let [in_rate, out_rate, unroutable_rate] = meter.rates;
-            ExchangeRow { info, in_rate, out_rate, unroutable_rate }
+            let [publish_rate, forward_rate, out_rate, unroutable_rate] = meter.rates;
+            ExchangeRow { info, publish_rate, forward_rate, out_rate, unroutable_rate }
         };
         let exchanges = exchanges.into_iter().map(exchange).collect();
         let queue = |info: QueueInfo| {

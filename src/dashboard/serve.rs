@@ -18,8 +18,8 @@ use crate::topology::Hub;
 
 const THREAD: &str = "leveret-dashboard";
 
-/// A dashboard that is being served. Dropping this, or shutting the broker down, frees the port and
-/// ends its threads.
+/// A dashboard that is being served. Dropping this guard, or shutting the broker down, frees the
+/// port and ends the server's threads.
 #[derive(Debug)]
 #[must_use = "dropping this stops the server; keep it, or call `detach`"]
 pub struct Server {
@@ -37,7 +37,7 @@ impl Server {
         let refused = |cause| Error::Start {
             what: format!("the dashboard at {address}"),
             cause: Arc::new(cause),
-            cure: "choose another port, or 0 for any that is free",
+            cure: "choose another port, or 0 for any free port",
         };
         let listener = TcpListener::bind(address).map_err(refused)?;
         let address = listener.set_nonblocking(true).and_then(|()| listener.local_addr()).map_err(refused)?;
@@ -60,7 +60,7 @@ impl Server {
         }
     }
 
-    /// Where it listens, with the port filled in.
+    /// Where the server listens, with the port filled in.
     pub fn address(&self) -> SocketAddr {
         self.address
     }
@@ -75,7 +75,7 @@ impl Server {
         format!("http://{}/", SocketAddr::new(ip, self.address.port()))
     }
 
-    /// Lets it run until the broker shuts down or the program ends.
+    /// Lets the server run until the broker shuts down or the program ends.
     pub fn detach(self) {
         self.thread.detach();
     }
@@ -117,12 +117,12 @@ impl Hosts {
     }
 }
 
-/// Another site can point its own name at this address, or have a browser post here. The first shows
-/// in `Host`, and the second in `Origin`.
+/// Another site can point its own name at this address, which shows in `Host`. It can also have a browser
+/// post here, which shows in `Origin`.
 async fn admit(State(hosts): State<Arc<Hosts>>, request: Request) -> Answer<Request> {
     let text = |name| request.headers().get(name).map(|value| value.to_str().unwrap_or_default());
     let Some(host) = text(header::HOST).filter(|host| hosts.contains(host)) else {
-        let why = "this Host is not allowed; use localhost, or name it with `Dashboard::allow_host`";
+        let why = "this Host is not allowed; use localhost, or pass the host name to `Dashboard::allow_host`";
         return Err(Refusal(StatusCode::FORBIDDEN, why.into()));
     };
     // Behind a proxy that rewrites `Host`, the name that the browser used shows only in `Origin`.
@@ -130,7 +130,8 @@ async fn admit(State(hosts): State<Arc<Hosts>>, request: Request) -> Answer<Requ
     if !text(header::ORIGIN)
         .is_none_or(|origin| origin.split_once("://").is_some_and(|(_, site)| is_own(site)))
     {
-        let why = "this Origin is not allowed; if it is your proxy, name it with `Dashboard::allow_host`";
+        let why =
+            "this Origin is not allowed; if it is your proxy, pass its host name to `Dashboard::allow_host`";
         return Err(Refusal(StatusCode::FORBIDDEN, why.into()));
     }
     Ok(request)

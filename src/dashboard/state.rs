@@ -4,11 +4,12 @@
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::graph;
 use super::refusal::{Answer, Refusal};
 use super::rows::{Row, binding_json, find, resource_json, row_json, totals};
 use super::sampler::{ExchangeRow, Sample};
+use super::storage::StorageReport;
 use super::trouble::Trouble;
+use super::{failures, graph};
 use crate::error::Resource;
 use crate::queue::Phase;
 use crate::routing::BindingInfo;
@@ -33,12 +34,17 @@ pub(super) struct View {
     exchange: Option<String>,
 }
 
-pub(super) fn describe(hub: &Hub, sample: &Sample, view: &View) -> Answer<Value> {
+pub(super) fn describe(
+    hub: &Hub,
+    sample: &Sample,
+    storage: &StorageReport<'_>,
+    view: &View,
+) -> Answer<Value> {
     let (mut exchanges, closed) = hub.read(|topology| {
         let is_in_use = |row: &&ExchangeRow| {
             let exchange = Resource::exchange(row.name());
             !is_reserved(row.name())
-                || row.info.stats.published > 0
+                || row.info.stats.published + row.info.stats.forwarded > 0
                 || topology.sources(&exchange).chain(topology.destinations(&exchange)).next().is_some()
         };
         (sample.exchanges.iter().filter(is_in_use).collect::<Vec<_>>(), topology.phase() != Phase::Open)
@@ -65,15 +71,20 @@ pub(super) fn describe(hub: &Hub, sample: &Sample, view: &View) -> Answer<Value>
     let listed = (drawn.into_iter().take(PAGE).map(Resource::Queue))
         .chain(queues.iter().map(|row| Resource::queue(row.name())))
         .chain(exchanges.iter().map(|row| Resource::exchange(row.name())));
-    let (graph, selected) = hub.read(|topology| {
+    let (graph, mut selected) = hub.read(|topology| {
         let graph = graph::around(topology, sample, selected.as_ref(), listed, queues.len());
-        (graph, selected.and_then(|resource| details(topology, sample, &resource)))
+        (graph, selected.and_then(|resource| details(topology, sample, storage, &resource)))
     });
+    if let Some((row, name)) = selected.as_mut().zip(view.queue.as_ref()) {
+        // Locking a queue may expire its messages, so the topology must be unlocked first.
+        let queue = hub.read(|topology| topology.queue(name).ok()?.erased().cloned());
+        row["causes"] = queue.map_or(json!([]), |queue| failures::causes(&*queue));
+    }
     Ok(json!({
         "closed": closed, "has_rates": sample.has_rates, "troubles": troubles,
         "totals": {"queues": totals(&sample.queues), "exchanges": totals(&sample.exchanges)},
         "queues": queue_table, "exchanges": exchange_table, "graph": graph, "selected": selected,
-        "links": Value::from_iter(hub.links().iter().map(link_json)),
+        "links": Value::from_iter(hub.links().iter().map(link_json)), "storage": storage.json(),
     }))
 }
 
@@ -102,7 +113,12 @@ fn table<R: Row>(rows: &mut Vec<&R>, view: &View, sort: &str, page: usize) -> An
 }
 
 /// The row of `resource`, with a page of its bindings and a sentence on each of its troubles.
-fn details(topology: &Topology, sample: &Sample, resource: &Resource) -> Option<Value> {
+fn details(
+    topology: &Topology,
+    sample: &Sample,
+    storage: &StorageReport<'_>,
+    resource: &Resource,
+) -> Option<Value> {
     let (mut listed, mut count) = (Vec::new(), 0);
     for bundle in topology.sources(resource).chain(topology.destinations(resource)) {
         count += bundle.len();
@@ -113,6 +129,7 @@ fn details(topology: &Topology, sample: &Sample, resource: &Resource) -> Option<
     (row["bindings"], row["binding_count"]) = (listed.iter().map(binding_json).collect(), count.into());
     if let Resource::Queue(name) = resource {
         let queue = find(&sample.queues, name)?;
+        row["undeclared"] = storage.undeclared_messages(name).into();
         row["why"] = Trouble::of(queue).map(|trouble| (trouble.name(), trouble.why(queue))).collect();
     }
     Some(row)

@@ -10,12 +10,15 @@ pub(super) enum Trouble {
     Failing,
     Stuck,
     Stalled,
+    Paused,
+    Unreadable,
     Parked,
 }
 
 impl Trouble {
     /// Worst first.
-    pub const ALL: [Self; 5] = [Self::Full, Self::Failing, Self::Stuck, Self::Stalled, Self::Parked];
+    pub const ALL: [Self; 7] =
+        [Self::Full, Self::Failing, Self::Stuck, Self::Stalled, Self::Paused, Self::Unreadable, Self::Parked];
 
     pub fn name(self) -> &'static str {
         match self {
@@ -23,6 +26,8 @@ impl Trouble {
             Self::Failing => "failing",
             Self::Stuck => "stuck",
             Self::Stalled => "stalled",
+            Self::Paused => "paused",
+            Self::Unreadable => "unreadable",
             Self::Parked => "parked",
         }
     }
@@ -35,16 +40,19 @@ impl Trouble {
     pub fn affects(self, row: &QueueRow) -> bool {
         let (QueueInfo { options, stats, .. }, progress) = (&row.info, &row.progress);
         match self {
-            Self::Full => has_no_room(stats) || row.drop_rate > 0.0,
+            Self::Full => has_no_room(row) || is_at_max_delayed(stats),
             Self::Failing => {
-                progress.failure_share() > 0.5 && (progress.has_just_failed() || stats.delayed > 0)
+                progress.failure_share() > 0.5 && (progress.has_just_failed() || stats.retrying > 0)
             }
             Self::Stuck => progress.stuck_for().is_some(),
+            Self::Paused => stats.paused,
+            Self::Stalled if stats.paused => false,
             // With a time to live, a queue that nobody reads may well be meant as a delay.
             Self::Stalled if stats.consumers == 0 => {
                 stats.ready > 0 && !progress.is_moving && options.ttl.is_none()
             }
             Self::Stalled => progress.stalled_for().is_some(),
+            Self::Unreadable => stats.unreadable > 0,
             Self::Parked => stats.parked > 0,
         }
     }
@@ -53,9 +61,15 @@ impl Trouble {
     pub fn why(self, row: &QueueRow) -> String {
         let (stats, progress) = (&row.info.stats, &row.progress);
         match self {
+            Self::Full if !has_no_room(row) => format!(
+                "The queue holds {} of {}. That limit, max_delayed, binds only messages with a delay. {}.",
+                grouped(stats.scheduled),
+                count(stats.max_delayed, "scheduled message", "scheduled messages"),
+                effect_of_limit(row),
+            ),
             Self::Full => format!("{}, and {}. {}.", limit(row), cause_of_backlog(row), effect_of_limit(row)),
             Self::Failing => {
-                format!("{:.0}% of recent deliveries failed.", progress.failure_share() * 100.0,)
+                format!("{:.0}% of recent deliveries failed.", progress.failure_share() * 100.0)
             }
             Self::Stuck => format!(
                 "{} unsettled, and none has been settled for {} s. A consumer may be hanging.",
@@ -65,6 +79,14 @@ impl Trouble {
             Self::Stalled => {
                 format!("{} ready, and {}.", count(stats.ready, "message is", "messages are"), pace(row))
             }
+            Self::Paused => format!(
+                "The queue hands nothing out until it is resumed. {} ready.",
+                count(stats.ready, "message is", "messages are"),
+            ),
+            Self::Unreadable => format!(
+                "{} cannot be decoded. Declare the queue with the earlier type or codec, or call discard_unreadable.",
+                count(stats.unreadable, "stored message", "stored messages"),
+            ),
             Self::Parked => {
                 format!("The queue has given up on {}.", count(stats.parked, "message", "messages"))
             }
@@ -72,11 +94,18 @@ impl Trouble {
     }
 }
 
-/// Whether the overflow policy would decide about one more message.
-fn has_no_room(stats: &QueueStats) -> bool {
+/// Whether the overflow policy would decide about one more message that has no delay.
+pub(super) fn has_no_room(row: &QueueRow) -> bool {
+    let stats = &row.info.stats;
+    // A busy queue dips below its limit between two publishes, and is full all the same.
+    let is_overflowing = stats.blocked_publishers > 0 || row.drop_rate > 0.0;
     stats.depth() >= stats.capacity
         || stats.max_weight.is_some_and(|limit| stats.weight >= limit)
-        || stats.blocked_publishers > 0
+        || (is_overflowing && !is_at_max_delayed(stats))
+}
+
+fn is_at_max_delayed(stats: &QueueStats) -> bool {
+    stats.scheduled >= stats.max_delayed.max(1)
 }
 
 /// The limit that the queue is nearest to.
@@ -93,11 +122,13 @@ fn limit(row: &QueueRow) -> String {
 
 /// Why messages do not leave fast enough.
 fn cause_of_backlog(row: &QueueRow) -> String {
-    let QueueStats { ready, delayed, parked, .. } = row.info.stats;
-    if parked > ready + delayed {
+    let QueueStats { ready, retrying, scheduled, parked, max_weight, .. } = row.info.stats;
+    if parked > ready + retrying {
         format!("{} parked", count(parked, "is", "are"))
-    } else if delayed > ready && !Trouble::Failing.affects(row) {
-        format!("{} not due yet", count(delayed, "is", "are"))
+    } else if retrying > ready {
+        format!("{} for a retry", count(retrying, "waits", "wait"))
+    } else if max_weight.is_some() && scheduled > ready {
+        format!("{} not due yet", count(scheduled, "is", "are"))
     } else {
         pace(row)
     }
@@ -106,7 +137,9 @@ fn cause_of_backlog(row: &QueueRow) -> String {
 /// What the queue's consumers are doing.
 fn pace(row: &QueueRow) -> String {
     let consumers = |one, many| count(row.info.stats.consumers, one, many);
-    if row.info.stats.consumers == 0 {
+    if row.info.stats.paused {
+        "it is paused".into()
+    } else if row.info.stats.consumers == 0 {
         "it has no consumer".into()
     } else if let Some(span) = row.progress.stalled_for() {
         format!(

@@ -19,9 +19,17 @@ pub(crate) fn typed_queue<T: Send + 'static>(
     }
     topology.vet_queue_type(node, TypeTag::of::<T>())?;
     node.typed(|spec: &Arc<QueueSpec>| {
+        #[cfg(feature = "dashboard")]
+        node.redriver.get_or_init(|| redrive_erased::<T>);
         let (services, dead_letters) = (Arc::clone(&hub.services), super::dead_letter::sink(hub));
         Queue::new(Arc::clone(spec), topology.phase(), std::mem::take(parts), services, dead_letters)
     })
+}
+
+#[cfg(feature = "dashboard")]
+fn redrive_erased<T: Send + 'static>(hub: &Arc<Hub>, queue: Arc<dyn crate::queue::AnyQueue>) -> usize {
+    let queue: Arc<dyn std::any::Any + Send + Sync> = queue;
+    super::redrive::<T>(hub, &queue.downcast().expect("a node has one type"))
 }
 
 pub(super) fn resolve<T: Send + 'static>(

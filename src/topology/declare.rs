@@ -94,6 +94,8 @@ impl Topology {
             let node = QueueNode {
                 spec: Arc::clone(&spec),
                 typed: OnceLock::new(),
+                #[cfg(feature = "dashboard")]
+                redriver: OnceLock::new(),
                 is_routed_by_name: false.into(),
                 sources: Default::default(),
             };

@@ -154,10 +154,17 @@ impl ExchangeNode {
 
 type Typed = (TypeTag, Arc<dyn AnyQueue>);
 
+/// Redrives a queue for a caller that does not know the queue's type. Returns how many letters went.
+#[cfg(feature = "dashboard")]
+pub(crate) type Redriver = fn(&Arc<Hub>, Arc<dyn AnyQueue>) -> usize;
+
 pub(crate) struct QueueNode {
     pub spec: Arc<QueueSpec>,
     /// Made by the first typed call.
     typed: OnceLock<Typed>,
+    /// Set along with `typed`.
+    #[cfg(feature = "dashboard")]
+    pub redriver: OnceLock<Redriver>,
     /// Whether the exchange `""` has routed to this queue, and so may have that route cached.
     is_routed_by_name: std::sync::atomic::AtomicBool,
     /// The exchanges bound to this queue.

@@ -14,11 +14,14 @@ fn network() -> Outcome<(Broker, Exchange<u32>, Queue<u32>)> {
     Ok((broker, orders, jobs))
 }
 
-fn every_action() -> [Value; 5] {
+fn every_action() -> [Value; 8] {
     [
         json!({"action": "replay", "queue": "jobs"}),
         json!({"action": "purge", "queue": "jobs"}),
         json!({"action": "publish", "exchange": "orders", "key": "new", "body": "4"}),
+        json!({"action": "pause", "queue": "jobs"}),
+        json!({"action": "resume", "queue": "jobs"}),
+        json!({"action": "redrive", "queue": "jobs"}),
         json!({"action": "delete_queue", "queue": "jobs"}),
         json!({"action": "delete_exchange", "exchange": "orders"}),
     ]
@@ -28,7 +31,7 @@ fn every_action() -> [Value; 5] {
 fn nothing_changes_without_controls_the_token_and_that_action() -> Outcome {
     let (broker, orders, _) = network()?;
     let before = broker.snapshot();
-    let all = Controls::new("sesame")?.purge().replay().delete().publish(&orders);
+    let all = Controls::new("sesame")?.pause().redrive().purge().replay().delete().publish(&orders);
     assert!(!format!("{all:?}").contains("sesame"));
     let read_only = Site::new(Dashboard::new(&broker))?;
     let nothing_named = Site::new(Dashboard::new(&broker).controls(Controls::new("sesame")?))?;
@@ -63,15 +66,30 @@ fn the_token_has_a_header_of_its_own_beside_the_hosts_authorization() -> Outcome
 #[test]
 fn each_action_does_its_work() -> Outcome {
     let (broker, orders, jobs) = network()?;
-    let controls = Controls::new("sesame")?.purge().replay().delete().publish(&orders);
+    let controls = Controls::new("sesame")?.pause().redrive().purge().replay().delete().publish(&orders);
     let site = Site::new(Dashboard::new(&broker).controls(controls))?;
 
-    for (action, (count, ready)) in every_action().iter().zip([(1, 3), (3, 0), (1, 1), (1, 0), (0, 0)]) {
+    let outcomes = [(1, 3), (3, 0), (1, 1), (1, 1), (1, 1), (0, 1), (1, 0), (0, 0)];
+    for (action, (count, ready)) in every_action().iter().zip(outcomes) {
         assert_eq!(site.post("api/action", "sesame", action)?, (200, json!({"count": count})), "{action}");
-        assert_eq!(jobs.stats().ready, ready, "{action}");
+        assert_eq!(
+            (jobs.stats().ready, jobs.stats().paused),
+            (ready, action["action"] == "pause"),
+            "{action}"
+        );
     }
     assert!(broker.queues().is_empty() && broker.snapshot().exchange("orders").is_none());
     assert_eq!(site.post("api/action", "sesame", &every_action()[1])?.0, 404);
+    Ok(())
+}
+
+#[test]
+fn a_pause_that_can_have_no_effect_is_refused() -> Outcome {
+    let (broker, _, jobs) = network()?;
+    let site = Site::new(Dashboard::new(&broker).controls(Controls::new("sesame")?.pause()))?;
+    broker.close();
+    assert_eq!(site.post("api/action", "sesame", &json!({"action": "pause", "queue": "jobs"}))?.0, 409);
+    assert!(!jobs.stats().paused);
     Ok(())
 }
 
@@ -85,7 +103,7 @@ fn a_test_message_is_typed_and_never_waits() -> Outcome {
     };
 
     let (status, refusal) = publish("\"four\"")?;
-    assert!(status == 400 && refusal.to_string().contains("the body is no `u32`"), "{refusal}");
+    assert!(status == 400 && refusal.to_string().contains("the body is not a valid `u32`"), "{refusal}");
     assert_eq!([publish("4")?.0, publish("5")?.0], [200, 409]);
     let last = jobs.take_all().pop().ok_or("nothing arrived")?;
     assert_eq!((*last.body(), last.header("n")), (4, Some(&1.into())));

@@ -4,6 +4,7 @@
 
 mod browser;
 mod controls;
+mod failures;
 mod page;
 mod serving;
 mod state;

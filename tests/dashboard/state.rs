@@ -34,6 +34,22 @@ fn rates_are_the_change_between_readings_however_many_pages_look() -> Outcome {
 }
 
 #[test]
+fn a_message_counts_at_each_exchange_on_its_way_and_once_as_published() -> Outcome {
+    let (broker, clock, site) = timed()?;
+    let front = broker.exchange::<u8>("front").declare(ExchangeKind::Fanout)?;
+    broker.exchange("back").declare(ExchangeKind::Fanout)?.bind(&front, "")?;
+    site.state("")?;
+    front.publish_batch([("", 0); 10])?;
+    clock.advance(Duration::from_secs(2));
+
+    let state = site.state("")?;
+    assert_eq!(column(&state["exchanges"]["rows"], "in_rate"), json!([5, 5]));
+    assert_eq!(column(&state["exchanges"]["rows"], "forwarded"), json!([10, 0]));
+    assert_eq!(state["totals"]["exchanges"]["publish_rate"], 5);
+    Ok(())
+}
+
+#[test]
 fn ten_thousand_queues_are_filtered_sorted_and_paged_by_the_server() -> Outcome {
     let (broker, _, site) = timed()?;
     let hub = broker.exchange::<u8>("hub").declare(ExchangeKind::Direct)?;

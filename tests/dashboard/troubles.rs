@@ -28,7 +28,7 @@ fn queues_in_trouble_come_first() -> Outcome {
 
     assert_eq!(
         site.state("")?["troubles"],
-        json!({"full": 1, "failing": 0, "stuck": 0, "stalled": 2, "parked": 1})
+        json!({"full": 1, "failing": 0, "stuck": 0, "stalled": 2, "paused": 0, "unreadable": 0, "parked": 1})
     );
     busy.recv()?.ack();
     clock.advance(Duration::from_secs(10));
@@ -39,6 +39,31 @@ fn queues_in_trouble_come_first() -> Outcome {
         json!([["full", "stalled"], ["stalled"], ["stalled"], ["parked"], [], []])
     );
     assert_eq!(column(&site.state("trouble=parked")?["queues"]["rows"], "name"), json!(["parked"]));
+    Ok(())
+}
+
+#[test]
+fn a_paused_queue_is_not_taken_for_a_stalled_one() -> Outcome {
+    let (broker, clock, site) = timed()?;
+    let jobs = broker.queue("jobs").capacity(2).declare()?;
+    let _consumer = jobs.subscribe()?;
+    jobs.pause();
+    jobs.send(0)?;
+    let way = site.post("api/explain", "", &json!({"exchange": "", "key": "jobs"}))?.1;
+    assert_eq!(way["fates"], json!({"holds": ["jobs"]}));
+
+    jobs.send(1)?;
+    clock.advance(60 * SECOND);
+    assert_eq!(
+        why(&site, "jobs")?,
+        json!({
+            "full": "The queue holds 2 of 2 messages, and it is paused. The next publisher will have to wait.",
+            "paused": "The queue hands nothing out until it is resumed. 2 messages are ready.",
+        })
+    );
+    jobs.resume();
+    clock.advance(SECOND);
+    assert_eq!(site.state("queue=jobs")?["selected"]["troubles"], json!(["full"]));
     Ok(())
 }
 
@@ -164,5 +189,18 @@ fn a_full_queue_says_what_fills_it_and_what_becomes_of_the_next_message() -> Out
         why(&site, "heavy")?["full"],
         "The messages weigh 10 of the 10 allowed, and it has no consumer. New messages are dropped."
     );
+    Ok(())
+}
+
+#[test]
+fn a_queue_that_is_full_of_scheduled_messages_still_takes_one_for_now() -> Outcome {
+    let (broker, _, site) = timed()?;
+    let reminders = broker.queue("reminders").max_delayed(2).declare()?;
+    (0..2).try_for_each(|n| reminders.message(n).delay(60 * SECOND).publish().map(drop))?;
+
+    let why = why(&site, "reminders")?.to_string();
+    assert!(why.starts_with(r#"{"full":"The queue holds 2 of 2 scheduled messages."#), "{why}");
+    let way = site.post("api/explain", "", &json!({"exchange": "", "key": "reminders"}))?.1;
+    assert_eq!(way["fates"], json!({"keeps": ["reminders"]}));
     Ok(())
 }

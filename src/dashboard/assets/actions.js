@@ -4,7 +4,7 @@ import { act, fetchState, Refusal } from "./api.js";
 import { byId, html, show } from "./dom.js";
 import { count, nameOf, plural, reason, toast } from "./format.js";
 
-/** @import {Controls, Queue, Resource, Selected} from "./api.js" */
+/** @import {Controls, Resource, Selected, SelectedQueue} from "./api.js" */
 /** @typedef {{text: string, verb: string, destroys?: boolean}} Question */
 /**
  * @template Row
@@ -12,19 +12,45 @@ import { count, nameOf, plural, reason, toast } from "./format.js";
  * @property {string} label on its button
  * @property {keyof Controls} needs
  * @property {boolean} [destroys]
+ * @property {string} [key] the same for two actions whose buttons take turns, so that the focus stays
+ * @property {(row: Row) => boolean} [isHidden]
  * @property {(row: Row) => boolean} [isPointless] whether its button is disabled
  * @property {(name: string, row: Row) => string} ask
  * @property {(messages: string) => string} tell
  */
 
-/** @type {Record<string, Action<Queue>>} */
+/** @type {Record<string, Action<SelectedQueue>>} */
 const QUEUE_ACTIONS = {
+  pause: {
+    label: "Pause",
+    needs: "pause",
+    isHidden: ({ troubles }) => troubles.includes("paused"),
+    ask: (name) => `Pause ${name}? Its consumers get nothing more, and publishers can still fill it.`,
+    tell: () => "Paused the queue.",
+  },
+  resume: {
+    label: "Resume",
+    needs: "pause",
+    key: "pause",
+    isHidden: ({ troubles }) => !troubles.includes("paused"),
+    ask: (name, { ready }) => `Resume ${name}, and hand out its ${plural(ready, "ready message")}?`,
+    tell: () => "Resumed the queue.",
+  },
   replay: {
-    label: "Replay parked",
+    label: "Replay",
     needs: "replay",
     isPointless: ({ parked }) => parked === 0,
     ask: (name, { parked }) => `Replay ${plural(parked, "parked message")} of ${name}?`,
     tell: (messages) => `Replayed ${messages}.`,
+  },
+  redrive: {
+    label: "Redrive",
+    needs: "redrive",
+    isPointless: ({ ready }) => ready === 0,
+    ask: (name, { ready }) =>
+      `Redrive up to ${plural(ready, "message")} from ${name}? ` +
+      "Each dead letter goes back to the queue where it died, if that queue has room. Other messages stay.",
+    tell: (messages) => `Sent ${messages} back.`,
   },
   purge: {
     label: "Purge",
@@ -39,8 +65,8 @@ const QUEUE_ACTIONS = {
     label: "Delete",
     needs: "delete",
     destroys: true,
-    ask: (name, { ready, delayed, parked }) =>
-      `Delete ${name} and its ${plural(ready + delayed + parked, "message")}?`,
+    ask: (name, { ready, delayed, parked, unreadable, undeclared }) =>
+      `Delete ${name} and its ${plural(ready + delayed + parked + unreadable + undeclared, "message")}?`,
     tell: (messages) => `Deleted the queue and ${messages}.`,
   },
 };
@@ -61,11 +87,13 @@ const actionsOf = (/** @type {Resource} */ { is }) =>
 
 /** @param {Selected} selected @param {Controls} controls */
 export function actionButtons(selected, controls) {
-  const allowed = Object.entries(actionsOf(selected)).filter(([, { needs }]) => controls[needs]);
-  const buttons = allowed.map(([action, { label, destroys, isPointless }]) => {
+  const allowed = Object.entries(actionsOf(selected)).filter(
+    ([, { needs, isHidden }]) => controls[needs] && !isHidden?.(selected),
+  );
+  const buttons = allowed.map(([action, { label, key, destroys, isPointless }]) => {
     const data = { "data-action": action, "data-is": selected.is, "data-name": selected.name };
     const looks = { class: destroys && "destroys", disabled: isPointless?.(selected) };
-    return html("button", { "data-key": action, ...data, ...looks }, label);
+    return html("button", { "data-key": key ?? action, ...data, ...looks }, label);
   });
   return html("div", { class: "buttons", "data-key": "actions" }, ...buttons);
 }
@@ -89,6 +117,16 @@ const goAhead = /** @type {HTMLButtonElement} */ (byId("go-ahead"));
 
 /** The token that the server last took. It is kept here alone, so a reload forgets it. */
 let knownToken = "";
+
+/**
+ * Sends a request that changes nothing. The question is asked only if the token is not known.
+ * @template Answer
+ * @param {Question} question @param {(token: string) => Promise<Answer>} send
+ * @returns {Promise<Answer | null>} `null` if the user declined
+ */
+export function withToken(question, send) {
+  return knownToken ? send(knownToken).catch(() => askThen(question, send)) : askThen(question, send);
+}
 
 /**
  * Asks the user, and for the token unless it is known, and then sends. A refusal is shown in the

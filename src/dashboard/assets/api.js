@@ -1,26 +1,40 @@
 // The server's endpoints, and the shapes of their answers.
 
 /** @typedef {{is: "queue" | "exchange", name: string}} Resource */
-/** @typedef {"full" | "failing" | "stuck" | "stalled" | "parked"} Trouble */
+/** @typedef {"full" | "failing" | "stuck" | "stalled" | "paused" | "unreadable" | "parked"} Trouble */
 /**
  * @typedef {Record<"in_rate" | "ack_rate" | "retry_rate" | "ready" | "delayed" | "parked" | "unsettled"
  *   | "capacity" | "consumers" | "blocked_publishers" | "accepted" | "acked" | "discarded" | "expired"
- *   | "dropped" | "purged" | "dead_lettered" | "taken" | "retried", number>} QueueNumbers
+ *   | "dropped" | "purged" | "dead_lettered" | "taken" | "retried" | "scheduled" | "retrying"
+ *   | "unreadable" | "cancelled" | "redriven", number>} QueueNumbers
  */
-/** @typedef {Record<"in_rate" | "out_rate" | "unroutable_rate" | "published" | "routed" | "unroutable", number>} ExchangeNumbers */
+/**
+ * @typedef {Record<"in_rate" | "publish_rate" | "out_rate" | "unroutable_rate" | "published" | "forwarded"
+ *   | "routed" | "unroutable", number>} ExchangeNumbers
+ */
 /** @typedef {{name: string, carries: string | null, options: string[]}} Declared */
 /** @typedef {Declared & QueueNumbers & {is: "queue", fill: number, troubles: Trouble[]}} Queue */
 /** @typedef {Declared & ExchangeNumbers & {is: "exchange", kind: string}} Exchange */
 /** @typedef {{source: string, destination: Resource, binding: string}} Binding */
-/** @typedef {Queue & {why: Record<Trouble, string>}} SelectedQueue */
+/** @typedef {{count: number, reason: string, obstacle: string}} Cause */
+/**
+ * @typedef {{key: string, id: string | null, attempts: number, reason: string, last_error: string | null,
+ *   age: number | null}} Parked
+ */
+/** @typedef {{last_error: string | null, parked: Parked[]}} Failures */
+/** @typedef {Queue & {why: Record<Trouble, string>, causes: Cause[], undeclared: number}} SelectedQueue */
 /** @typedef {(SelectedQueue | Exchange) & {bindings: Binding[], binding_count: number}} Selected */
 /** @typedef {(Queue | Exchange) & {hidden: number}} GraphNode */
 /** @typedef {{is: "binding" | "alternate" | "dead letters", from: Resource, to: Resource, labels: string[], count: number}} Edge */
-/** @typedef {{purge: boolean, replay: boolean, delete: boolean, publish: string[], content_types: Record<string, string>}} Controls */
+/**
+ * @typedef {Record<"purge" | "replay" | "redrive" | "pause" | "delete", boolean>
+ *   & {publish: string[], content_types: Record<string, string>}} Controls
+ */
 /**
  * @typedef {{server: string, direction: string, local: Resource, remote: Resource, state: string,
  *   last_error: string | null} & Record<"transferred" | "in_flight" | "failed" | "repeated", number>} Link
  */
+/** @typedef {{failure: string | null, undeclared: {name: string, messages: number}[], undeclared_count: number}} Storage */
 /**
  * @template Row
  * @typedef {{total: number, matching: number, page: number, pages: number, rows: Row[]}} Page
@@ -36,16 +50,18 @@
  * @property {{nodes: GraphNode[], edges: Edge[]}} graph
  * @property {Selected | null} selected
  * @property {Link[]} links
+ * @property {Storage} storage
  * @property {Controls | null} controls
  */
 /**
  * @typedef {{exchange: string, kind: string, matched: Binding[], missed: Binding[], missed_count: number,
  *   alternate: string | null, alternate_is_missing: boolean}} Hop
  */
-/** @typedef {"blocks" | "drops" | "evicts" | "keeps" | "delivers"} Fate */
+/** @typedef {"blocks" | "drops" | "evicts" | "holds" | "keeps" | "delivers"} Fate */
 /** @typedef {{queues: string[], fates: Partial<Record<Fate, string[]>>, hops: Hop[]}} Explanation */
 
 const TIMEOUT_MS = 10_000;
+const TOKEN_HEADER = "x-leveret-token";
 
 /** The server answered, and said no. Any other error means that no answer came. */
 export class Refusal extends Error {
@@ -78,8 +94,12 @@ function post(path, json, headers) {
 /** @param {Record<string, string>} view @returns {Promise<State>} */
 export const fetchState = (view) => call(`api/state?${new URLSearchParams(view)}`);
 
+/** @param {string} queue @param {string} token @returns {Promise<Failures>} */
+export const fetchFailures = (queue, token) =>
+  call(`api/failures?${new URLSearchParams({ queue })}`, { headers: { [TOKEN_HEADER]: token } });
+
 /** @param {string} json @returns {Promise<Explanation>} */
 export const explain = (json) => post("api/explain", json);
 
 /** @param {string} json @param {string} token @returns {Promise<{count: number}>} */
-export const act = (json, token) => post("api/action", json, { "x-leveret-token": token });
+export const act = (json, token) => post("api/action", json, { [TOKEN_HEADER]: token });

@@ -3,6 +3,7 @@
 import { actionButtons } from "./actions.js";
 import { Chart } from "./chart.js";
 import { byId, html, show } from "./dom.js";
+import { causeList, failureList } from "./failures.js";
 import { badge, condition, count, idOf, link, nameOf, plural, visible } from "./format.js";
 import { depthOf } from "./overview.js";
 
@@ -17,12 +18,16 @@ const QUEUE_TERMS = /** @type {const} */ ([
   "discarded",
   "purged",
   "taken",
+  "cancelled",
+  "redriven",
   "retried",
+  "scheduled",
+  "retrying",
   "capacity",
   "consumers",
   "blocked_publishers",
 ]);
-const EXCHANGE_TERMS = /** @type {const} */ (["published", "routed", "unroutable"]);
+const EXCHANGE_TERMS = /** @type {const} */ (["published", "forwarded", "routed", "unroutable"]);
 
 /** @type {Record<string, string>} */
 const LABELS = { dead_lettered: "dead-lettered", blocked_publishers: "blocked" };
@@ -57,6 +62,7 @@ export function showDetail({ selected, controls, has_rates }, wanted) {
     ),
     isQueue && diagnosis(selected),
     controls && actionButtons(selected, controls),
+    isQueue && failureList(selected, controls),
     ...drawCharts(selected, has_rates),
     books(selected),
     html("h3", {}, plural(selected.binding_count, "binding")),
@@ -65,10 +71,11 @@ export function showDetail({ selected, controls, has_rates }, wanted) {
 }
 
 /** @param {SelectedQueue} queue */
-function diagnosis({ troubles, why }) {
-  const items = troubles.map((trouble) =>
-    html("li", { class: `verdict ${trouble}` }, badge(trouble), why[trouble]),
-  );
+function diagnosis({ troubles, why, causes }) {
+  const items = troubles.map((trouble) => {
+    const details = trouble === "parked" && causeList(causes);
+    return html("li", { class: `verdict ${trouble}` }, badge(trouble), why[trouble], details);
+  });
   return html("ul", { class: "why", "data-key": "why" }, ...items);
 }
 
@@ -80,7 +87,8 @@ function drawCharts(selected, hasRates) {
     rates.add(
       [
         ["in", "blue", selected.in_rate],
-        ["out", "orange", selected.out_rate],
+        ["published", "grey", selected.publish_rate],
+        ["routed", "orange", selected.out_rate],
       ],
       hasRates,
     );

@@ -27,9 +27,7 @@ export function updateForm({ exchanges, controls }) {
     html("button", { type: "button", "data-choose": name }, nameOf({ is: "exchange", name })),
   );
   show(byId("publishable"), "Open for test messages:", ...choices);
-  form
-    .querySelectorAll(".publishing")
-    .forEach((part) => part.toggleAttribute("hidden", choices.length === 0));
+  for (const part of form.querySelectorAll(".publishing")) part.toggleAttribute("hidden", choices.length === 0);
 }
 
 /** @param {string} name */
@@ -126,6 +124,7 @@ const FATES = [
   ["blocks", "bad", (queues) => `No queue would get it yet. The publisher would wait for room in ${queues}`],
   ["drops", "bad", (queues) => `${queues} would drop it for lack of room`],
   ["evicts", "stalled", (queues) => `${queues} would evict an older message to take it`],
+  ["holds", "stalled", (queues) => `${queues} would keep it while paused`],
   ["keeps", "stalled", (queues) => `${queues} would keep it until a consumer comes`],
   ["delivers", "good", (queues) => `${queues} would get it`],
 ];

@@ -64,6 +64,8 @@ const MEANINGS = {
   failing: "Most recent deliveries failed",
   stuck: "Deliveries are not being settled",
   stalled: "Ready messages are not being taken",
+  paused: "The queue hands nothing out",
+  unreadable: "Stored messages cannot be decoded",
   parked: "The queue holds messages that it has given up on",
 };
 

@@ -81,7 +81,7 @@ function wayOf(explanation) {
   for (const { exchange, matched, alternate } of explanation?.hops ?? []) {
     const from = idOf({ is: "exchange", name: exchange });
     way.add(from);
-    matched.forEach(({ destination }) => way.add(`${from}\0${idOf(destination)}`));
+    for (const { destination } of matched) way.add(`${from}\0${idOf(destination)}`);
     if (alternate !== null) way.add(`${from}\0${idOf({ is: "exchange", name: alternate })}`);
   }
   return way;
@@ -96,7 +96,7 @@ function drawNode(node, x, y, marks) {
           node.kind,
           node.hidden > 0
             ? `${brief(node.hidden)} more bound`
-            : node.published > 0 && `${brief(node.in_rate)}/s`,
+            : node.published + node.forwarded > 0 && `${brief(node.in_rate)}/s`,
         ];
   const [worst, inset] = node.is === "queue" ? [node.troubles[0], 10] : [undefined, 16];
   return svg(

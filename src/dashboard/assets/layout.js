@@ -43,15 +43,12 @@ export function layOut(count, edges, rowHeight) {
     all.filter((spot) => spot.column === column),
   );
   const height = Math.max(...columns.map((column) => column.reduce((sum, spot) => sum + spot.height, 0)));
-  columns.forEach((column) => stack(column, height));
+  for (const column of columns) stack(column, height);
   for (let sweep = 0; sweep < SWEEPS; sweep++) {
-    columns.slice(1).forEach((column) => follow(column, "before", height));
-    columns
-      .toReversed()
-      .slice(1)
-      .forEach((column) => follow(column, "after", height));
+    for (const column of columns.slice(1)) follow(column, "before", height);
+    for (const column of columns.toReversed().slice(1)) follow(column, "after", height);
   }
-  columns.slice(1).forEach((column) => follow(column, "before", height));
+  for (const column of columns.slice(1)) follow(column, "before", height);
   return { spots, paths, columns: columns.length, height };
 }
 
@@ -67,7 +64,7 @@ function topologicalOrder(count, edges) {
   const visit = (/** @type {number} */ node) => {
     if (seen.has(node)) return;
     seen.add(node);
-    edges.filter(([from]) => from === node).forEach(([, to]) => visit(to));
+    for (const [from, to] of edges) if (from === node) visit(to);
     order.unshift(node);
   };
   const nodes = [...Array(count).keys()];

@@ -5,6 +5,7 @@ import { fetchState, Refusal } from "./api.js";
 import { showDetail } from "./detail.js";
 import { byId, onClick } from "./dom.js";
 import { chooseExchange, startForm, updateExplanation, updateForm } from "./explain.js";
+import { toggleFailures, updateFailures } from "./failures.js";
 import { idOf, reason, toast } from "./format.js";
 import { showGraph } from "./graph.js";
 import { showOverview, showStatus } from "./overview.js";
@@ -34,7 +35,7 @@ let panel = { id: "", opener: /** @type {Element | null} */ (null) };
 async function refresh() {
   clearTimeout(pollTimer);
   const request = ++latestRequest;
-  const explanation = await updateExplanation();
+  const [explanation] = await Promise.all([updateExplanation(), updateFailures(view.queue)]);
   const draw = JSON.stringify(explanation?.queues.slice(0, MAX_EXPLAINED) ?? []);
   const state = await fetchState({ ...DEFAULT_VIEW, ...view, draw }).catch(
     (/** @type {Error} */ error) => error,
@@ -114,6 +115,10 @@ onClick("action", async ({ action, is, name }) => {
   );
   refresh();
 });
+onClick("failures", async ({ failures: queue }) => {
+  await toggleFailures(queue).catch((error) => toast("bad", `Failed: ${reason(error)}.`));
+  refresh();
+});
 
 filter.addEventListener("input", () =>
   ask({ filter: filter.value || null, queue_page: null, exchange_page: null }),
@@ -121,7 +126,7 @@ filter.addEventListener("input", () =>
 document.addEventListener("keydown", (event) => {
   if (document.querySelector("dialog[open]")) return;
   // In a filter that has text, Escape clears the text.
-  if (event.key === "Escape" && !(event.target === filter && filter.value)) {
+  if (event.key === "Escape" && selection() && !(event.target === filter && filter.value)) {
     ask({ queue: null, exchange: null });
   } else if (event.key === "/" && !document.activeElement?.matches("input, textarea")) {
     event.preventDefault();

@@ -1,10 +1,10 @@
-// The header and the two charts of the whole broker.
+// The header, the warnings of the store, and the two charts of the whole broker.
 
 import { Chart } from "./chart.js";
 import { byId, html, show } from "./dom.js";
-import { badge, count, duration, TROUBLES } from "./format.js";
+import { badge, count, duration, plural, TROUBLES, visible } from "./format.js";
 
-/** @import {QueueNumbers, State} from "./api.js" */
+/** @import {QueueNumbers, State, Storage} from "./api.js" */
 /** @import {Reading} from "./chart.js" */
 
 const [rates, depths] = [new Chart(), new Chart()];
@@ -21,10 +21,11 @@ export const depthOf = (queue) => [
 ];
 
 /** @param {State} state @param {string} [only] the trouble that the table is narrowed to */
-export function showOverview({ totals: { queues, exchanges }, has_rates, troubles, closed }, only) {
+export function showOverview({ totals: { queues, exchanges }, has_rates, troubles, closed, storage }, only) {
+  showStorage(storage);
   rates.add(
     [
-      ["publish in", "blue", exchanges.in_rate],
+      ["publish in", "blue", exchanges.publish_rate],
       ["publish out", "orange", queues.in_rate],
       ["ack", "green", queues.ack_rate],
       ["retry", "purple", queues.retry_rate],
@@ -47,6 +48,20 @@ export function showOverview({ totals: { queues, exchanges }, has_rates, trouble
   show(byId("troubles"), ...buttons);
   readAt = Date.now();
   showStatus(closed ? "closed" : "live", closed ? "broker closed" : "live");
+}
+
+/** @param {Storage} storage */
+function showStorage({ failure, undeclared, undeclared_count }) {
+  /** @type {(tone: string, text: string) => Element} */
+  const warning = (tone, text) => html("p", { class: `verdict ${tone}` }, visible(text));
+  const queues = undeclared.map(({ name, messages }) => `${name} (${plural(messages, "message")})`);
+  if (undeclared_count > queues.length) queues.push(`and ${count(undeclared_count - queues.length)} more`);
+  const cure = "Declare each queue as durable, or delete it.";
+  show(
+    byId("storage"),
+    failure !== null && warning("bad", `The store cannot be written: ${failure}`),
+    queues.length > 0 && warning("stalled", `Stored, but not declared: ${queues.join(", ")}. ${cure}`),
+  );
 }
 
 /** @param {"live" | "closed" | "frozen" | "lost"} kind @param {string} text */

@@ -50,10 +50,11 @@ const EXCHANGES = [
   { title: "Exchange", sort: "name", cell: (row) => [link(row)] },
   { title: "Kind", cell: (row) => [visible([row.kind, ...row.options].join(", "))] },
   number("Published", "published"),
+  number("Forwarded", "forwarded"),
   number("Routed", "routed"),
   number("Unroutable", "unroutable"),
   number("In/s", "in_rate", brief),
-  number("Out/s", "out_rate", brief),
+  number("Routed/s", "out_rate", brief),
 ];
 
 /** @type {Column<Link>[]} */
@@ -91,7 +92,7 @@ export function showTables({ queues, exchanges, links }, view) {
   );
   show(
     byId("exchanges"),
-    heading("Exchanges", "exchange", exchanges, "a message counts only where it was published"),
+    heading("Exchanges", "exchange", exchanges, "a message counts as routed where it was published"),
     exchanges.matching > 0
       ? table(EXCHANGES, exchanges.rows, "exchange", view.exchange_sort)
       : html("p", { class: "empty" }, named ? `No exchange ${named}.` : "None."),

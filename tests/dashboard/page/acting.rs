@@ -67,6 +67,38 @@ fn a_destructive_question_counts_the_messages_and_defaults_to_cancel() -> Outcom
 
 #[test]
 #[ignore = "needs Chromium"]
+fn an_operator_pauses_a_queue_redrives_its_dead_letters_and_resumes_it() -> Outcome {
+    let broker = Broker::new();
+    let dead = broker.queue::<u8>("dead").declare()?;
+    let jobs = broker.queue::<u8>("jobs").dead_letter("").dead_letter_key("dead").declare()?;
+    jobs.send(7)?;
+    jobs.try_recv()?.reject();
+    dead.send(8)?;
+    let server = Dashboard::new(&broker).controls(Controls::new("sesame")?.pause().redrive()).serve(0)?;
+    let page = Browser::open(&format!("{}?queue=jobs", server.url()))?;
+
+    begin(&page, "pause", "Pause queue “jobs”?")?;
+    page.fill("#token", "sesame\n")?;
+    page.expect("#queues tr.paused .name", &["jobs"])?;
+    page.expect(":focus", &["Resume"])?;
+
+    page.click("#queues [data-name=dead]")?;
+    page.expect("#selected-name", &["dead"])?;
+    begin(&page, "redrive", "Redrive up to 2 messages from queue “dead”?")?;
+    page.press(ENTER)?;
+    page.expect("#toast .good", &["Sent 1 message back."])?;
+    assert!(jobs.try_recv().is_err());
+
+    page.click("#queues [data-name=jobs]")?;
+    begin(&page, "resume", "hand out its 1 ready message?")?;
+    page.press(ENTER)?;
+    page.expect("#toast .good", &["Resumed the queue."])?;
+    assert_eq!((jobs.try_recv()?.ack_into_body(), dead.stats().ready), (7, 1));
+    page.assert_no_errors()
+}
+
+#[test]
+#[ignore = "needs Chromium"]
 fn a_wrong_token_is_cleared_and_spoils_neither_the_next_try_nor_the_hosts_login() -> Outcome {
     let (dashboard, jobs) = network()?;
     let log_in = async |request: Request| match request.headers().get(header::AUTHORIZATION) {

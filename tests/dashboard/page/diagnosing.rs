@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use leveret::{Backoff, ExchangeKind, Overflow};
+use leveret::dashboard::{Controls, Dashboard};
+use leveret::{Backoff, Broker, ExchangeKind, ManualClock, Overflow};
 
 use super::VERDICTS;
 use crate::browser::Browser;
@@ -28,6 +29,62 @@ fn a_failing_consumer_and_a_hanging_one_are_marked_and_explained() -> Outcome {
     page.expect_part(".why", "100% of recent deliveries failed.")?;
     page.click("#queues [data-name=video]")?;
     page.expect_part(".why", "1 delivery is unsettled, and none has been settled for 10 s.")?;
+    page.assert_no_errors()
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_panel_says_why_messages_were_parked_and_the_token_lists_them() -> Outcome {
+    let clock = ManualClock::new();
+    let broker = Broker::builder().clock(clock.clone()).build()?;
+    let pager = broker.queue("pager").max_attempts(2).declare()?;
+    pager.message("private body").id("<i>7</i>").publish()?;
+    pager.try_recv()?.with_error("<i>timed out</i>").retry_after(Duration::ZERO);
+    let server = Dashboard::new(&broker).controls(Controls::new("sesame")?.replay()).serve(0)?;
+    let page = Browser::open(&format!("{}?queue=pager", server.url()))?;
+    page.click("[data-failures]")?;
+    page.fill("#token", "sesame\n")?;
+    page.expect(".failures p", &["The latest retry failed with <i>timed out</i>"])?;
+
+    pager.try_recv()?.with_error("<i>refused</i>").retry();
+    clock.advance(Duration::from_secs(300));
+    page.expect(".causes li", &["1 failed on every attempt, and the queue has no dead-letter exchange."])?;
+    page.expect(
+        ".failures li > *",
+        &["pager", " · id <i>7</i> · 2 attempts · parked 5 min ago", "<i>refused</i>"],
+    )?;
+    page.expect("i", &[])?;
+    assert!(!page.texts("body")?.concat().contains("private"));
+
+    page.click("[data-action=replay]")?;
+    page.click("dialog[open] #go-ahead")?;
+    page.expect(".causes li, .failures li", &[])?;
+    page.click("[data-failures]")?;
+    page.expect(".failures p", &[])?;
+    page.assert_no_errors()
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_panel_says_why_a_queue_is_full_or_stalled_and_a_fed_exchange_has_a_rate() -> Outcome {
+    let (broker, clock, site) = timed()?;
+    let front = broker.exchange::<u8>("front").declare(ExchangeKind::Fanout)?;
+    let back = broker.exchange("back").declare(ExchangeKind::Fanout)?;
+    back.bind(&front, "")?;
+    broker.queue("jobs").capacity(6).bind(&back, "").declare()?;
+    let page = Browser::open(&format!("{}?queue=jobs", site.0.url()))?;
+    page.expect("#selected-name", &["jobs"])?;
+
+    front.publish_batch([("", 0); 6])?;
+    let mut blocked = Box::pin(front.publish_async("", 0));
+    assert!(futures_lite::future::block_on(futures_lite::future::poll_once(&mut blocked)).is_none());
+    clock.advance(Duration::from_secs(2));
+    page.expect_part(
+        ".why li.full",
+        "holds 6 of 6 messages, and it has no consumer. 1 publisher is blocked.",
+    )?;
+    page.expect_part(".why li.stalled", "6 messages are ready, and it has no consumer.")?;
+    page.expect_part("#graph [data-name=back]", "fanout · 3/s")?;
     page.assert_no_errors()
 }
 
@@ -65,14 +122,14 @@ fn the_table_of_links_follows_a_real_bridge() -> Outcome {
     use leveret::amqp::{Export, Import};
 
     let url = std::env::var("AMQP_URL").map_err(|_| "run this test through .ci/with-rabbitmq")?;
-    let broker = leveret::Broker::new();
+    let broker = Broker::new();
     let outbox = broker.queue::<u8>("outbox").max_attempts(1).declare()?;
     let inbox = broker.queue::<u8>("inbox").declare()?;
     let remote = format!("dashboard-{:x}", fastrand::u64(..));
     let bridge = broker.bridge(url).declare_queue(&remote).bind(&remote, "amq.direct", &remote);
     let bridge = bridge.export(Export::new(&outbox, "amq.direct").key(&remote));
     let bridge = bridge.import(Import::to_queue(&remote, &inbox).ack_on_arrival()).connect()?;
-    let server = leveret::dashboard::Dashboard::new(&broker).serve(0)?;
+    let server = Dashboard::new(&broker).serve(0)?;
     let page = Browser::open(&server.url())?;
     page.expect("#links .name, #links .badge", &["outbox", "connected", "inbox", "connected"])?;
 

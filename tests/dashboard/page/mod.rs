@@ -3,6 +3,8 @@
 mod acting;
 mod diagnosing;
 mod navigating;
+#[cfg(feature = "durable")]
+mod storage;
 
 use leveret::dashboard::Dashboard;
 use leveret::{Broker, ExchangeKind, HeaderMatch};
