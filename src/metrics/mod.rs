@@ -1,18 +1,21 @@
 //! The broker's counters through the [`metrics`] crate, for Prometheus or any other recorder.
 //!
-//! A [`Reporter`] copies the counters that the broker keeps anyway, so a message costs nothing more.
+//! A [`Reporter`] copies the counters that the broker keeps anyway, so reporting adds nothing to the
+//! cost of a message.
 //!
-//! | Series | Labels | Meaning |
+//! Each field of the broker's statistics has a series, whose name or label is the field's name.
+//! `docs/observing.md` lists them all.
+//!
+//! | Fields of | Series | Labels |
 //! | --- | --- | --- |
-//! | `leveret_exchange_published_total`, `…_routed_total`, `…_unroutable_total` | `exchange` | [`ExchangeStats`](crate::ExchangeStats) |
-//! | `leveret_queue_accepted_total`, `…_retried_total` | `queue` | [`QueueStats`](crate::QueueStats) |
-//! | `leveret_queue_removed_total` | `queue`, `outcome` | `acked`, `discarded`, `expired`, `dropped`, `purged`, `dead_lettered` or `taken` |
-//! | `leveret_queue_messages` | `queue`, `state` | `ready`, `delayed`, `parked` or `unsettled` |
-//! | `leveret_queue_capacity_messages`, `…_weight`, `…_consumers`, `…_blocked_publishers` | `queue` | [`QueueStats`](crate::QueueStats) |
-//! | `leveret_link_transferred_total`, `…_failed_total`, `…_repeated_total`, `…_connections_total`, `…_in_flight_messages`, `…_connected` | `link` | [`LinkStats`](crate::LinkStats) |
+//! | [`ExchangeStats`](crate::ExchangeStats) | `leveret_exchange_published_total` and so on | `exchange` |
+//! | [`QueueStats`](crate::QueueStats), for messages that have left | `leveret_queue_removed_total` | `queue`, and an `outcome` such as `acked` |
+//! | [`QueueStats`](crate::QueueStats), for messages that are held | `leveret_queue_messages` | `queue`, and the `state` `ready`, `delayed`, `parked` or `unsettled` |
+//! | [`QueueStats`](crate::QueueStats), the other fields | `leveret_queue_accepted_total`, `leveret_queue_consumers` and so on | `queue` |
+//! | [`LinkStats`](crate::LinkStats) | `leveret_link_transferred_total` and so on, and `leveret_link_connected` | `link` |
 //!
-//! All temporary queues add up under `queue="amq.gen"`. When a queue is deleted its gauges go to 0,
-//! and what it did since the last recording is not counted.
+//! All temporary queues add up under `queue="amq.gen"`. When a queue is deleted, its gauges go to 0.
+//! What that queue did since the last recording is not counted.
 
 mod series;
 
@@ -31,7 +34,7 @@ use series::{EXCHANGES, LINKS, Ledger, QUEUES};
 /// Stands for every temporary queue. The name is reserved, so no other queue has it.
 const TEMPORARY: &str = "amq.gen";
 
-/// Copies a broker's counters to the installed recorder. It does not keep the broker open.
+/// Copies a broker's counters to the installed recorder. A reporter does not keep the broker open.
 ///
 /// # Examples
 ///
@@ -51,7 +54,8 @@ pub struct Reporter {
 }
 
 impl Reporter {
-    /// A reporter that has recorded nothing yet. Use one for each broker: two would count all twice.
+    /// A reporter that has recorded nothing yet. Use one reporter for each broker, since two would
+    /// count everything twice.
     pub fn new(broker: &Broker) -> Self {
         Self { hub: Arc::downgrade(broker.hub()), labels: Vec::new(), ledgers: Default::default() }
     }
@@ -63,7 +67,7 @@ impl Reporter {
         self
     }
 
-    /// Records every series once. Call it just before a scrape for figures that are never stale.
+    /// Records every series once. Call this just before a scrape for figures that are never stale.
     pub fn record(&mut self) {
         let listings = self.hub.upgrade().map(|hub| (hub.exchanges(), hub.queues(), hub.links()));
         let (exchanges, queues, links) = listings.unwrap_or_default();
@@ -83,7 +87,7 @@ impl Reporter {
         );
     }
 
-    /// Records on a thread of its own: now, after each `interval`, and once more when it ends.
+    /// Records on a thread of its own: now, after each `interval`, and once more when the thread ends.
     ///
     /// # Errors
     ///
@@ -91,7 +95,7 @@ impl Reporter {
     /// [`Error::Start`].
     pub fn every(mut self, interval: Duration) -> Result<Reporting> {
         if interval.is_zero() {
-            let problem = "is 0, which would keep a core busy; use about as long as between two scrapes";
+            let problem = "is 0, which would keep a core busy; use about the time between two scrapes";
             return Err(Error::InvalidOption {
                 subject: "the metrics reporter".into(),
                 option: "interval",
@@ -122,13 +126,14 @@ impl fmt::Debug for Reporter {
     }
 }
 
-/// The thread started by [`Reporter::every`]. Dropping this, or shutting the broker down, ends it.
+/// The thread started by [`Reporter::every`]. Dropping this guard, or shutting the broker down,
+/// ends the thread.
 #[derive(Debug)]
 #[must_use = "dropping this stops the reporting; keep it, or call `detach`"]
 pub struct Reporting(Background);
 
 impl Reporting {
-    /// Lets it run until the broker shuts down or is gone.
+    /// Lets the thread run until the broker shuts down or is gone.
     pub fn detach(self) {
         self.0.detach();
     }

@@ -43,6 +43,7 @@ pub(super) static EXCHANGES: Family<ExchangeStats> = Family {
     label: "exchange",
     series: &[
         series("leveret_exchange_published_total", "Messages published to the exchange.", |s| s.published),
+        series("leveret_exchange_forwarded_total", "Messages from another exchange.", |s| s.forwarded),
         series("leveret_exchange_routed_total", "Copies handed to queues.", |s| s.routed),
         series("leveret_exchange_unroutable_total", "Messages that matched no queue.", |s| s.unroutable),
     ],
@@ -60,12 +61,22 @@ pub(super) static QUEUES: Family<QueueStats> = Family {
         removed("purged", |s| s.purged),
         removed("dead_lettered", |s| s.dead_lettered),
         removed("taken", |s| s.taken),
+        removed("cancelled", |s| s.cancelled),
+        removed("redriven", |s| s.redriven),
         held("ready", |s| s.ready as u64),
         held("delayed", |s| s.delayed as u64),
         held("parked", |s| s.parked as u64),
         held("unsettled", |s| s.unsettled as u64),
-        series("leveret_queue_capacity_messages", "The limit on its depth.", |s| s.capacity as u64),
-        series("leveret_queue_weight", "What its messages weigh, if it has a weigher.", |s| s.weight as u64),
+        series("leveret_queue_scheduled_messages", "Delayed by their publishers.", |s| s.scheduled as u64),
+        series("leveret_queue_retrying_messages", "Delayed by a failure.", |s| s.retrying as u64),
+        series("leveret_queue_unreadable_messages", "Stored, and not decodable.", |s| s.unreadable as u64),
+        series("leveret_queue_capacity_messages", "The limit on the depth.", |s| s.capacity as u64),
+        series("leveret_queue_max_delayed_messages", "The limit on scheduled.", |s| s.max_delayed as u64),
+        series("leveret_queue_weight", "What the messages weigh; 0 with no weigher.", |s| s.weight as u64),
+        series("leveret_queue_max_weight", "The limit on the weight; 0 if there is none.", |s| {
+            s.max_weight.unwrap_or(0) as u64
+        }),
+        series("leveret_queue_paused", "1 while the queue is paused.", |s| s.paused.into()),
         series("leveret_queue_consumers", "Consumers, listeners and workers.", |s| s.consumers as u64),
         series("leveret_queue_blocked_publishers", "Publishers waiting.", |s| s.blocked_publishers as u64),
     ],
@@ -77,9 +88,11 @@ pub(super) static LINKS: Family<LinkInfo> = Family {
         series("leveret_link_transferred_total", "Messages that have crossed.", |l| l.stats.transferred),
         series("leveret_link_failed_total", "Messages that could not cross.", |l| l.stats.failed),
         series("leveret_link_repeated_total", "Messages that may be duplicates.", |l| l.stats.repeated),
-        series("leveret_link_connections_total", "Times that it has connected.", |l| l.stats.connections),
+        series("leveret_link_connections_total", "Times that the link has connected.", |l| {
+            l.stats.connections
+        }),
         series("leveret_link_in_flight_messages", "Messages on their way.", |l| l.stats.in_flight as u64),
-        series("leveret_link_connected", "1 while it can carry.", |l| {
+        series("leveret_link_connected", "1 while messages can cross.", |l| {
             (l.state == LinkState::Connected).into()
         }),
     ],

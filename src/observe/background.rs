@@ -17,14 +17,14 @@ pub(crate) struct Background {
 }
 
 impl Background {
-    /// `work` must return soon after its thread group is stopping; a stop unparks it.
+    /// `work` must return soon after its thread group is told to stop. The stop unparks the thread.
     pub fn start(
         hub: &Arc<Hub>,
         name: &str,
         work: impl FnOnce(&ThreadGroup) + Send + 'static,
     ) -> Result<Self> {
         let threads = Arc::<ThreadGroup>::default();
-        // Register before looking, so that a shutdown either finds this thread group or is seen here.
+        // Register before checking the phase. A shutdown then either finds the thread, or is seen by the check.
         hub.register_threads(&threads);
         if hub.read(|topology| topology.phase() >= Phase::Stopped) {
             return Err(Error::Closed);

@@ -2,6 +2,7 @@
 
 #[cfg(any(feature = "dashboard", feature = "metrics"))]
 pub(crate) mod background;
+mod counters;
 mod explanation;
 #[cfg(any(feature = "dashboard", feature = "definitions"))]
 pub(crate) mod json;

@@ -4,6 +4,7 @@ use std::fmt;
 
 use foldhash::HashSet;
 
+use super::counters::{exchange_counters, queue_books, queue_state};
 use super::table::Table;
 use super::{mermaid, or_quotes};
 use crate::error::Resource;
@@ -12,20 +13,20 @@ use crate::stats::{ExchangeInfo, LinkInfo, QueueInfo};
 use crate::topology::{Hub, is_reserved};
 
 /// A broker's exchanges, queues and bindings with their counters, from
-/// [`Broker::snapshot`](crate::Broker::snapshot). `Display` prints them as tables.
+/// [`Broker::snapshot`](crate::Broker::snapshot). `Display` prints the snapshot as tables.
 ///
-/// Each queue's books balance. The queues are read one after another while the broker runs on, so
-/// a message on its way between two of them may show in both or in neither.
+/// Each queue's books balance. The queues are read one after another while the broker runs on. So a
+/// message on its way between two queues may show in both or in neither.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Snapshot {
-    /// In order of name, the built-in ones included.
+    /// Every exchange in order of name, built-in exchanges included.
     pub exchanges: Vec<ExchangeInfo>,
-    /// In order of name.
+    /// Every queue, in order of name.
     pub queues: Vec<QueueInfo>,
-    /// In order of source, destination and key.
+    /// Every binding, in order of source, destination and key.
     pub bindings: Vec<BindingInfo>,
-    /// The links of its bridges to RabbitMQ.
+    /// The links of every bridge to RabbitMQ.
     pub links: Vec<LinkInfo>,
 }
 
@@ -51,7 +52,7 @@ impl Snapshot {
 
     /// The topology as a [Mermaid](https://mermaid.js.org) flowchart, which GitHub and most wikis draw.
     ///
-    /// Bindings are solid arrows; alternate and dead-letter exchanges are dotted ones.
+    /// A binding is a solid arrow. A dotted arrow leads to an alternate or dead-letter exchange.
     pub fn mermaid(&self) -> String {
         mermaid::flowchart(self)
     }
@@ -66,75 +67,34 @@ impl Snapshot {
         let dead_letters = self.queues.iter().map(|queue| queue.options.dead_letter.as_ref());
         let named: HashSet<_> = bound.chain(alternates).chain(dead_letters).flatten().collect();
         self.exchanges.iter().filter(move |ExchangeInfo { name, stats, .. }| {
-            !is_reserved(name) || stats.published > 0 || named.contains(name)
+            !is_reserved(name) || stats.published + stats.forwarded > 0 || named.contains(name)
         })
     }
 
     fn exchange_table(&self) -> Table {
-        let mut table =
-            Table::new(&["exchange", "kind"], &["published", "routed", "unroutable"], &["options"]);
+        let mut table = Table::of_counters(&["exchange", "kind"], exchange_counters, &["options"]);
         for ExchangeInfo { name, options, stats, .. } in self.exchanges_in_use() {
             let remarks = options.remarks().join(", ");
-            table.row(&[
-                &or_quotes(name),
-                &options.kind,
-                &stats.published,
-                &stats.routed,
-                &stats.unroutable,
-                &remarks,
-            ]);
+            table.counter_row(&[&or_quotes(name), &options.kind], exchange_counters(stats), &[&remarks]);
         }
         table
     }
 
     fn queue_table(&self) -> Table {
-        let numbers = ["ready", "delayed", "parked", "unsettled", "capacity", "consumers", "blocked"];
-        let mut table = Table::new(&["queue"], &numbers, &["options"]);
-        for QueueInfo { name, options, stats: s, .. } in &self.queues {
+        let mut table = Table::of_counters(&["queue"], queue_state, &["options"]);
+        for QueueInfo { name, options, stats, .. } in &self.queues {
             let mut remarks = options.remarks();
-            remarks.extend((s.unreadable > 0).then(|| format!("{} unreadable", s.unreadable)));
-            let remarks = remarks.join(", ");
-            table.row(&[
-                name,
-                &s.ready,
-                &s.delayed,
-                &s.parked,
-                &s.unsettled,
-                &s.capacity,
-                &s.consumers,
-                &s.blocked_publishers,
-                &remarks,
-            ]);
+            remarks.extend(stats.paused.then(|| "paused".into()));
+            remarks.extend((stats.unreadable > 0).then(|| format!("{} unreadable", stats.unreadable)));
+            table.counter_row(&[name], queue_state(stats), &[&remarks.join(", ")]);
         }
         table
     }
 
     fn books_table(&self) -> Table {
-        let terms = [
-            "accepted",
-            "acked",
-            "discarded",
-            "expired",
-            "dropped",
-            "purged",
-            "dead-lettered",
-            "taken",
-            "held",
-        ];
-        let mut table = Table::new(&["queue"], &terms, &[]);
-        for QueueInfo { name, stats: s, .. } in self.queues.iter().filter(|queue| queue.stats.accepted > 0) {
-            table.row(&[
-                name,
-                &s.accepted,
-                &s.acked,
-                &s.discarded,
-                &s.expired,
-                &s.dropped,
-                &s.purged,
-                &s.dead_lettered,
-                &s.taken,
-                &s.held(),
-            ]);
+        let mut table = Table::of_counters(&["queue"], queue_books, &[]);
+        for QueueInfo { name, stats, .. } in self.queues.iter().filter(|queue| queue.stats.accepted > 0) {
+            table.counter_row(&[name], queue_books(stats), &[]);
         }
         table
     }

@@ -4,7 +4,7 @@ use std::sync::{Arc, LazyLock, Mutex};
 use std::time::Duration;
 
 use leveret::metrics::Reporter;
-use leveret::{Broker, Error, ExchangeKind};
+use leveret::{Broker, Error, ExchangeKind, ExchangeStats, QueueStats};
 use metrics::{Counter, Gauge, Histogram, Key, KeyName, Metadata, Recorder, SharedString, Unit};
 
 use crate::Outcome;
@@ -87,6 +87,41 @@ fn series_follow_the_books_and_messages_touch_no_recorder() -> Outcome {
             ("queue_capacity_messages{queue=pager}", 9),
         ] {
             assert_eq!(memory.get(series), value, "{series}");
+        }
+    }
+    Ok(())
+}
+
+/// The names of a struct's fields, as its `Debug` lists them.
+fn fields(stats: impl std::fmt::Debug) -> Vec<String> {
+    format!("{stats:#?}").lines().filter_map(|line| Some(line.split_once(':')?.0.trim().to_owned())).collect()
+}
+
+#[test]
+fn every_counter_has_a_series_and_the_manual_lists_every_series() -> Outcome {
+    let (broker, memory) = (Broker::new(), Memory::default());
+    broker.queue::<u8>("jobs").declare()?;
+    memory.record(&mut Reporter::new(&broker));
+    let series = Vec::from_iter(memory.series.lock().unwrap().keys().cloned());
+    let manual = include_str!("../../docs/observing.md");
+
+    for (kind, fields) in
+        [("queue", fields(QueueStats::default())), ("exchange", fields(ExchangeStats::default()))]
+    {
+        assert!(fields.len() >= 4);
+        for field in fields {
+            let names = ["", "_total", "_messages"].map(|suffix| format!("{kind}_{field}{suffix}"));
+            let is_recorded_and_listed = |text: &str, as_recorded: String| {
+                series.iter().any(|series| series.contains(&as_recorded))
+                    && manual.contains(&format!("`{text}`"))
+            };
+            let is_a_name =
+                names.iter().any(|name| is_recorded_and_listed(name, format!("leveret_{name}{{")));
+            let is_a_label = kind == "queue" && is_recorded_and_listed(&field, format!("={field}}}"));
+            assert!(
+                is_a_name || is_a_label,
+                "`{field}` of a {kind} has no series, or the manual lacks the series"
+            );
         }
     }
     Ok(())

@@ -24,6 +24,23 @@ fn an_exchange_counts_messages_in_copies_out_and_the_unroutable() -> Outcome {
 }
 
 #[test]
+fn an_exchange_that_is_fed_by_another_counts_what_passes_through() -> Outcome {
+    let broker = Broker::new();
+    let front = broker.exchange::<u8>("front").alternate("amq.fanout").declare(ExchangeKind::Direct)?;
+    broker.exchange("back").declare(ExchangeKind::Fanout)?.bind(&front, "known")?;
+    front.publish_batch([("known", 1), ("known", 2), ("stray", 3)])?;
+
+    let expected = "\
+exchange    kind    published  forwarded  routed  unroutable  options
+amq.fanout  fanout          0          1       0           0
+back        fanout          0          2       0           0
+front       direct          3          0       0           3  alternate amq.fanout";
+    let tables = broker.snapshot().to_string();
+    assert!(tables.starts_with(expected), "{tables}");
+    Ok(())
+}
+
+#[test]
 fn every_term_of_the_books_has_its_column() -> Outcome {
     let clock = ManualClock::new();
     let broker = Broker::builder().clock(clock.clone()).build()?;
@@ -41,16 +58,19 @@ fn every_term_of_the_books_has_its_column() -> Outcome {
     send(6)?;
     (0..2).try_for_each(|_| jobs.try_recv().map(|delivery| delivery.reject()))?;
     (0..3).try_for_each(|n| jobs.message(n).delay(Duration::from_secs(1)).publish().map(drop))?;
+    jobs.message(0).id("7").publish()?;
+    jobs.cancel("7")?;
     let mut consumer = jobs.subscribe()?;
     let _unsettled = consumer.recv_batch(4)?;
+    jobs.pause();
 
     let tables = broker.snapshot().to_string();
     let expected = "\
-queue  ready  delayed  parked  unsettled  capacity  consumers  blocked  options
-jobs       0        3       2          4         9          1        0  drops newest
+queue  ready  delayed  parked  unsettled  capacity  consumers  blocked  scheduled  options
+jobs       0        3       2          4         9          1        0          3  drops newest, paused
 
-queue  accepted  acked  discarded  expired  dropped  purged  dead-lettered  taken  held
-jobs         33      1          2        3        5       6              0      7     9";
+queue  accepted  acked  discarded  expired  dropped  purged  dead-lettered  taken  cancelled  held
+jobs         34      1          2        3        5       6              0      7          1     9";
     assert!(tables.ends_with(expected), "{tables}");
     Ok(())
 }
