@@ -62,7 +62,7 @@ fn a_bad_file_gets_the_place_and_the_cause() {
         (br#"{"queues": [{"name": "a", "arguments": {"x-max-length": -1}}]}"#, "queues[0].arguments.x-max-length", "from 0"),
         (br#"{"queues": [{"name": "a", "arguments": {"x-max-priority": 256}}]}"#, "queues[0].arguments.x-max-priority", "0 to 255"),
         (br#"{"exchanges": [{"name": "a", "type": "topc"}]}"#, "exchanges[0].type", r#"not "topc""#),
-        (br#"{"queues": [], "policies": [{"pattern": "("}]}"#, "policies[0].pattern", "no regular expression"),
+        (br#"{"queues": [], "policies": [{"pattern": "("}]}"#, "policies[0].pattern", "not a regular expression"),
         (br#"{"bindings": [{"source": "a", "destination": "b", "arguments": {"x-match": "most"}}]}"#, "bindings[0].arguments.x-match", r#"not "most""#),
         (br#"{"bindings": [{"source": "amq.topic", "destination": "typo", "destination_type": "exchange"}]}"#, "bindings[0]", "is not listed"),
         (br#"{"queues": [{"name": "a"}], "exchanges": [{"name": "a"}], "bindings": [{"source": "a", "destination": "a"}]}"#, "bindings[0].destination_type", "both a queue and an exchange"),

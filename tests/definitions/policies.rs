@@ -29,7 +29,7 @@ fn only_the_matching_policy_of_the_highest_priority_applies() -> Outcome {
         Some("ae")
     );
     assert_noted(&import, r#"policy "most": the key "ha-mode""#);
-    assert_noted(&import, r#"policy "idle": it governs nothing"#);
+    assert_noted(&import, r#"policy "idle": the policy applies to nothing"#);
     Ok(())
 }
 
