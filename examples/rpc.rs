@@ -1,38 +1,30 @@
-//! Request and reply, as with RabbitMQ: a request names a reply queue, and an id pairs the two.
-//!
-//! Within one process a request can simply carry a one-shot sender instead, as `Queue`'s docs show.
+//! Request and reply: a caller waits for a typed answer, and hears at once if none can come.
 
+use std::thread;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
-use leveret::{Broker, Error};
+use leveret::{Broker, Failure, Request};
 
-fn main() -> Result<()> {
-    let broker = Broker::new();
-    let requests = broker.queue::<u64>("factorise").declare()?;
-
-    let server = broker.clone();
-    let _workers = requests.handle(2, move |request| -> Result<()> {
-        let reply_to = request.reply_to().context("the request names no reply queue")?;
-        let id = request.correlation_id().context("the request has no id")?;
-        match server.message("", reply_to, factors(*request.body())).correlation_id(id).publish() {
-            // A client that has left takes its reply queue with it, and a retry would not help.
-            Err(refused) if !matches!(refused.error(), Error::NotFound(_)) => Err(refused.into()),
-            _ => Ok(()),
+fn main() -> leveret::Result<()> {
+    let factorise = Broker::new().queue::<Request<u64, Vec<u64>>>("factorise").declare()?;
+    let _workers = factorise.handle(2, |request| {
+        let number = *request.body().question();
+        if number == 0 {
+            return Err(Failure::reject("0 has no prime factors"));
         }
+        request.body().reply(factors(number));
+        Ok(())
     })?;
 
-    let mut replies = broker.temporary_queue::<Vec<u64>>().declare()?.listen()?;
-    let numbers = [600_851_475_143, 360, 1001];
-    for (id, number) in numbers.iter().enumerate() {
-        requests.message(*number).reply_to(replies.queue()).correlation_id(id.to_string()).publish()?;
-    }
-    // With two workers, replies may come in any order.
-    for _ in numbers {
-        let reply = replies.recv_timeout(Duration::from_secs(10))?;
-        let id: usize = reply.correlation_id().context("the reply has no id")?.parse()?;
-        println!("{} has the factors {:?}", numbers[id], reply.body());
-    }
+    thread::scope(|callers| {
+        for number in [600_851_475_143, 360, 1001, 0] {
+            let factorise = &factorise;
+            callers.spawn(move || match factorise.request(number, Duration::from_secs(10)) {
+                Ok(factors) => println!("{number} has the factors {factors:?}"),
+                Err(error) => println!("{error}"),
+            });
+        }
+    });
     Ok(())
 }
 

@@ -6,6 +6,7 @@
 mod calls;
 mod features;
 mod routing;
+mod services;
 mod topology;
 
 use std::hint::black_box;
@@ -50,6 +51,6 @@ criterion_group! {
         .measurement_time(Duration::from_millis(300))
         .sample_size(10)
         .nresamples(1001);
-    targets = calls::all, features::all, routing::all, topology::all
+    targets = calls::all, features::all, routing::all, services::all, topology::all
 }
 criterion_main!(benches);
