@@ -112,7 +112,10 @@ impl BrokerBuilder {
     /// Makes each publish note the current `tracing` span. [`Message::span`](crate::Message::span)
     /// returns that span, and handlers run in a child of it, named `handle`.
     ///
-    /// The span stays open until the message is done with. A span does not cross a restart or the
+    /// The span stays open until the message is done with. After 100 handlers in a row, as when a job
+    /// schedules itself again, a new trace starts that follows from the old one.
+    ///
+    /// A span does not cross a restart or the
     /// bridge; for that, add a header in [`on_publish`](Self::on_publish).
     pub fn trace(mut self) -> Self {
         self.hooks.get_or_insert_default().traces = true;

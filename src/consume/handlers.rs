@@ -9,7 +9,6 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
-use tracing::Span;
 
 use super::consumer::Consumer;
 use super::delivery::{Delivery, OneDelivery};
@@ -17,7 +16,7 @@ use super::failure::Failure;
 use super::handling::{self, Handled};
 use super::shared::ConsumerShared;
 use crate::error::{Error, Resource, Result};
-use crate::message::Message;
+use crate::message::{Message, Trace, run_in};
 use crate::queue::{Interest, Queue};
 use crate::sync::{ThreadGroup, catch_panic};
 use crate::timer::{Caller, Deadline};
@@ -148,10 +147,10 @@ async fn attempt<T: Send + 'static, E: Into<Failure>>(
 ) {
     let Some(delivery) = &in_hand.0 else { return };
     let handled = {
-        let span = handling::span_for(delivery);
+        let trace = handling::trace_for(delivery);
         let mut call = pin!(Some(async { handler(delivery).await.map_err(Into::into) }));
         let mut deadline = Deadline::new(&shared.hub.services.clocks, timeout);
-        match deadline.wait(Caller::Task, |waker| poll_call(call.as_mut(), span.as_ref(), waker)).await {
+        match deadline.wait(Caller::Task, |waker| poll_call(call.as_mut(), trace.as_ref(), waker)).await {
             Some(handled) => handled,
             // Dropping the call runs user code too.
             None => catch_panic(|| call.set(None))
@@ -163,14 +162,13 @@ async fn attempt<T: Send + 'static, E: Into<Failure>>(
     }
 }
 
-/// Polls the handler inside its span, and catches a panic.
+/// Polls the handler inside its trace, and catches a panic.
 fn poll_call(
     call: Pin<&mut Option<impl Future<Output = Result<(), Failure>>>>,
-    span: Option<&Span>,
+    trace: Option<&Trace>,
     waker: &Waker,
 ) -> Poll<Handled> {
-    let polled = catch_panic(|| {
-        let _entered = span.map(Span::enter);
+    let polled = run_in(trace, || {
         call.as_pin_mut().map_or(Poll::Pending, |call| call.poll(&mut Context::from_waker(waker)))
     });
     polled.map_or_else(|panic| Poll::Ready(Err(panic)), |poll| poll.map(Ok))

@@ -3,13 +3,12 @@
 
 use std::sync::Arc;
 
-use tracing::{Dispatch, Span};
-
 use super::delivery::Delivery;
 use super::failure::Failure;
 use crate::error::{Error, Result};
+use crate::message::Trace;
 use crate::queue::{Concern, Phase, Queue};
-use crate::sync::{ThreadGroup, catch_panic, drop_each};
+use crate::sync::{ThreadGroup, drop_each};
 use crate::topology::Hub;
 
 /// What a handler returned, or the text of its panic.
@@ -23,21 +22,10 @@ pub(super) fn register(hub: &Hub) -> Result<Arc<ThreadGroup>> {
     if hub.read(|topology| topology.phase() >= Phase::Stopped) { Err(Error::Closed) } else { Ok(threads) }
 }
 
-/// The span for a handler to run in: a child of the publisher's span, if the message has one.
+/// The trace for a handler to run in, if the message has one.
 #[inline]
-pub(super) fn span_for<T: Send + 'static>(delivery: &Delivery<T>) -> Option<Span> {
-    let parent = delivery.envelope.trace()?;
-    // A span's id means something only to the span's own subscriber, which may not be this thread's.
-    let child = |subscriber: &Dispatch| {
-        let (queue, attempt) = (delivery.queue(), delivery.attempt());
-        let child = tracing::dispatcher::with_default(
-            subscriber,
-            || tracing::info_span!(target: "leveret", parent: parent, "handle", queue, attempt),
-        );
-        // A filter that leaves out this crate's spans must not cut the trace.
-        if child.is_disabled() { parent.clone() } else { child }
-    };
-    catch_panic(|| parent.with_subscriber(|(_, subscriber)| child(subscriber))).ok().flatten()
+pub(super) fn trace_for<T: Send + 'static>(delivery: &Delivery<T>) -> Option<Trace> {
+    delivery.envelope.trace()?.for_handler(delivery.queue(), delivery.attempt())
 }
 
 #[inline]

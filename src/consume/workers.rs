@@ -4,16 +4,14 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tracing::Span;
-
 use super::consumer::Consumer;
 use super::delivery::OneDelivery;
 use super::failure::Failure;
 use super::handling;
 use crate::error::{Error, Resource, Result};
-use crate::message::Message;
+use crate::message::{Message, run_in};
 use crate::queue::Queue;
-use crate::sync::{CALLBACK_GRACE, ThreadGroup, catch_panic, contain, run_blocking};
+use crate::sync::{CALLBACK_GRACE, ThreadGroup, contain, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
 
@@ -166,10 +164,8 @@ fn work<T: Send + 'static, E: Into<Failure>>(
     while !threads.is_stopping()
         && let Ok(delivery) = consumer.subscription.recv(Duration::MAX, || threads.is_stopping(), OneDelivery)
     {
-        let handled = catch_panic(|| {
-            let _entered = handling::span_for(&delivery).map(Span::entered);
-            callback(&delivery).map_err(Into::into)
-        });
+        let trace = handling::trace_for(&delivery);
+        let handled = run_in(trace.as_ref(), || callback(&delivery).map_err(Into::into));
         handling::settle(&consumer.subscription.shared.queue, delivery, handled);
     }
 }

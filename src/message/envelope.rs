@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::address::{Address, Span, Spans};
 use super::claim::Claim;
 use super::history::History;
-use super::{Headers, RequestMark};
+use super::{Headers, RequestMark, Trace};
 use crate::timer::Nanos;
 
 /// What a publisher may say about a message, but for its priority and its spans.
@@ -29,7 +29,7 @@ struct Extra {
     properties: Properties,
     history: Option<Box<History>>,
     /// The span that the message was published in. Cloning a span itself would run user code.
-    trace: Option<Arc<tracing::Span>>,
+    trace: Option<Arc<Trace>>,
     request: Option<Arc<RequestMark>>,
 }
 
@@ -64,8 +64,8 @@ impl Draft {
         &mut Arc::make_mut(self.extra.get_or_insert_default()).properties
     }
 
-    pub fn set_trace(&mut self, span: tracing::Span) {
-        Arc::make_mut(self.extra.get_or_insert_default()).trace = Some(Arc::new(span));
+    pub fn set_trace(&mut self, trace: Trace) {
+        Arc::make_mut(self.extra.get_or_insert_default()).trace = Some(Arc::new(trace));
     }
 
     pub fn set_request(&mut self, request: Arc<RequestMark>) {
@@ -262,7 +262,7 @@ impl Envelope {
     }
 
     #[inline]
-    pub fn trace(&self) -> Option<&tracing::Span> {
+    pub fn trace(&self) -> Option<&Trace> {
         self.extra.as_ref()?.trace.as_deref()
     }
 

@@ -3,9 +3,7 @@
 use std::fmt;
 use std::sync::Arc;
 
-use tracing::Span;
-
-use super::{Draft, Headers};
+use super::{Draft, Headers, Trace};
 use crate::sync::catch_panic;
 
 type Hook = Arc<dyn Fn(&mut Headers) + Send + Sync>;
@@ -21,8 +19,8 @@ impl PublishHooks {
     /// Runs user code. The error is the text of its panic.
     pub fn run(&self, draft: &mut Draft) -> Result<(), String> {
         catch_panic(|| {
-            if let Some(span) = self.traces.then(Span::current).filter(|span| !span.is_disabled()) {
-                draft.set_trace(span);
+            if let Some(trace) = self.traces.then(Trace::current).flatten() {
+                draft.set_trace(trace);
             }
             self.on_publish.iter().for_each(|hook| hook(&mut draft.properties_mut().headers));
         })

@@ -7,6 +7,7 @@ mod headers;
 mod history;
 mod hooks;
 mod request;
+mod trace;
 
 use std::fmt;
 use std::time::Duration;
@@ -21,6 +22,7 @@ pub(crate) use history::History;
 pub use history::{Death, DeathReason, Obstacle, Parking};
 pub(crate) use hooks::PublishHooks;
 pub(crate) use request::{RequestMark, Withdraw};
+pub(crate) use trace::{Trace, run_in};
 
 /// The most bytes that a name or a key may have.
 pub(crate) const MAX_NAME: usize = 255;
@@ -116,7 +118,7 @@ impl<T> Message<T> {
     /// Otherwise, and after a restart or the bridge, this is [`Span::none`](tracing::Span::none).
     pub fn span(&self) -> &tracing::Span {
         static NO_SPAN: tracing::Span = tracing::Span::none();
-        self.envelope.trace().unwrap_or(&NO_SPAN)
+        self.envelope.trace().map_or(&NO_SPAN, |trace| &trace.span)
     }
 
     /// Which delivery of this message from its queue this is, counted from 1.

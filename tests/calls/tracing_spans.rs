@@ -77,3 +77,16 @@ fn the_span_closes_with_the_last_copy_of_its_message() -> Outcome {
     assert!(with_registry(|registry| registry.span(&id).is_none()));
     Ok(())
 }
+
+#[test]
+fn a_job_that_schedules_itself_builds_no_endless_chain_of_spans() -> Outcome {
+    let (jobs, deepest) = (tracing_broker().queue::<u32>("jobs").declare()?, std::cell::Cell::new(0));
+    let handlers = jobs.handle_async(1, async |job| {
+        deepest.set(ancestry().len().max(deepest.get()));
+        jobs.send_batch(job.body().checked_sub(1)).map(drop)
+    })?;
+    info_span!("start").in_scope(|| jobs.send(1000))?;
+    Polled::pending(handlers.run());
+    assert_eq!((jobs.stats().acked, deepest.get()), (1001, 101));
+    Ok(())
+}
