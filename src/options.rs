@@ -121,6 +121,8 @@ pub struct ExchangeOptions {
     pub auto_delete: bool,
     /// Whether it refuses publishers.
     pub internal: bool,
+    /// For how many keys it keeps the last message.
+    pub retain: Option<usize>,
 }
 
 /// A queue's options, with the defaults filled in. [`QueueBuilder`](crate::QueueBuilder) explains each.
@@ -157,11 +159,15 @@ pub struct QueueOptions {
     pub ordered_by: bool,
     /// Whether its messages are kept on disk, which takes the feature `durable`.
     pub durable: bool,
+    /// For how long it remembers the id of a message that it has accepted.
+    pub deduplicate: Option<Duration>,
+    /// Whether it keeps only the latest message of each routing key, as the queue of a watcher does.
+    pub latest_per_key: bool,
 }
 
 impl ExchangeOptions {
     pub(crate) fn new(kind: ExchangeKind) -> Self {
-        Self { kind, alternate: None, auto_delete: false, internal: false }
+        Self { kind, alternate: None, auto_delete: false, internal: false, retain: None }
     }
 }
 
@@ -181,6 +187,11 @@ impl QueueOptions {
     /// outgoing queue of a shared exchange is temporary too, but lasts as long as its bridge.
     pub(crate) fn has_no_parking(&self) -> bool {
         self.temporary && self.auto_delete
+    }
+
+    /// These defaults, for a queue that the broker names.
+    pub(crate) fn for_temporary_queue(&self) -> Self {
+        Self { temporary: true, exclusive: true, auto_delete: true, ..self.clone() }
     }
 
     /// Whether it is the queue of a `listen_latest`, or one like it, whose messages are there to be lost.
@@ -206,6 +217,8 @@ impl QueueOptions {
             max_weight: None,
             ordered_by: false,
             durable: false,
+            deduplicate: None,
+            latest_per_key: false,
         }
     }
 }

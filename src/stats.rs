@@ -14,18 +14,28 @@ pub struct Receipt {
     pub queued: usize,
     /// How many queues matched but were full, and dropped it under [`DropNewest`](crate::Overflow::DropNewest).
     pub dropped: usize,
+    /// How many queues matched but had its id already. See [`deduplicate`](crate::QueueBuilder::deduplicate).
+    pub duplicates: usize,
+    /// How many queues matched but were left out by their [mapping](crate::QueueBuilder::bind_map).
+    pub filtered: usize,
 }
 
 impl Receipt {
     /// Of a message that every one of its `queues` took.
     #[inline]
     pub(crate) fn taken_by(queues: usize) -> Self {
-        Self { queued: queues, dropped: 0 }
+        Self { queued: queues, ..Self::default() }
     }
 
     /// Whether no queue matched.
     pub fn is_unroutable(&self) -> bool {
-        self.queued == 0 && self.dropped == 0
+        !self.has_reached_a_queue() && self.filtered == 0
+    }
+
+    /// What `mandatory` asks for.
+    #[inline]
+    pub(crate) fn has_reached_a_queue(&self) -> bool {
+        self.queued + self.dropped + self.duplicates > 0
     }
 }
 
@@ -41,6 +51,8 @@ pub struct BatchReceipt {
     pub queued: usize,
     /// How many copies full queues dropped.
     pub dropped: usize,
+    /// How many copies queues left out as duplicates.
+    pub duplicates: usize,
 }
 
 impl BatchReceipt {
@@ -52,6 +64,7 @@ impl BatchReceipt {
             unroutable: if receipt.is_unroutable() { count } else { 0 },
             queued: count * receipt.queued,
             dropped: count * receipt.dropped,
+            duplicates: count * receipt.duplicates,
         }
     }
 }
@@ -63,6 +76,7 @@ impl AddAssign for BatchReceipt {
         self.unroutable += other.unroutable;
         self.queued += other.queued;
         self.dropped += other.dropped;
+        self.duplicates += other.duplicates;
     }
 }
 
@@ -72,7 +86,7 @@ impl AddAssign for BatchReceipt {
 ///
 /// ```text
 /// accepted = acked + discarded + expired + dropped + purged + dead_lettered + taken
-///          + cancelled + redriven + withdrawn + held()
+///          + cancelled + redriven + superseded + duplicates + withdrawn + held()
 /// ```
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -110,6 +124,10 @@ pub struct QueueStats {
     pub cancelled: u64,
     /// Sent back by `redrive` to the queue where they died.
     pub redriven: u64,
+    /// Replaced in a watcher's queue by a later message with the same key.
+    pub superseded: u64,
+    /// Left out because the queue had the id already.
+    pub duplicates: u64,
     /// Requests that were removed because their caller had an answer, or had stopped waiting.
     pub withdrawn: u64,
 
@@ -171,6 +189,10 @@ pub struct ExchangeStats {
     pub routed: u64,
     /// Messages that matched no queue.
     pub unroutable: u64,
+    /// For how many keys it has a current value. See [`retain`](crate::ExchangeBuilder::retain).
+    pub retained: usize,
+    /// Keys whose value it has forgotten to make room for another key.
+    pub forgotten: u64,
 }
 
 /// A queue, as listed by [`Broker::queues`](crate::Broker::queues).

@@ -3,7 +3,7 @@
 use std::fmt::{self, Debug};
 
 use crate::error::{Error, Result};
-use crate::options::{ExchangeOptions, Overflow, QueueOptions};
+use crate::options::{ExchangeKind, ExchangeOptions, Overflow, QueueOptions};
 use crate::resource::Resource;
 
 /// Fails on the first listed field that differs, naming it.
@@ -31,7 +31,18 @@ fn same<V: PartialEq + Debug>(
 
 impl ExchangeOptions {
     pub(crate) fn check_same(&self, name: &str, requested: &Self) -> Result<()> {
-        compare!(Resource::exchange(name), self, requested: kind, alternate, auto_delete, internal)
+        compare!(Resource::exchange(name), self, requested: kind, alternate, auto_delete, internal, retain)
+    }
+
+    pub(crate) fn validate(&self, name: &str) -> Result<()> {
+        let problem = match (self.retain, self.kind) {
+            (Some(0), _) => "0 would keep nothing; give the most keys to keep",
+            (Some(_), ExchangeKind::Fanout | ExchangeKind::Headers) => {
+                "needs an exchange that routes by key; declare a direct or a topic exchange"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::InvalidOption { subject: Resource::exchange(name).to_string(), option: "retain", problem })
     }
 }
 
@@ -42,7 +53,7 @@ impl QueueOptions {
         let (existing, requested) = (&in_force(self), &in_force(requested));
         compare!(Resource::queue(name), existing, requested:
             capacity, overflow, auto_delete, exclusive, temporary, ttl, max_priority, max_attempts, backoff,
-            dead_letter, dead_letter_key, max_weight, ordered_by, durable, max_delayed)
+            dead_letter, dead_letter_key, max_weight, ordered_by, durable, max_delayed, deduplicate, latest_per_key)
     }
 
     pub(crate) fn validate(&self, subject: &dyn fmt::Display) -> Result<()> {

@@ -160,6 +160,7 @@ impl<'a, T: Send + 'static> LocalPublisher<'a, T> {
                 draft,
                 // A shared message that matches no binding was only overtaken by an unbind.
                 mandatory: incoming_queue.is_none(),
+                needs_only_a_match: true,
                 skips_tap: incoming_queue.is_some(),
                 timeout: Some(if may_wait { Duration::MAX } else { Duration::ZERO }),
             };

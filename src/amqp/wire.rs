@@ -84,7 +84,7 @@ pub(super) fn incoming(properties: &BasicProperties) -> Draft {
         id: text(properties.message_id()),
         correlation_id: text(properties.correlation_id()),
         reply_to: text(properties.reply_to()),
-        claim: None,
+        ..Properties::default()
     };
     draft
 }

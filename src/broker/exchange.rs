@@ -10,7 +10,7 @@ use crate::routing::Binding;
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::run_blocking;
 use crate::timer::Caller;
-use crate::topology::Topology;
+use crate::topology::{ExchangeSpec, Topology};
 
 /// A handle to an exchange that routes messages of type `T` to queues.
 ///
@@ -62,17 +62,27 @@ impl<T> Exchange<T> {
     }
 
     #[cfg(feature = "amqp")]
-    pub(crate) fn spec(&self) -> &Arc<crate::topology::ExchangeSpec> {
+    pub(crate) fn spec(&self) -> &Arc<ExchangeSpec> {
         &self.router.exchange
     }
 
     /// Fails unless this is a live exchange of `broker`, whose topology is given.
     pub(super) fn check(&self, broker: &Broker, topology: &Topology) -> Result<()> {
-        if !Arc::ptr_eq(self.broker.hub(), broker.hub()) {
-            return Err(Error::OtherBroker(Resource::exchange(self.name())));
-        }
-        topology.check_exchange(&self.router.exchange)
+        check_exchange(&self.broker, &self.router.exchange, broker, topology)
     }
+}
+
+/// Fails unless `exchange`, which belongs to `owner`, is a live exchange of `broker`.
+pub(super) fn check_exchange(
+    owner: &Broker,
+    exchange: &ExchangeSpec,
+    broker: &Broker,
+    topology: &Topology,
+) -> Result<()> {
+    if !Arc::ptr_eq(owner.hub(), broker.hub()) {
+        return Err(Error::OtherBroker(Resource::exchange(&exchange.name)));
+    }
+    topology.check_exchange(exchange)
 }
 
 impl<T: Clone + Send + 'static> Exchange<T> {

@@ -1,11 +1,12 @@
 use std::fmt;
 use std::marker::PhantomData;
+use std::sync::Arc;
 
 use super::{Broker, Exchange};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::options::{ExchangeKind, ExchangeOptions};
 use crate::publish::Router;
-use crate::topology::TypeTag;
+use crate::topology::{Editor, ExchangeSpec, TypeTag};
 
 /// An exchange that is being declared or opened, from [`Broker::exchange`].
 ///
@@ -26,14 +27,22 @@ pub struct ExchangeBuilder<T> {
     broker: Broker,
     name: String,
     /// Its kind is a placeholder until `declare`.
-    options: ExchangeOptions,
+    pub(super) options: ExchangeOptions,
+    /// Gives the exchange its table of current values, which takes more of `T` than `declare` asks for.
+    pub(super) start_retaining: Option<fn(&mut Editor<'_>, &Arc<ExchangeSpec>)>,
     carries: PhantomData<fn(T)>,
 }
 
 impl<T: Clone + Send + 'static> ExchangeBuilder<T> {
     pub(super) fn new(broker: Broker, name: String) -> Self {
         broker.hub().learn_clone(T::clone);
-        Self { broker, name, options: ExchangeOptions::new(ExchangeKind::Fanout), carries: PhantomData }
+        Self {
+            broker,
+            name,
+            options: ExchangeOptions::new(ExchangeKind::Fanout),
+            start_retaining: None,
+            carries: PhantomData,
+        }
     }
 
     /// Passes each message that matches none of its bindings to this exchange, which is looked up
@@ -66,7 +75,9 @@ impl<T: Clone + Send + 'static> ExchangeBuilder<T> {
         let router = self.broker.hub().change(|editor| {
             editor.check_named_exchange(self.options.alternate.as_deref(), TypeTag::of::<T>())?;
             editor.declare_exchange(&self.name, ExchangeOptions { kind, ..self.options })?;
-            Router::of(editor, &self.name)
+            let router = Router::of(editor, &self.name)?;
+            self.start_retaining.inspect(|start| start(editor, &router.exchange));
+            Ok::<_, Error>(router)
         })?;
         Ok(Exchange { broker: self.broker, router })
     }

@@ -1,10 +1,11 @@
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use crate::error::{PublishError, Result};
 use crate::message::{HeaderValue, Properties};
 use crate::publish::{Outgoing, PublishOptions, Publisher};
 use crate::stats::Receipt;
+use crate::timer::Date;
 
 /// A message that is being given its properties. Nothing is sent until it is published.
 ///
@@ -74,7 +75,20 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     #[inline]
     pub fn delay(mut self, delay: Duration) -> Self {
         self.options.draft.spans.delay = Some(delay);
+        if self.options.draft.properties().due_date.is_some() {
+            return self.with(|properties| properties.due_date = None);
+        }
         self
+    }
+
+    /// Like [`delay`](Self::delay), until a date. A date in the past means no delay.
+    ///
+    /// If the system's clock is corrected, the delay follows within a minute. With a
+    /// [`ManualClock`](crate::ManualClock), the date is that clock's [`date`](crate::ManualClock::date).
+    pub fn at(self, date: SystemTime) -> Self {
+        let timer = self.publisher.hub.services.clocks.timer();
+        let delay = Date::from(date).time_from(timer.origin()).since(timer.now());
+        self.delay(delay).with(|properties| properties.due_date = Some(date.into()))
     }
 
     /// Gives it an id. The broker only carries it.

@@ -2,10 +2,12 @@
 
 mod builder;
 mod by_name;
+mod current_values;
 mod ending;
 mod exchange;
 mod exchange_builder;
 mod idle;
+mod mapped;
 mod message_builder;
 mod queue;
 mod queue_builder;

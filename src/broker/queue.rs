@@ -68,7 +68,6 @@ impl<T> Queue<T> {
         &self.core().spec.name
     }
 
-    #[cfg(feature = "amqp")]
     pub(crate) fn broker(&self) -> &Broker {
         &self.0.broker
     }
@@ -293,7 +292,7 @@ impl<T: Send + 'static> Queue<T> {
     /// # Errors
     ///
     /// [`Error::DefaultExchange`], [`Error::OtherBroker`], or [`Error::TooLong`] for the key.
-    pub fn unbind(&self, exchange: &Exchange<T>, binding: impl Into<Binding>) -> Result<()> {
+    pub fn unbind<S>(&self, exchange: &Exchange<S>, binding: impl Into<Binding>) -> Result<()> {
         let binding = binding.into();
         self.0.broker.hub().change(|editor| {
             match exchange.check(&self.0.broker, editor).and_then(|()| editor.check_queue(&self.core().spec))

@@ -3,19 +3,42 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::exchange::check_exchange;
 use super::{Broker, Exchange, Queue};
 use crate::error::{Error, Resource, Result};
 use crate::options::{Backoff, Overflow, QueueOptions};
 use crate::publish::typed_queue;
-use crate::queue::{Backlog, Measures, Parts};
+use crate::queue::{self, Backlog, Measures, Parts};
 use crate::routing::Binding;
-use crate::topology::{Hub, Topology, TypeTag};
+use crate::topology::{Editor, ExchangeSpec, ForeignObject, Hub, TypeTag};
 
 /// Reads what is stored under a queue's name. It runs user code, so it comes before the declaration,
 /// which may yet fail.
 type Recovery<T> = Box<
     dyn FnOnce(&Arc<Hub>, &str, &QueueOptions, &Measures<T>) -> Result<Box<dyn Backlog<T>>> + Send + Sync,
 >;
+
+/// Makes the object of a mapped binding, once the queue exists.
+type MakeMapping<T> = Box<dyn FnOnce(Arc<queue::Queue<T>>) -> ForeignObject + Send + Sync>;
+
+/// A binding that is made with the declaration.
+pub(super) struct PendingBinding<T> {
+    pub owner: Broker,
+    pub exchange: Arc<ExchangeSpec>,
+    pub binding: Binding,
+    pub mapping: Option<MakeMapping<T>>,
+}
+
+impl<T> PendingBinding<T> {
+    pub fn new<S>(exchange: &Exchange<S>, binding: Binding) -> Self {
+        Self {
+            owner: exchange.broker.clone(),
+            exchange: Arc::clone(&exchange.router.exchange),
+            binding,
+            mapping: None,
+        }
+    }
+}
 
 /// A queue that is being declared or opened, from [`Broker::queue`] or [`Broker::temporary_queue`].
 ///
@@ -40,21 +63,30 @@ pub struct QueueBuilder<T> {
     name: Option<String>,
     options: QueueOptions,
     parts: Parts<T>,
-    bindings: Vec<(Exchange<T>, Binding)>,
+    pub(super) bindings: Vec<PendingBinding<T>>,
+    /// The queue that `dead_letter_to` has named.
+    dead_letter_queue: Option<Queue<T>>,
     recovery: Option<Recovery<T>>,
 }
 
 impl<T: Send + 'static> QueueBuilder<T> {
     pub(super) fn new(broker: Broker, name: Option<String>) -> Self {
-        let temporary = name.is_none();
-        let defaults = broker.hub().defaults.queue.clone();
-        let options = QueueOptions { temporary, exclusive: temporary, auto_delete: temporary, ..defaults };
-        Self { broker, name, options, parts: Parts::default(), bindings: Vec::new(), recovery: None }
+        let defaults = &broker.hub().defaults.queue;
+        let options = if name.is_some() { defaults.clone() } else { defaults.for_temporary_queue() };
+        Self {
+            broker,
+            name,
+            options,
+            parts: Parts::default(),
+            bindings: Vec::new(),
+            dead_letter_queue: None,
+            recovery: None,
+        }
     }
 
     /// Binds it to `exchange`, in the same step that declares or opens it. Call it once per binding.
     pub fn bind(mut self, exchange: &Exchange<T>, binding: impl Into<Binding>) -> Self {
-        self.bindings.push((exchange.clone(), binding.into()));
+        self.bindings.push(PendingBinding::new(exchange, binding.into()));
         self
     }
 
@@ -135,8 +167,31 @@ impl<T: Send + 'static> QueueBuilder<T> {
     /// Sends what is rejected, expired, evicted or out of attempts to this exchange, which is looked
     /// up by name at the time. What cannot go is parked, unless it was evicted.
     pub fn dead_letter(mut self, exchange: impl Into<String>) -> Self {
+        if self.dead_letter_queue.take().is_some() {
+            self.options.dead_letter_key = None;
+        }
         self.options.dead_letter = Some(exchange.into());
         self
+    }
+
+    /// Sends its dead letters straight to `queue`, with no exchange to declare. [`Queue::redrive`]
+    /// sends the letters back.
+    ///
+    /// This is `dead_letter("")` with the queue's name as the [`dead_letter_key`](Self::dead_letter_key).
+    ///
+    /// ```
+    /// # let broker = leveret::Broker::new();
+    /// let failed = broker.queue::<u32>("failed").declare()?;
+    /// let jobs = broker.queue("jobs").dead_letter_to(&failed).declare()?;
+    ///
+    /// jobs.send(7)?;
+    /// jobs.try_recv()?.reject();
+    /// assert_eq!(failed.redrive(), 1);
+    /// assert_eq!(jobs.try_recv()?.ack_into_body(), 7);
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn dead_letter_to(self, queue: &Queue<T>) -> Self {
+        Self { dead_letter_queue: Some(queue.clone()), ..self.dead_letter("").dead_letter_key(queue.name()) }
     }
 
     /// Routes its dead letters by this key, in place of their own.
@@ -179,6 +234,45 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
+    /// Like [`ordered_by`](Self::ordered_by), for a key that is borrowed from the body.
+    ///
+    /// ```
+    /// # let broker = leveret::Broker::new();
+    /// struct Order {
+    ///     customer: String,
+    /// }
+    /// let orders = broker.queue("orders").ordered_by_ref(|order: &Order| &order.customer).declare()?;
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn ordered_by_ref<K: Hash + ?Sized>(self, key: impl Fn(&T) -> &K + Send + Sync + 'static) -> Self {
+        let hasher = foldhash::quality::RandomState::default();
+        self.ordered_by(move |body| hasher.hash_one(key(body)))
+    }
+
+    /// Leaves out a publish whose [`id`](crate::MessageBuilder::id) this queue still holds, or has
+    /// accepted within `window`. A message with no id always comes in.
+    ///
+    /// - A duplicate needs no room, and satisfies `mandatory`. [`Receipt::duplicates`](crate::Receipt::duplicates)
+    ///   counts it.
+    /// - An id is remembered only if its whole publish succeeds. A durable queue stores the id with the message.
+    /// - Only publishes are checked. Dead letters, redrives and replays always come in.
+    /// - [`cancel`](Queue::cancel) and [`purge`](Queue::purge) forget the ids of what they remove.
+    ///
+    /// A remembered id takes under 48 bytes, whatever its length.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// # let broker = leveret::Broker::new();
+    /// let webhooks = broker.queue("webhooks").deduplicate(Duration::from_secs(3600)).declare()?;
+    /// assert_eq!(webhooks.message("paid").id("evt_1042").publish()?.queued, 1);
+    /// assert_eq!(webhooks.message("paid").id("evt_1042").publish()?.duplicates, 1);
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn deduplicate(mut self, window: Duration) -> Self {
+        self.options.deduplicate = Some(window);
+        self
+    }
+
     #[cfg(feature = "durable")]
     pub(crate) fn recovering(mut self, recovery: Recovery<T>) -> Self {
         self.options.durable = true;
@@ -200,9 +294,20 @@ impl<T: Send + 'static> QueueBuilder<T> {
     /// - [`Reserved`](crate::Error::Reserved), [`TooLong`](crate::Error::TooLong),
     ///   [`Closed`](crate::Error::Closed), and those of [`Queue::bind`].
     pub fn declare(self) -> Result<Queue<T>> {
-        self.finish(|topology, name, options| {
-            topology.check_named_exchange(options.dead_letter.as_deref(), TypeTag::of::<T>())?;
-            topology.declare_queue(name, options.clone()).map(drop)
+        let (broker, dead_letter_queue) = (self.broker.clone(), self.dead_letter_queue.clone());
+        self.finish(|editor, name, options| {
+            if let Some(target) = &dead_letter_queue {
+                if !Arc::ptr_eq(target.broker().hub(), broker.hub()) {
+                    return Err(Error::OtherBroker(Resource::queue(target.name())));
+                }
+                editor.check_queue(&target.core().spec)?;
+            }
+            editor.check_named_exchange(options.dead_letter.as_deref(), TypeTag::of::<T>())?;
+            editor.declare_queue(name, options.clone())?;
+            if let Some((queue, target)) = editor.find_queue_named_as_exchange(name, options) {
+                editor.deferred.push(move |_| warn_of_queue_as_exchange(&queue, &target));
+            }
+            Ok(())
         })
     }
 
@@ -232,7 +337,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
 
     fn finish(
         mut self,
-        declare: impl FnOnce(&mut Topology, &str, &QueueOptions) -> Result<()>,
+        declare: impl FnOnce(&mut Editor<'_>, &str, &QueueOptions) -> Result<()>,
     ) -> Result<Queue<T>> {
         let hub = self.broker.hub();
         let recovery = self.recovery.take().zip(self.name.as_deref());
@@ -249,9 +354,9 @@ impl<T: Send + 'static> QueueBuilder<T> {
         let queue = hub.change(|editor| -> Result<_> {
             let name = self.name.take().unwrap_or_else(|| editor.unused_queue_name());
             let destination = Resource::Queue(name);
-            for (exchange, binding) in &self.bindings {
-                exchange.check(&self.broker, editor)?;
-                editor.vet_binding(exchange.name(), &destination, binding)?;
+            for PendingBinding { owner, exchange, binding, .. } in &self.bindings {
+                check_exchange(owner, exchange, &self.broker, editor)?;
+                editor.vet_binding(&exchange.name, &destination, binding)?;
                 editor.check_open()?;
             }
             declare(editor, destination.name(), &self.options)?;
@@ -265,14 +370,27 @@ impl<T: Send + 'static> QueueBuilder<T> {
                 backlog.restore(&queue, &mut editor.deferred);
                 editor.note_usable(queue.spec.id);
             }
-            for (exchange, binding) in &self.bindings {
-                editor.bind(exchange.name(), &destination, binding.clone())?;
+            for PendingBinding { exchange, binding, mapping, .. } in &mut self.bindings {
+                match mapping.take().map(|make| make(Arc::clone(&queue))) {
+                    None => editor.bind(&exchange.name, &destination, binding.clone())?,
+                    mut object => {
+                        editor.bind_mapped(&exchange.name, &destination, binding.clone(), &mut object)?
+                    }
+                }
             }
             queue.add_handle();
             Ok(queue)
         });
         Ok(Queue::new(self.broker, queue?))
     }
+}
+
+fn warn_of_queue_as_exchange(queue: &str, target: &str) {
+    tracing::warn!(
+        target: "leveret", queue,
+        "`dead_letter` takes an exchange, but {target:?} is a queue and no exchange has that name, so dead \
+         letters will be parked; to send them to that queue, use `dead_letter_to`"
+    );
 }
 
 impl<T> fmt::Debug for QueueBuilder<T> {

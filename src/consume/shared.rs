@@ -51,13 +51,19 @@ impl<T: Send + 'static> ConsumerShared<T> {
         };
         // A waker must be cloned before the lock is taken, so it is offered only if a message is unlikely.
         let mut may_sleep = !self.queue.is_maybe_ready();
+        // A thread fills its batch from the disk. A task takes what is in memory, if anything is.
+        let reads_disk = task.is_none() && self.queue.parts.store.is_some();
         let mut taken = 0;
         loop {
             let sleeper = sleeper.filter(|_| may_sleep && taken == 0);
             match self.queue.take(&self.taker, sink, max - taken, place, sleeper) {
-                Ok(count) if count >= Queue::<T>::FULL_SLICE && taken + count < max => taken += count,
+                Ok(count) if (reads_disk || count >= Queue::<T>::FULL_SLICE) && taken + count < max => {
+                    taken += count;
+                }
                 Ok(_) => return Poll::Ready(Ok(())),
-                Err(_) if taken > 0 => return Poll::Ready(Ok(())),
+                Err(miss) if taken > 0 && !(reads_disk && matches!(miss, Miss::Unprepared)) => {
+                    return Poll::Ready(Ok(()));
+                }
                 Err(Miss::Ended(error)) => return Poll::Ready(Err(error)),
                 Err(Miss::Empty) if may_sleep || matches!(waiting, Waiting::No) => return Poll::Pending,
                 Err(Miss::Empty) => may_sleep = true,

@@ -142,6 +142,6 @@ pub(super) fn resource_json(resource: &Resource) -> Value {
     json!({"is": is, "name": resource.name()})
 }
 
-pub(super) fn binding_json(BindingInfo { source, destination, binding }: &BindingInfo) -> Value {
+pub(super) fn binding_json(BindingInfo { source, destination, binding, .. }: &BindingInfo) -> Value {
     json!({"source": source, "destination": resource_json(destination), "binding": binding.to_string()})
 }

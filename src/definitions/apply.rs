@@ -12,12 +12,12 @@ use super::wanted::{Wanted, WantedExchange};
 use super::{Place, fault};
 use crate::error::{Error, Resource, Result};
 use crate::options::{ExchangeOptions, Overflow, QueueOptions};
-use crate::topology::{Hub, Topology};
+use crate::topology::{Editor, Hub};
 
 /// RabbitMQ 4 gives a quorum queue a delivery limit of 20 where nothing sets another.
 const QUORUM_ATTEMPTS: u32 = 21;
 
-pub(super) fn apply(hub: &Hub, topology: &mut Topology, wanted: Wanted) -> Result<Import> {
+pub(super) fn apply(hub: &Hub, topology: &mut Editor<'_>, wanted: Wanted) -> Result<Import> {
     topology.check_open()?;
     let Wanted { vhost, exchanges, unlisted, queues, bindings, may_omit, mut notes, .. } = wanted;
 
@@ -97,7 +97,13 @@ fn at(place: Place) -> impl Fn(Error) -> Error {
 fn exchange_options(wanted: WantedExchange, existing: Option<&ExchangeOptions>) -> ExchangeOptions {
     let WantedExchange { kind, alternate, auto_delete, internal } = wanted;
     let internal = internal.unwrap_or(existing.is_some_and(|existing| existing.internal));
-    ExchangeOptions { kind, alternate, auto_delete, internal }
+    ExchangeOptions {
+        kind,
+        alternate,
+        auto_delete,
+        internal,
+        retain: existing.and_then(|existing| existing.retain),
+    }
 }
 
 /// `base` gives the limits that the file does not set, and the options that it cannot.

@@ -28,7 +28,7 @@ impl Wanted {
         if !entry.arguments.is_empty() {
             binding = binding.with_headers(header_match(place, entry.arguments)?);
         }
-        let info = BindingInfo { source: entry.source, destination, binding };
+        let info = BindingInfo { source: entry.source, destination, binding, mapped: false };
         if !entry.rest.is_empty() {
             self.notes.unused(subject(&info), "the field", &entry.rest);
         }
@@ -72,7 +72,7 @@ impl Wanted {
             self.queues.entries.iter().map(|(_, _, queue)| queue.settings.dead_letter.as_deref());
         let mut reached: HashSet<_> = alternates.chain(dead_letters).flatten().collect();
         let mut unlisted = BTreeMap::<&str, (Place, Vec<&Binding>)>::new();
-        for (place, BindingInfo { source, destination, binding }) in &self.bindings {
+        for (place, BindingInfo { source, destination, binding, .. }) in &self.bindings {
             if is_unlisted(source) {
                 unlisted.entry(source).or_insert((*place, Vec::new())).1.push(binding);
             }

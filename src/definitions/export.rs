@@ -28,6 +28,10 @@ pub(super) fn export(snapshot: &Snapshot, vhost: &str) -> Export {
     let exchanges: Vec<_> =
         snapshot.exchanges.iter().filter(|info| !is_reserved(&info.name)).map(exchange).collect();
 
+    for info in snapshot.exchanges.iter().filter(|info| info.options.retain.is_some()) {
+        notes.not_applied(Resource::exchange(&info.name), "RabbitMQ has no retain");
+    }
+
     let (mut queues, mut exported) = (Vec::new(), HashSet::default());
     for QueueInfo { name, options, .. } in &snapshot.queues {
         let queue = Resource::queue(name);
@@ -44,12 +48,16 @@ pub(super) fn export(snapshot: &Snapshot, vhost: &str) -> Export {
     }
 
     let mut bindings = Vec::new();
-    for info @ BindingInfo { source, destination, binding } in &snapshot.bindings {
+    for info @ BindingInfo { source, destination, binding, mapped } in &snapshot.bindings {
         let kind = match destination {
             Resource::Exchange(_) => "exchange",
             Resource::Queue(_) if exported.contains(destination) => "queue",
             Resource::Queue(_) => continue,
         };
+        if *mapped {
+            notes.not_applied(subject(info), "it is left out: a file cannot hold the function of `bind_map`");
+            continue;
+        }
         let Some(arguments) = binding_arguments(binding) else {
             notes.not_applied(
                 subject(info),
@@ -100,6 +108,7 @@ fn note_losses(queue: &Resource, options: &QueueOptions, notes: &mut Notes) {
         (options.exclusive, "RabbitMQ has exclusive consumers in place of this option"),
         (options.max_weight.is_some(), "RabbitMQ has no max_weight"),
         (options.ordered_by, "RabbitMQ has no ordered_by"),
+        (options.deduplicate.is_some(), "RabbitMQ has no deduplicate"),
         (options.ttl.is_some_and(|ttl| ttl.as_millis() > MAX_TTL_MS.into()), "its ttl is cut to ten years"),
     ];
     losses.into_iter().filter(|(applies, _)| *applies).for_each(|(_, text)| notes.not_applied(queue, text));

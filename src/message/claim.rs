@@ -1,4 +1,4 @@
-//! A stake in what becomes of a message, held by whoever brought it in from outside the process.
+//! A stake in what becomes of a message, held by whoever has a copy elsewhere: a bridge, or a store.
 //!
 //! Each queue's copy holds the claim, and the claimant is dropped when the last lets go. Settling a
 //! message drops it, so an ack costs nothing more. Whatever keeps a message past that point, or
@@ -27,6 +27,11 @@ impl Fate {
 /// `note` and `Drop` may run under a queue's locks, so they must run no user code.
 pub(crate) trait Claimant: Send + Sync {
     fn note(&self, fate: Fate);
+
+    /// Whether the claim stays with a copy that is parked or dead-lettered. Such a claimant hears no fate.
+    fn outlasts_failure(&self) -> bool {
+        false
+    }
 }
 
 #[derive(Clone)]
@@ -47,7 +52,7 @@ impl PartialEq for Claim {
 impl Envelope {
     #[inline]
     pub fn is_claimed(&self) -> bool {
-        cfg!(feature = "amqp") && self.properties().claim.is_some()
+        cfg!(any(feature = "amqp", feature = "durable")) && self.properties().claim.is_some()
     }
 }
 
@@ -69,6 +74,7 @@ impl<T> Message<T> {
     /// Gives up the claim, if there is one, and says why.
     pub(crate) fn tell_claimant(&mut self, fate: impl FnOnce(&Self) -> Fate) {
         if self.envelope.is_claimed()
+            && self.envelope.properties().claim.as_ref().is_some_and(|claim| !claim.0.outlasts_failure())
             && let Some(Claim(claimant)) = self.envelope.properties_mut().claim.take()
         {
             claimant.note(fate(self));

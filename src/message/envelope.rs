@@ -8,7 +8,7 @@ use super::address::{Address, Span, Spans};
 use super::claim::Claim;
 use super::history::History;
 use super::{Headers, RequestMark, Trace};
-use crate::timer::Nanos;
+use crate::timer::{Date, Nanos};
 
 /// What a publisher may say about a message, but for its priority and its spans.
 #[derive(Clone, Default, PartialEq)]
@@ -18,6 +18,8 @@ pub(crate) struct Properties {
     pub correlation_id: Option<Box<str>>,
     pub reply_to: Option<Box<str>>,
     pub claim: Option<Claim>,
+    /// When the delay ends, if the publisher gave a date.
+    pub due_date: Option<Date>,
 }
 
 #[derive(Clone, Default)]
@@ -33,8 +35,14 @@ struct Extra {
     request: Option<Arc<RequestMark>>,
 }
 
-static NO_PROPERTIES: Properties =
-    Properties { headers: Headers::new(), id: None, correlation_id: None, reply_to: None, claim: None };
+static NO_PROPERTIES: Properties = Properties {
+    headers: Headers::new(),
+    id: None,
+    correlation_id: None,
+    reply_to: None,
+    claim: None,
+    due_date: None,
+};
 
 static NO_HISTORY: History = History::NONE;
 
@@ -226,6 +234,12 @@ impl Envelope {
                 (ttl.map_or(Nanos::FOREVER, Nanos::from), delay.map_or(Nanos::ZERO, Nanos::from))
             }
         }
+    }
+
+    /// The date at which the delay ends, if the message has a delay and was given a date.
+    #[inline]
+    pub fn due_date(&self) -> Option<Date> {
+        self.properties().due_date.filter(|_| self.timing().1 != Nanos::ZERO)
     }
 
     #[inline(always)]

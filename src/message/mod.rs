@@ -13,9 +13,7 @@ use std::fmt;
 use std::time::Duration;
 
 pub(crate) use address::Spans;
-pub(crate) use claim::Fate;
-#[cfg(feature = "amqp")]
-pub(crate) use claim::{Claim, Claimant};
+pub(crate) use claim::{Claim, Claimant, Fate};
 pub(crate) use envelope::{Draft, Envelope, Properties, same_bytes};
 pub use headers::{HeaderValue, Headers};
 pub(crate) use history::History;

@@ -101,12 +101,12 @@ impl Snapshot {
 
     fn binding_table(&self) -> Table {
         let mut table = Table::new(&["source", "binding", "destination"], &[], &[]);
-        for BindingInfo { source, destination, binding } in &self.bindings {
+        for BindingInfo { source, destination, binding, mapped } in &self.bindings {
             let kind = if matches!(destination, Resource::Exchange(_)) { "exchange" } else { "queue" };
             table.row(&[
                 source,
                 &or_quotes(&binding.to_string()),
-                &format_args!("{kind} {}", destination.name()),
+                &format_args!("{kind} {}{}", destination.name(), if *mapped { " (mapped)" } else { "" }),
             ]);
         }
         table

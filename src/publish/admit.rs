@@ -21,6 +21,8 @@ pub(super) struct Admission<'a, T: Send + 'static> {
     pub envelope: &'a Envelope,
     pub origin: Origin<'a>,
     pub skips_tap: bool,
+    /// Whether the publish fails unless a queue gets the message.
+    pub is_mandatory: bool,
     /// Whether a full queue ends the publish, so that any clone would be made in vain.
     pub is_only_try: bool,
     /// Needed only for a route with several queues of the message's type.
@@ -55,7 +57,9 @@ impl<T: Send + 'static> Admission<'_, T> {
     fn check_for_full_queue(&self, plan: &Plan) -> Result<(), Refusal> {
         for step in &plan.steps {
             if let Destination::Queue(queue) = &self.route.destinations[step.position]
-                && queue.update(|guard| guard.would_block(step.stamp.need()))
+                && queue.update(|guard| {
+                    guard.would_block(step.stamp.need()) && guard.verdict_on_id(self.envelope).is_none()
+                })
             {
                 return Err(Refusal::Full(queue.erased(), step.stamp.need()));
             }
@@ -65,15 +69,20 @@ impl<T: Send + 'static> Admission<'_, T> {
 
     #[inline]
     fn check(&mut self, plan: &mut Plan, offers: &mut [AnyOffer<'_, T>]) -> Result<Receipt, Refusal> {
-        let mut receipt = Receipt::default();
+        let mut receipt = Receipt { filtered: plan.filtered, ..Receipt::default() };
         for (offer, step) in iter::zip(offers, &mut plan.steps) {
             step.verdict = offer.check(&step.stamp, self.envelope, &mut self.origin)?;
             match step.verdict {
-                Verdict::Take => receipt.queued += 1,
+                Verdict::Take => receipt.queued += offer.receivers(),
+                Verdict::Duplicate => receipt.duplicates += 1,
                 Verdict::Drop | Verdict::Wait => receipt.dropped += 1,
             }
         }
-        if matches!(self.origin, Origin::DeadLetter { .. }) && receipt.queued == 0 {
+        let has_failed = match self.origin {
+            Origin::DeadLetter { .. } => receipt.queued == 0,
+            Origin::Publisher(_) => self.is_mandatory && !receipt.has_reached_a_queue(),
+        };
+        if has_failed {
             plan.steps.clear();
         }
         Ok(receipt)
@@ -83,7 +92,9 @@ impl<T: Send + 'static> Admission<'_, T> {
     fn involve_store(&mut self, plan: &mut Plan) -> Result<Action, Refusal> {
         let has_records = plan.stored().next().is_some();
         match (&self.origin, &self.services.storage) {
-            (Origin::Publisher(_), _) if has_records || !self.reserved.is_empty() => {
+            (Origin::Publisher(_), _)
+                if has_records || !self.reserved.is_empty() && !plan.steps.is_empty() =>
+            {
                 return Ok(Action::Reserve);
             }
             (Origin::DeadLetter { stored_as }, Some(storage))

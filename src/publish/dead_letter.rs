@@ -110,11 +110,16 @@ impl<T: Send + 'static> Move<'_, T> {
                     &envelope.properties().headers,
                     &mut found,
                 )?;
-                let is_routed = found.queues().next().is_some();
+                let has_queue = |found: &Found| {
+                    found.targets.iter().any(|target| topology.queue_behind(*target).is_some())
+                };
+                let is_routed = has_queue(&found);
                 found.targets.retain(|target| {
-                    target.is_exchange() || !history.would_loop_through(&topology.queue_at(*target).spec.name)
+                    topology
+                        .queue_behind(*target)
+                        .is_none_or(|queue| !history.would_loop_through(&queue.spec.name))
                 });
-                let is_cycle = is_routed && found.queues().next().is_none();
+                let is_cycle = is_routed && !has_queue(&found);
                 Ok((router, resolve::<T>(hub, topology, &found)?, is_cycle))
             });
             let (router, route, is_cycle) = routed.map_err(|error| self.explain(&error))?;
@@ -131,12 +136,12 @@ impl<T: Send + 'static> Move<'_, T> {
                 Ok(receipt) => {
                     route.count_forwarded(1);
                     router.lock_shard(hub).count(envelope.key(), BatchReceipt::of(1, receipt));
-                    return if receipt.is_unroutable() { Err(self.no_route()) } else { Ok(()) };
+                    return if receipt.queued == 0 { Err(self.no_route()) } else { Ok(()) };
                 }
                 Err(Refusal::Full(queue, _)) => {
                     Some((queue.spec().serial, history.has_left(&queue.spec().name)))
                 }
-                Err(Refusal::Stale | Refusal::Asleep) => continue,
+                Err(Refusal::Stale | Refusal::Asleep | Refusal::Committing(_)) => continue,
                 Err(Refusal::Failed(error)) => return Err(self.explain(&error)),
             };
             // A letter that has been in the full queue may get in where others cannot, so it waits apart.
@@ -157,6 +162,7 @@ impl<T: Send + 'static> Move<'_, T> {
             envelope: self.envelope,
             origin: Origin::DeadLetter { stored_as: self.source.stored_as(self.entry) },
             skips_tap: false,
+            is_mandatory: false,
             is_only_try: false,
             clone: route.queues().nth(1).and_then(|_| self.hub.cloner()),
             reserved: &mut Reserved::default(),

@@ -17,6 +17,8 @@ pub(crate) enum Refusal {
     Full(Arc<dyn AnyQueue>, Need),
     /// A queue has no room, and the [`RoomWaiter`] now sleeps there.
     Asleep,
+    /// An earlier message with this id is on its way to the disk of this queue.
+    Committing(Arc<dyn AnyQueue>),
     /// A queue of the route has just been deleted.
     Stale,
     Failed(Box<Error>),
@@ -107,6 +109,9 @@ pub(crate) enum Action {
 }
 
 pub(crate) trait Offer {
+    /// For how many queues the destination stands in a receipt.
+    fn receivers(&self) -> usize;
+
     /// What the destination would do with its copy. The answer is never `Wait`, which is a refusal.
     fn check(
         &mut self,
@@ -139,6 +144,11 @@ pub(super) struct QueueOffer<'a, T> {
 
 impl<T: Send + 'static> Offer for QueueOffer<'_, T> {
     #[inline]
+    fn receivers(&self) -> usize {
+        1
+    }
+
+    #[inline]
     fn check(
         &mut self,
         stamp: &Stamp,
@@ -150,7 +160,11 @@ impl<T: Send + 'static> Offer for QueueOffer<'_, T> {
             (Phase::Deleted, _) => return Err(Refusal::Stale),
             (_, Origin::DeadLetter { .. }) => guard.must_take_back(envelope),
             (Phase::Open, Origin::Publisher(waiter)) => {
-                waiter.as_mut().is_some_and(|waiter| waiter.has_room_in(guard))
+                match stamp.entry.identity.and_then(|_| guard.verdict_on_id(envelope)) {
+                    Some(Verdict::Wait) => return Err(Refusal::Committing(guard.queue().erased())),
+                    Some(verdict) => return Ok(verdict),
+                    None => waiter.as_mut().is_some_and(|waiter| waiter.has_room_in(guard)),
+                }
             }
             (Phase::Closed | Phase::Stopped, _) => return Err(Error::Closed.into()),
         };
@@ -168,12 +182,15 @@ impl<T: Send + 'static> Offer for QueueOffer<'_, T> {
     fn apply(&mut self, action: Action, verdict: Verdict, stamp: &Stamp, envelope: &Envelope) {
         let takes = verdict == Verdict::Take;
         match action {
-            Action::Reserve if takes => self.guard.reserve(stamp.need()),
-            Action::PushReserved | Action::Unreserve if takes => self.guard.unreserve(stamp.need()),
+            Action::Reserve if takes => self.guard.reserve(stamp, envelope),
+            Action::PushReserved | Action::Unreserve if takes => self.guard.unreserve(stamp),
             _ => {}
         }
         match action {
             Action::Push | Action::PushReserved if takes => self.guard.push(self.body, envelope, stamp),
+            Action::Push | Action::PushReserved if verdict == Verdict::Duplicate => {
+                self.guard.count_duplicate()
+            }
             Action::Push | Action::PushReserved => self.guard.count_drop(),
             Action::Reserve | Action::Unreserve => {}
         }
@@ -191,6 +208,14 @@ pub(super) enum AnyOffer<'a, T> {
 }
 
 impl<T: Send + 'static> AnyOffer<'_, T> {
+    #[inline]
+    pub fn receivers(&self) -> usize {
+        match self {
+            Self::Queue(offer) => offer.receivers(),
+            Self::Foreign(offer) => offer.receivers(),
+        }
+    }
+
     #[inline]
     pub fn check(
         &mut self,

@@ -11,14 +11,21 @@ use crate::sync::drop_each;
 pub(crate) struct PublishOptions {
     pub draft: Draft,
     pub mandatory: bool,
+    /// Whether a mapping that leaves its queue out, or a table of current values, satisfies `mandatory`.
+    pub needs_only_a_match: bool,
     /// Leaves out the exchange's tap. A message that came from outside must not go back out.
     pub skips_tap: bool,
     pub timeout: Option<Duration>,
 }
 
 impl PublishOptions {
-    pub const NO_WAIT: Self =
-        Self { draft: Draft::BLANK, mandatory: false, skips_tap: false, timeout: Some(Duration::ZERO) };
+    pub const NO_WAIT: Self = Self {
+        draft: Draft::BLANK,
+        mandatory: false,
+        needs_only_a_match: false,
+        skips_tap: false,
+        timeout: Some(Duration::ZERO),
+    };
 }
 
 /// The copies are kept while the message waits for room, so that each is made only once.

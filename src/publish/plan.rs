@@ -35,6 +35,8 @@ pub(super) struct Plan {
     pub steps: SmallVec<[Step; 1]>,
     /// How many of the steps are for queues of the message's own type.
     pub queues: usize,
+    /// How many queues their mappings have left out.
+    pub filtered: usize,
     /// One reading of the clock serves all destinations.
     pub now: Option<Time>,
 }
@@ -48,7 +50,8 @@ pub(super) fn stamp<T: Send + 'static>(
     now: &mut Option<Time>,
 ) -> Result<(Stamp, Option<Record>), Box<Error>> {
     let stamp = queue.stamp(body, envelope, now)?;
-    let record = queue.parts.store.as_ref().map(|store| store.encode(body, envelope, &stamp)).transpose()?;
+    let store = queue.parts.store.as_ref().filter(|_| envelope.request::<T>().is_none());
+    let record = store.map(|store| store.encode(body, envelope, &stamp)).transpose()?;
     Ok((stamp, record))
 }
 
@@ -76,7 +79,10 @@ impl Plan {
                     let copy = earlier.as_mut().and_then(|earlier| earlier.remove(&foreign.serial()));
                     let copy = copy.map_or_else(|| foreign.copy(body, envelope), Ok)?;
                     let (_, copy) = copies.get_or_insert_default().foreign.push_mut((foreign.serial(), copy));
-                    let Some(copy) = copy else { continue };
+                    let Some(copy) = copy else {
+                        self.filtered += usize::from(foreign.queue().is_some());
+                        continue;
+                    };
                     copy.stamp(envelope, &mut self.now)?
                 }
             };

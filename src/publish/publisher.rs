@@ -295,6 +295,7 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
             envelope,
             origin,
             skips_tap: false,
+            is_mandatory: false,
             is_only_try: false,
             clone: self.address.clone_fn(),
             reserved,
@@ -304,7 +305,8 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
             Some(options) => {
                 (admission.skips_tap, admission.is_only_try) =
                     (options.skips_tap, options.timeout == Some(Duration::ZERO));
-                mandatory = options.mandatory;
+                mandatory = options.mandatory && !(options.needs_only_a_match && route.has_foreign());
+                admission.is_mandatory = mandatory;
                 is_plain &= options.draft.spans == Spans::NONE && !options.skips_tap;
                 options.draft.with_envelope(envelope, |envelope| {
                     push(Admission { envelope, ..admission }, is_plain, message, scratch, clone)
@@ -317,7 +319,7 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
             refusal => Err(refusal),
         })?;
         routes.count(self.key, BatchReceipt::of(1, receipt));
-        if mandatory && receipt.is_unroutable() {
+        if mandatory && !receipt.has_reached_a_queue() {
             return Err(
                 Error::Unroutable { exchange: self.address.exchange().into(), key: self.key.into() }.into()
             );

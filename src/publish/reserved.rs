@@ -89,6 +89,7 @@ impl<T: Send + 'static> Reserved<T> {
         let Some(storage) = &services.storage else { return Ok(()) };
         let mut contents = self.0.unwrap_or_default();
         let records = std::mem::take(&mut contents.records);
+        let _hold = services.clocks.hold();
         storage.commit(records, contents, caller).await.map_err(|(error, contents)| {
             let contents = (contents as Box<dyn Any>).downcast::<Contents<T>>();
             (error, contents.expect("the store hands back what it was given").cancel())

@@ -1,5 +1,6 @@
 //! Where a message goes.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -12,7 +13,7 @@ use crate::queue::{Queue, QueueSpec};
 use crate::topology::ExchangeSpec;
 
 /// A destination other than a queue of the message's own type.
-pub(crate) trait Foreign<T>: Send + Sync {
+pub(crate) trait Foreign<T>: Any + Send + Sync {
     /// Tells this destination from every other, past and present.
     fn serial(&self) -> u64;
 
@@ -28,7 +29,7 @@ pub(crate) enum Destination<T> {
     Foreign(Arc<dyn Foreign<T>>),
 }
 
-impl<T> Destination<T> {
+impl<T: 'static> Destination<T> {
     pub fn queue_spec(&self) -> Option<&QueueSpec> {
         match self {
             Self::Queue(queue) => Some(&queue.spec),
@@ -61,6 +62,10 @@ impl<T: Send + 'static> Route<T> {
 
     pub fn to(queue: Arc<Queue<T>>) -> Arc<Self> {
         Self::new([Destination::Queue(queue)].into(), None, Box::default())
+    }
+
+    pub fn has_foreign(&self) -> bool {
+        self.queues().count() < self.destinations.len()
     }
 
     #[inline]

@@ -8,6 +8,7 @@ use super::outgoing::{Outgoing, PublishOptions};
 use super::publisher::{Attempt, Publisher};
 use super::reserved::Reserved;
 use crate::error::{Error, FullDetails};
+use crate::queue::Need;
 use crate::stats::Receipt;
 use crate::sync::SpinWait;
 use crate::timer::{Caller, Deadline};
@@ -31,6 +32,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
         let timeout =
             options.as_ref().and_then(|options| options.timeout).unwrap_or(self.hub.defaults.publish_timeout);
         let timeout = if reserved.is_empty() { timeout } else { Duration::ZERO };
+        let may_wait = reserved.is_empty();
         let mut attempt = |waiter: Option<&mut RoomWaiter>| {
             self.attempt_again(message, Attempt { options: options.as_deref_mut(), waiter, reserved })
         };
@@ -42,6 +44,8 @@ impl<T: Send + 'static> Publisher<'_, T> {
                 Ok(receipt) => return Ok(receipt),
                 Err(Refusal::Failed(error)) => return Err(error),
                 Err(Refusal::Stale | Refusal::Asleep) => {}
+                Err(Refusal::Committing(_)) if may_wait => self.wait_for_earlier_commits(caller).await,
+                Err(Refusal::Committing(queue)) => break RoomWaiter::new(queue, Need::default()),
                 Err(Refusal::Full(queue, need)) => {
                     let stride = (queue.spec().options.capacity / 4).clamp(1, 48) as u32;
                     if !spin.as_mut().is_some_and(|spin| spin.wait(stride, || true)) {
@@ -63,6 +67,8 @@ impl<T: Send + 'static> Publisher<'_, T> {
                 Ok(receipt) => return Poll::Ready(Ok(receipt)),
                 Err(Refusal::Failed(error)) => return Poll::Ready(Err(error)),
                 Err(Refusal::Asleep) if self.hub.generation() == generation => return Poll::Pending,
+                // The commit of another publisher is no wait for room, and ends within one sync.
+                Err(Refusal::Committing(_)) => return (waker.wake_by_ref(), Poll::Pending).1,
                 Err(_) => {}
             }
         };
@@ -76,6 +82,11 @@ impl<T: Send + 'static> Publisher<'_, T> {
         }
         waiter.leave();
         outcome.unwrap_or_else(|| Err(self.full_error(&waiter, timeout, caller).into()))
+    }
+
+    /// The outcome is that of other publishers, and the next attempt learns of it from the queue.
+    async fn wait_for_earlier_commits(self, caller: Caller) {
+        _ = Reserved::<T>::default().commit(&self.hub.services, caller).await;
     }
 
     #[cold]

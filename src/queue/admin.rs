@@ -5,7 +5,7 @@
 use std::mem;
 
 use super::schedule::{Slot, Status};
-use super::{Change, MessageBuffer, Phase, Queue, QueueGuard, Removed, SLICE, Unacked};
+use super::{Change, Entry, MessageBuffer, Phase, Queue, QueueGuard, Removed, SLICE, Unacked};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Envelope, Fate, Message, Parking};
 use crate::stats::QueueStats;
@@ -72,11 +72,12 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Takes the selected messages out of the buffers and the schedule, and hands each to `take`
-    /// with the status that the message had. `count` tells the state how many have gone.
+    /// with the status that the message had. `count` tells the state how many have gone, with the entry
+    /// of a message that was in the schedule.
     pub(super) fn extract(
         &self,
         selection: Selection<'_>,
-        count: impl Fn(&mut QueueGuard<'_, T>, usize),
+        count: impl Fn(&mut QueueGuard<'_, T>, usize, Option<&Entry>),
         mut take: impl FnMut(Removed<T>, Status),
     ) {
         let mut take_buffered = |unacked: Unacked<T>| take(unacked.into(), Status::Ready);
@@ -84,7 +85,7 @@ impl<T: Send + 'static> Queue<T> {
             _ if !(selection.status)(Status::Ready) => {}
             None => {
                 let all = self.update(|guard| {
-                    count(guard, guard.state.buffers.len());
+                    count(guard, guard.state.buffers.len(), None);
                     mem::take(&mut guard.state.buffers)
                 });
                 all.into_unacked().for_each(take_buffered);
@@ -95,7 +96,7 @@ impl<T: Send + 'static> Queue<T> {
                     let mut found = MessageBuffer::default();
                     self.update_slice(|guard| {
                         from = guard.state.buffers.extract_to(start, &mut found, chosen);
-                        count(guard, found.len());
+                        count(guard, found.len(), None);
                     });
                     std::iter::from_fn(|| found.pop()).for_each(&mut take_buffered);
                 }
@@ -103,8 +104,9 @@ impl<T: Send + 'static> Queue<T> {
         }
         let remove = |guard: &mut QueueGuard<'_, T>, slot, found: &mut Vec<_>| {
             let status = guard.schedule().status(slot);
-            found.push((guard.schedule().remove(slot), status));
-            count(guard, 1);
+            let removed = guard.schedule().remove(slot);
+            count(guard, 1, Some(&removed.entry));
+            found.push((removed, status));
         };
         self.sweep(selection, remove, |found| {
             found.into_iter().for_each(|(removed, status)| take(removed, status))
@@ -114,7 +116,7 @@ impl<T: Send + 'static> Queue<T> {
     pub fn purge(&self) -> Result<usize> {
         self.update(|guard| guard.check_changeable())?;
         let mut count = 0;
-        self.extract(Selection::ALL, count_as(|books| &mut books.purged), |Removed { entry, message }, _| {
+        self.extract(Selection::ALL, count_as(Removal::Purged), |Removed { entry, message }, _| {
             self.record(&entry, || Change::Removed);
             count += 1;
             drop_each(message);
@@ -124,48 +126,38 @@ impl<T: Send + 'static> Queue<T> {
 
     /// Empties a deleted queue.
     pub(super) fn drop_all(&self) {
-        self.extract(
-            Selection::ALL,
-            count_as(|books| &mut books.purged),
-            |Removed { entry, mut message }, _| {
-                self.record(&entry, || Change::Removed);
-                message.iter_mut().for_each(|message| message.tell_claimant(|_| Fate::Orphaned));
-                drop_each(message);
-            },
-        );
+        self.extract(Selection::ALL, count_as(Removal::Purged), |Removed { entry, mut message }, _| {
+            self.record(&entry, || Change::Removed);
+            message.iter_mut().for_each(|message| message.tell_claimant(|_| Fate::Orphaned));
+            drop_each(message);
+        });
     }
 
     pub fn take_all(&self) -> Vec<Message<T>> {
         self.update(|guard| guard.state.emptying += 1);
-        let taken = self.take_selected(Selection::ALL, |books| &mut books.taken);
+        let taken = self.take_selected(Selection::ALL, Removal::Taken);
         self.update(|guard| guard.state.emptying -= 1);
         taken
     }
 
     pub fn take_parked(&self) -> Vec<Message<T>> {
-        self.take_selected(Selection::PARKED, |books| &mut books.taken)
+        self.take_selected(Selection::PARKED, Removal::Taken)
     }
 
     pub fn cancel(&self, id: &str) -> Result<Vec<Message<T>>> {
         self.update(|guard| guard.check_changeable())?;
         let has_id = |envelope: &Envelope| envelope.properties().id.as_deref() == Some(id);
-        Ok(self.take_selected(Selection { envelope: Some(&has_id), ..Selection::ALL }, |books| {
-            &mut books.cancelled
-        }))
+        Ok(self.take_selected(Selection { envelope: Some(&has_id), ..Selection::ALL }, Removal::Cancelled))
     }
 
     /// The parked messages and then the others, each oldest first.
-    fn take_selected(
-        &self,
-        selection: Selection<'_>,
-        term: fn(&mut QueueStats) -> &mut u64,
-    ) -> Vec<Message<T>> {
+    fn take_selected(&self, selection: Selection<'_>, removal: Removal) -> Vec<Message<T>> {
         let mut taken = Vec::new();
-        self.extract(selection, count_as(term), |removed, status| {
+        self.extract(selection, count_as(removal), |removed, status| {
             let entry = removed.entry;
             let Some(mut message) = self.load(removed) else {
                 return self.update(|guard| {
-                    *term(&mut guard.state.books) -= 1;
+                    *removal.term(&mut guard.state.books) -= 1;
                     guard.forget_unreadable();
                 });
             };
@@ -186,7 +178,7 @@ impl<T: Send + 'static> Queue<T> {
             let envelope = schedule.message(slot).map(|message| message.envelope.clone());
             found.push((schedule.entry(slot), schedule.status(slot), envelope));
         };
-        let keep_oldest = |oldest: &mut Vec<(super::Entry, _, _)>| {
+        let keep_oldest = |oldest: &mut Vec<(Entry, _, _)>| {
             oldest.sort_by_key(|(entry, ..)| entry.seq);
             oldest.truncate(max);
         };
@@ -238,7 +230,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         let Some(slot) = self.schedule().oldest_parked().filter(|_| self.check_changeable().is_ok()) else {
             return false;
         };
-        let ttl = Nanos(self.schedule().entry(slot).expires.0).min(self.queue.ttl);
+        let ttl = Nanos(self.schedule().entry(slot).expires.0).min(self.queue.ttl.unwrap_or(Nanos::FOREVER));
         if let Some(message) = self.schedule().message_mut(slot) {
             message.envelope.history_mut().start_again();
         }
@@ -254,8 +246,29 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     }
 }
 
-fn count_as<T>(term: fn(&mut QueueStats) -> &mut u64) -> impl Fn(&mut QueueGuard<'_, T>, usize) {
-    move |guard, count| *term(&mut guard.state.books) += count as u64
+/// Which call takes messages out.
+#[derive(Clone, Copy, PartialEq)]
+enum Removal {
+    Purged,
+    Cancelled,
+    Taken,
+}
+
+impl Removal {
+    fn term(self, books: &mut QueueStats) -> &mut u64 {
+        match self {
+            Self::Purged => &mut books.purged,
+            Self::Cancelled => &mut books.cancelled,
+            Self::Taken => &mut books.taken,
+        }
+    }
+}
+
+fn count_as<T: Send + 'static>(removal: Removal) -> impl Fn(&mut QueueGuard<'_, T>, usize, Option<&Entry>) {
+    move |guard, count, entry| {
+        *removal.term(&mut guard.state.books) += count as u64;
+        entry.into_iter().for_each(|entry| guard.release_identity(entry, removal == Removal::Taken));
+    }
 }
 
 /// Makes [`Message::parking`] say why a message that is leaving its queue was parked.

@@ -64,21 +64,39 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<T: Send + 'static> QueueGuard<'_, T> {
-    /// When a message next expires, a delay next ends, and dead letters are next tried again.
+    /// When a message next expires, a delay next ends, and a chore is next due.
     #[inline]
     fn next_due(&self) -> [Time; 3] {
         match self.state.schedule.as_deref().filter(|_| self.state.phase < Phase::Stopped) {
-            Some(schedule) => {
-                [schedule.first_expiry(), schedule.first_delay_end(), self.state.moves.retry_at]
-            }
+            Some(schedule) => [schedule.first_expiry(), schedule.first_delay_end(), self.next_chore()],
             None => [Time::NEVER; 3],
         }
     }
 
+    /// The chores are trying dead letters again, forgetting ids, and looking at the system's date.
+    #[inline]
+    fn next_chore(&self) -> Time {
+        let next_look = self.state.dates.as_ref().map_or(Time::NEVER, |watch| watch.next_look);
+        self.state.moves.retry_at.min(self.next_id_due()).min(next_look)
+    }
+
+    /// Returns whether a whole slice of work went into the chore.
+    fn do_chore(&mut self, now: Time) -> bool {
+        if self.state.moves.retry_at <= now {
+            self.retry_blocked();
+        } else if self.next_id_due() <= now {
+            self.forget_ids(SLICE);
+            return self.next_id_due() <= now;
+        } else {
+            self.look_at_date();
+        }
+        false
+    }
+
     #[inline]
     pub(super) fn run_due(&mut self) {
-        let [expiry, delay_end, retry] = self.next_due();
-        let first = expiry.min(delay_end).min(retry);
+        let [expiry, delay_end, chore] = self.next_due();
+        let first = expiry.min(delay_end).min(chore);
         if first != Time::NEVER {
             let timer = self.queue.services.clocks.timer();
             let is_far = self.now.is_none() && timer.is_far(first, &mut self.state.alarms.coarse);
@@ -88,20 +106,20 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
     }
 
-    /// At any one time, messages expire first, then delays end, and then dead letters are tried again.
+    /// At any one time, messages expire first, then delays end, and then chores are done.
     #[inline(never)]
     fn run_slice(&mut self) {
         let now = self.now();
         for _ in 0..SLICE {
-            let [expiry, delay_end, retry] = self.next_due();
-            if expiry.min(delay_end).min(retry) > now {
+            let [expiry, delay_end, chore] = self.next_due();
+            if expiry.min(delay_end).min(chore) > now {
                 return;
-            } else if expiry <= delay_end.min(retry) {
+            } else if expiry <= delay_end.min(chore) {
                 self.schedule().first_expiring().into_iter().for_each(|slot| self.expire(slot));
-            } else if delay_end <= retry {
+            } else if delay_end <= chore {
                 self.schedule().first_delayed().into_iter().for_each(|slot| self.end_delay(slot));
-            } else {
-                self.retry_blocked();
+            } else if self.do_chore(now) {
+                break;
             }
         }
         self.is_behind = true;
@@ -145,7 +163,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     /// To go to sleep, a consumer locks the queue, which takes away the slack.
     fn lower_alarms(&mut self) {
         self.plan_retry_of_blocked();
-        let ([expiry, delay_end, retry], consumers) = (self.next_due(), &self.state.consumers);
+        let ([expiry, delay_end, chore], consumers) = (self.next_due(), &self.state.consumers);
         let slack = if consumers.are_sleeping() {
             Duration::ZERO
         } else {
@@ -153,7 +171,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         };
         // A queue that is behind goes to the back of the timer's line, so that other queues are on time.
         let for_messages =
-            self.now.filter(|_| self.is_behind).unwrap_or(expiry.min(delay_end.after(slack)).min(retry));
+            self.now.filter(|_| self.is_behind).unwrap_or(expiry.min(delay_end.after(slack)).min(chore));
         let standstill = self
             .state
             .standstill

@@ -57,6 +57,8 @@ impl Load {
 pub(crate) enum Verdict {
     Take,
     Drop,
+    /// The queue has the message's id already.
+    Duplicate,
     Wait,
 }
 

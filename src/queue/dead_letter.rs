@@ -73,6 +73,7 @@ impl<T: Send + 'static> DeadLetter<T> {
             guard.end_move(&self);
             guard.state.moves.any_moved |= self.parked_behind.is_some();
             guard.state.books.dead_lettered += 1;
+            guard.release_identity(&self.entry, true);
         });
         let Queue { services, spec, .. } = &*self.source;
         services.feeds.emit(|| Event::DeadLettered { queue: spec.name.to_string(), reason: self.reason });
@@ -91,6 +92,9 @@ impl<T: Send + 'static> DeadLetter<T> {
 impl<T: Send + 'static> QueueGuard<'_, T> {
     /// For a message that has left its place and released its key.
     pub(super) fn give_up(&mut self, mut removed: Removed<T>, reason: DeathReason) {
+        if removed.message.as_ref().is_some_and(|message| message.envelope.request::<T>().is_some()) {
+            return self.drop_request(removed, reason);
+        }
         let spec = &self.queue.spec;
         let is_dropped = spec.options.dead_letter.is_none()
             && matches!(reason, DeathReason::Expired | DeathReason::Evicted);
@@ -116,6 +120,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
 
     /// For a message that is counted and gone.
     pub(super) fn dispose(&mut self, Removed { entry, message }: Removed<T>) {
+        self.release_identity(&entry, true);
         self.queue.record(&entry, || Change::Removed);
         if let Some(message) = message.filter(|message| needs_drop::<T>() || !message.envelope.is_bare()) {
             self.deferred.drop_later(message);
@@ -152,6 +157,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
                 Some(message) => (queue.dead_letters)(letter, message, deferred),
                 None => queue.update_deferring(deferred, |guard| {
                     guard.end_move(&letter);
+                    guard.release_identity(&entry, true);
                     guard.forget_unreadable();
                 }),
             }

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::num::NonZero;
 
-use super::MessageBuffer;
-use crate::message::Message;
-use crate::timer::Time;
+use super::{Identity, MessageBuffer};
+use crate::message::{Envelope, Message};
+use crate::timer::{Nanos, Time, Timer};
 
 /// The hash of an ordering key. A collision only makes two keys take turns.
 pub(crate) type OrderingKey = NonZero<u64>;
@@ -46,12 +46,13 @@ pub(crate) struct Entry {
     pub weight: usize,
     pub key: Option<OrderingKey>,
     pub record: Option<RecordId>,
+    pub identity: Option<Identity>,
 }
 
 impl Entry {
     #[inline]
     pub const fn plain(seq: u64) -> Self {
-        Self { seq, expires: Time::NEVER, weight: 0, key: None, record: None }
+        Self { seq, expires: Time::NEVER, weight: 0, key: None, record: None, identity: None }
     }
 }
 
@@ -66,6 +67,28 @@ pub(crate) struct Stamp {
 
 impl Stamp {
     pub const PLAIN: Self = Self { entry: Entry::plain(0), due: None };
+
+    /// Adds the message's delay and time to live to `entry`. `now` is shared by all the queues of one publish.
+    #[inline]
+    pub fn timed(
+        entry: Entry,
+        envelope: &Envelope,
+        queue_ttl: Option<Nanos>,
+        timer: &Timer,
+        now: &mut Option<Time>,
+    ) -> Self {
+        let (ttl, delay) = envelope.timing();
+        let ttl = ttl.min(queue_ttl.unwrap_or(Nanos::FOREVER));
+        if (ttl, delay) == (Nanos::FOREVER, Nanos::ZERO) {
+            return Self { entry, due: None };
+        }
+        let now = *now.get_or_insert_with(|| timer.now());
+        let start = match envelope.due_date() {
+            Some(date) => date.time_from(timer.origin()).max(now),
+            None => now.after(delay),
+        };
+        Self { entry: Entry { expires: start.after(ttl), ..entry }, due: (start > now).then_some(start) }
+    }
 }
 
 /// A message that has just been taken out of the schedule or the buffers.

@@ -5,11 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::schedule::{Placement, Status};
 use super::state::State;
-use super::{AnyQueue, Entry, Need, Phase, Queue, QueueGuard, Stamp};
+use super::{AnyQueue, Entry, Phase, Queue, QueueGuard, Stamp};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Envelope, Message};
 use crate::sync::{Deferred, Guard, catch_panic};
-use crate::timer::{Nanos, Time};
+use crate::timer::Time;
 
 impl<T: Send + 'static> Queue<T> {
     /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
@@ -19,16 +19,8 @@ impl<T: Send + 'static> Queue<T> {
         if !self.bears(entry.weight as u128) {
             return Err(self.too_heavy(entry.weight));
         }
-        let (ttl, delay) = envelope.timing();
-        let ttl = ttl.min(self.ttl);
-        if (ttl, delay) == (Nanos::FOREVER, Nanos::ZERO) {
-            return Ok(Stamp { entry, due: None });
-        }
-        let start = now.get_or_insert_with(|| self.services.clocks.timer().now()).after(delay);
-        Ok(Stamp {
-            entry: Entry { expires: start.after(ttl), ..entry },
-            due: (delay != Nanos::ZERO).then_some(start),
-        })
+        let entry = Entry { identity: self.identity_of(envelope), ..entry };
+        Ok(Stamp::timed(entry, envelope, self.ttl, self.services.clocks.timer(), now))
     }
 
     #[cold]
@@ -81,8 +73,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     /// Takes the message, room or no room. A body that is to wait on disk stays with the caller.
     #[inline]
     pub fn push(&mut self, body: &mut Option<T>, envelope: &Envelope, stamp: &Stamp) {
-        let seq = self.state.take_seq();
-        if self.queue.is_plain && *stamp == Stamp::PLAIN {
+        let (seq, is_request) = (self.state.take_seq(), envelope.request::<T>().is_some());
+        if self.queue.is_plain && *stamp == Stamp::PLAIN && !is_request {
             self.state.buffers.make_back_room();
             return self.state.buffers.back.push(body, envelope, seq);
         }
@@ -93,14 +85,21 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         };
         let schedule = self.schedule();
         let slot = schedule.insert(&Entry { seq, ..stamp.entry }, placement);
-        if !schedule.keeps_body(stamp.entry.record, placement.status) {
-            return;
+        if schedule.keeps_body(stamp.entry.record, placement.status) {
+            let place = schedule.message_place(slot);
+            *place = body.take().map(|body| Message { body, envelope: envelope.clone() });
+            // A copy that is on disk is as safe as one that is settled.
+            place.iter_mut().filter(|_| stamp.entry.record.is_some()).for_each(Message::disclaim);
         }
-        let place = schedule.message_place(slot);
-        *place = body.take().map(|body| Message { body, envelope: envelope.clone() });
-        // A copy that is on disk is as safe as one that is settled.
-        if let Some(message) = place.as_mut().filter(|_| stamp.entry.record.is_some()) {
-            message.disclaim();
+        if let Some(date) = stamp.due.and_then(|_| envelope.due_date()) {
+            self.schedule().set_date(slot, date);
+            self.watch_dates();
+        }
+        if let Some(identity) = stamp.entry.identity {
+            self.hold_identity(identity, slot, envelope);
+        }
+        if is_request {
+            self.track_request(slot);
         }
     }
 
@@ -116,14 +115,18 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     }
 
     /// Sets room aside for a message that must reach the disk before it comes in.
-    pub fn reserve(&mut self, need: Need) {
-        self.state.reserved.add(need);
+    pub fn reserve(&mut self, stamp: &Stamp, envelope: &Envelope) {
+        self.hold_id(envelope, true);
+        self.state.reserved.add(stamp.need());
         self.state.committing += 1;
     }
 
     /// Undoes [`Self::reserve`]. A push may follow, although the queue may have ended since.
-    pub fn unreserve(&mut self, need: Need) {
-        self.state.reserved.remove(need);
+    pub fn unreserve(&mut self, stamp: &Stamp) {
+        if self.options().deduplicate.is_some() {
+            self.release_identity(&stamp.entry, true);
+        }
+        self.state.reserved.remove(stamp.need());
         self.state.committing -= 1;
         if self.state.phase == Phase::Deleted {
             self.defer(|queue, _| queue.drop_all());

@@ -28,17 +28,23 @@ mod admin;
 mod alarm;
 mod buffer;
 mod capacity;
+mod dates;
 mod dead_letter;
+mod dedup;
+mod dedup_table;
 mod ending;
 mod entry;
 mod erased;
 mod fanout;
+mod identity;
 mod inbox;
+mod latest;
 mod outbox;
 #[cfg(feature = "durable")]
 mod read_ahead;
 mod redrive;
 mod report;
+mod requests;
 #[cfg(feature = "durable")]
 mod restore;
 mod schedule;
@@ -62,6 +68,7 @@ pub(crate) use ending::Goal;
 pub(crate) use entry::{Entry, OrderingKey, RecordId, Removed, Stamp, Unacked, UnackedBatch};
 pub(crate) use erased::AnyQueue;
 pub(crate) use fanout::FanoutBuffer;
+pub(crate) use identity::Identity;
 pub(crate) use inbox::InboxGuard;
 pub(crate) use report::Concern;
 #[cfg(feature = "durable")]
@@ -169,7 +176,7 @@ pub(crate) struct Queue<T> {
     takes_plain: AtomicBool,
     /// No option of the queue gives a message any bookkeeping, so a message with no TTL or delay is plain.
     is_plain: bool,
-    ttl: Nanos,
+    ttl: Option<Nanos>,
     max_level: u8,
     max_scheduled: usize,
     pub spec: Arc<QueueSpec>,
@@ -197,14 +204,16 @@ impl<T: Send + 'static> Queue<T> {
             && options.max_priority.is_none()
             && options.max_weight.is_none()
             && !options.ordered_by
-            && !options.durable;
+            && !options.durable
+            && !options.latest_per_key
+            && options.deduplicate.is_none();
         Arc::new_cyclic(|this| Self {
             state: CachePadded::new(Lock::new(State::new(&spec.options, phase))),
             outbox: CachePadded::default(),
             maybe_ready: CachePadded::new(AtomicBool::new(phase != Phase::Open)),
             takes_plain: AtomicBool::new(is_plain),
             is_plain,
-            ttl: spec.options.ttl.map_or(Nanos::FOREVER, Nanos::from),
+            ttl: spec.options.ttl.map(Nanos::from),
             max_level: spec.options.max_level(),
             max_scheduled: spec.options.max_scheduled(),
             acks: AckCounter::new(Weak::<Self>::clone(this), &spec.name),

@@ -30,7 +30,8 @@ impl<T: Send + 'static> Queue<T> {
                 match outcome {
                     Ok(message) if is_wanted => *guard.schedule().message_place(slot) = Some(message),
                     Err(cause) if is_wanted => {
-                        guard.schedule().remove(slot);
+                        let entry = guard.schedule().remove(slot).entry;
+                        guard.release_identity(&entry, true);
                         guard.forget_unreadable();
                         unreadable.push((record, cause));
                     }

@@ -17,7 +17,8 @@ impl<T: Send + 'static> Queue<T> {
     ) -> usize {
         let is_ready = |status| matches!(status, Status::Ready | Status::Returned | Status::Behind);
         let (mut letters, mut count) = (Vec::<Removed<T>>::new(), 0);
-        let start = |guard: &mut QueueGuard<'_, T>, count| guard.state.moves.fresh += count;
+        let start =
+            |guard: &mut QueueGuard<'_, T>, count, _: Option<&Entry>| guard.state.moves.fresh += count;
         self.extract(Selection { status: is_ready, envelope: Some(chosen) }, start, |removed, _| {
             letters.push(removed)
         });
@@ -27,6 +28,9 @@ impl<T: Send + 'static> Queue<T> {
             let outcome = self.load(letter).map(|message| send(&entry, message, &mut deferred));
             self.update_deferring(&mut deferred, |guard| {
                 guard.state.moves.fresh -= 1;
+                if !matches!(outcome, Some(Err(_))) {
+                    guard.release_identity(&entry, true);
+                }
                 match outcome {
                     Some(Ok(())) => {
                         (guard.state.books.redriven, count) = (guard.state.books.redriven + 1, count + 1)

@@ -23,15 +23,21 @@ pub(crate) enum Outcome {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// Whether an ack has more to do than be counted: a key to release, or a record to remove.
+    /// Whether an ack has more to do than be counted: a key or an identity to release, or a record to remove.
     #[inline]
     pub fn tracks_acks(&self) -> bool {
-        self.spec.options.ordered_by || self.spec.options.durable
+        self.locks_for_acks() || self.spec.options.durable
+    }
+
+    #[inline]
+    fn locks_for_acks(&self) -> bool {
+        let options = &self.spec.options;
+        options.ordered_by || options.latest_per_key || options.deduplicate.is_some()
     }
 
     /// Acknowledges `count` deliveries. `entries` may leave out the plain ones.
     pub fn ack<'a>(&self, count: usize, entries: impl Iterator<Item = &'a Entry>) {
-        if !self.spec.options.ordered_by {
+        if !self.locks_for_acks() {
             entries.for_each(|entry| self.record(entry, || Change::Removed));
             return self.acks.add(count);
         }
@@ -59,6 +65,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     #[inline]
     pub(super) fn finish(&mut self, entry: &Entry) {
         self.release_key(entry);
+        self.release_identity(entry, true);
         self.queue.record(entry, || Change::Removed);
     }
 
@@ -132,7 +139,11 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     pub(super) fn insert(&mut self, entry: &Entry, message: Message<T>, status: Status, due: Time) {
         let (placement, schedule) = (self.placement(&message, status, due), self.schedule());
         let slot = schedule.insert(entry, placement);
+        let is_request = message.envelope.request::<T>().is_some();
         self.keep_body(slot, entry, message, status);
+        if is_request {
+            self.track_request(slot);
+        }
     }
 
     /// Gives a slot its message, or drops the message if it is to wait on disk.

@@ -6,9 +6,11 @@ use std::sync::Arc;
 use super::alarm::Alarms;
 use super::buffer::Buffers;
 use super::capacity::Load;
+use super::dates::DateWatch;
 use super::dead_letter::Moves;
 use super::ending::Standstill;
 use super::fanout::FanoutLink;
+use super::identity::Identities;
 use super::schedule::{Counts, Schedule};
 use super::waiters::Consumers;
 use super::{Goal, Phase, Queue};
@@ -56,6 +58,9 @@ pub(super) struct State<T> {
     pub renumbered: u64,
     /// Messages that the overflow policy has dropped or evicted, wherever they went.
     pub missed: u64,
+    /// Both are made on first need.
+    pub identities: Option<Box<Identities>>,
+    pub dates: Option<Box<DateWatch>>,
     pub moves: Moves,
     pub alarms: Alarms,
     pub idle_waiters: WaitList<Goal>,
@@ -90,6 +95,8 @@ impl<T> State<T> {
             handed_out: 0,
             renumbered: 0,
             missed: 0,
+            identities: None,
+            dates: None,
             moves: Moves::default(),
             alarms: Alarms::default(),
             idle_waiters: WaitList::default(),

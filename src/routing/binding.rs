@@ -86,6 +86,8 @@ pub struct BindingInfo {
     pub destination: Resource,
     /// Which messages.
     pub binding: Binding,
+    /// Whether the binding has a mapping, from [`bind_map`](crate::QueueBuilder::bind_map).
+    pub mapped: bool,
 }
 
 impl BindingInfo {

@@ -10,6 +10,7 @@ pub(crate) struct Target(u32);
 
 impl Target {
     const EXCHANGE: u32 = 1 << 31;
+    const FOREIGN: u32 = 1 << 30;
 
     pub fn queue(id: usize) -> Self {
         Self(id as u32)
@@ -19,6 +20,21 @@ impl Target {
         Self(id as u32 | Self::EXCHANGE)
     }
 
+    /// A target that is neither an exchange nor a queue. It sorts between the two.
+    pub fn foreign(id: usize) -> Self {
+        Self(id as u32 | Self::FOREIGN)
+    }
+
+    #[inline]
+    pub fn is_queue(self) -> bool {
+        self.0 < Self::FOREIGN
+    }
+
+    #[inline]
+    pub fn is_foreign(self) -> bool {
+        self.0 & Self::FOREIGN != 0
+    }
+
     #[inline]
     pub fn is_exchange(self) -> bool {
         self.0 & Self::EXCHANGE != 0
@@ -26,7 +42,7 @@ impl Target {
 
     #[inline]
     pub fn id(self) -> usize {
-        (self.0 & !Self::EXCHANGE) as usize
+        (self.0 & !(Self::EXCHANGE | Self::FOREIGN)) as usize
     }
 }
 

@@ -34,7 +34,7 @@ impl ManualClock {
     /// Makes a clock that stands at zero.
     pub fn new() -> Self {
         let (now, horizon) = Default::default();
-        Self { timer: Timer::new(Source::Manual { now, horizon, started: SystemTime::now() }) }
+        Self { timer: Timer::new(Source::Manual { now, horizon, started: SystemTime::now().into() }) }
     }
 
     /// Moves time forward and, before returning, does on this thread all that falls due.
@@ -59,6 +59,19 @@ impl ManualClock {
     /// How far the clock has been advanced.
     pub fn elapsed(&self) -> Duration {
         self.timer.now().since(Time(0))
+    }
+
+    /// The date on this clock: the real date when the clock was made, plus [`elapsed`](Self::elapsed).
+    /// [`at`](crate::MessageBuilder::at) goes by this date.
+    pub fn date(&self) -> SystemTime {
+        self.timer.started() + self.elapsed()
+    }
+
+    /// Changes the date and lets no time pass, as when a system's clock is corrected.
+    pub fn set_date(&self, date: SystemTime) {
+        if let Source::Manual { started, .. } = &self.timer.source {
+            *started.lock() = date.checked_sub(self.elapsed()).unwrap_or(SystemTime::UNIX_EPOCH);
+        }
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod alarms;
 mod coarse;
+mod date;
 mod deadline;
 mod manual;
 #[cfg(feature = "tokio")]
@@ -21,6 +22,7 @@ use crate::sync::ThreadGroup;
 use alarms::Alarms;
 pub(crate) use alarms::{Alarm, AlarmId, Ring};
 pub(crate) use coarse::CoarseClock;
+pub(crate) use date::Date;
 #[cfg(feature = "durable")]
 pub(crate) use deadline::block_until;
 pub(crate) use deadline::{Caller, Deadline};
@@ -81,7 +83,7 @@ enum Source {
     Manual {
         now: AtomicU64,
         horizon: AtomicU64,
-        started: SystemTime,
+        started: Mutex<SystemTime>,
     },
     #[cfg(feature = "tokio")]
     Tokio(tokio_clock::TokioClock),
@@ -119,11 +121,10 @@ impl Timer {
 
     /// The date at which this clock read zero, for deadlines that outlive the process. It moves when
     /// the system's date is set.
-    #[cfg_attr(not(feature = "durable"), expect(dead_code))]
     pub fn started(&self) -> SystemTime {
         match &self.source {
             Source::System { epoch, .. } => SystemTime::now() - epoch.elapsed(),
-            Source::Manual { started, .. } => *started,
+            Source::Manual { started, .. } => *started.lock(),
             #[cfg(feature = "tokio")]
             Source::Tokio(clock) => SystemTime::now() - clock.real_epoch.elapsed(),
         }

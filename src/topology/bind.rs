@@ -2,7 +2,7 @@
 
 use foldhash::HashSet;
 
-use super::{Editor, Topology, shrink};
+use super::{Editor, ForeignObject, Topology, shrink};
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
 use crate::routing::{Binding, BindingInfo, Target};
@@ -16,50 +16,6 @@ impl Topology {
         Error::check_length("exchange name", source)?;
         Error::check_length("destination name", destination.name())?;
         Error::check_length("binding key", binding.key())
-    }
-
-    pub fn bind(&mut self, source: &str, destination: &Resource, binding: Binding) -> Result<()> {
-        self.add_binding(source, destination, binding, false)
-    }
-
-    /// Makes a queue the exchange's tap, which gets every message and does not count as a match.
-    #[cfg(feature = "amqp")]
-    pub fn bind_tap(&mut self, source: &str, queue: &Resource, shown_as: Binding) -> Result<()> {
-        self.add_binding(source, queue, shown_as, true)
-    }
-
-    fn add_binding(
-        &mut self,
-        source: &str,
-        destination: &Resource,
-        binding: Binding,
-        is_tap: bool,
-    ) -> Result<()> {
-        self.vet_binding(source, destination, &binding)?;
-        self.check_open()?;
-        let (id, target) = (self.exchange_id(source)?, self.target(destination)?);
-        self.check_pair(id, target)?;
-        let exchange = &mut self.exchanges[id];
-        let bindings = exchange.bindings.entry(target).or_default();
-        if bindings.contains(&binding) {
-            return Ok(());
-        }
-        self.services.feeds.emit(|| {
-            Event::Bound(BindingInfo {
-                source: source.into(),
-                destination: destination.clone(),
-                binding: binding.clone(),
-            })
-        });
-        match is_tap || exchange.tap == Some(target) {
-            true => exchange.tap = Some(target),
-            false => exchange.index.add(&binding, target),
-        }
-        bindings.insert(binding);
-        self.alternate_of(&self.exchanges[id].spec).into_iter().for_each(|alternate| self.cut_off(alternate));
-        self.sources_of(target).insert(id);
-        self.touch(id);
-        Ok(())
     }
 
     pub(super) fn target(&self, destination: &Resource) -> Result<Target> {
@@ -77,8 +33,98 @@ impl Topology {
     }
 
     pub(super) fn binding_info(&self, source: usize, target: Target, binding: &Binding) -> BindingInfo {
-        let source = self.exchanges[source].spec.name.to_string();
-        BindingInfo { source, destination: self.resource(target), binding: binding.clone() }
+        let exchange = &self.exchanges[source];
+        let mapped =
+            !exchange.mappings.is_empty() && exchange.mappings.contains_key(&(target, binding.clone()));
+        let (source, destination) = (exchange.spec.name.to_string(), self.resource(target));
+        BindingInfo { source, destination, binding: binding.clone(), mapped }
+    }
+}
+
+/// How a binding leads to its destination.
+enum Way<'a> {
+    Plain,
+    #[cfg(feature = "amqp")]
+    Tap,
+    /// The object is taken only if the binding is made.
+    Mapped(&'a mut Option<ForeignObject>),
+}
+
+impl Editor<'_> {
+    pub fn bind(&mut self, source: &str, destination: &Resource, binding: Binding) -> Result<()> {
+        self.add_binding(source, destination, binding, Way::Plain)
+    }
+
+    /// Makes a queue the exchange's tap, which gets every message and does not count as a match.
+    #[cfg(feature = "amqp")]
+    pub fn bind_tap(&mut self, source: &str, queue: &Resource, shown_as: Binding) -> Result<()> {
+        self.add_binding(source, queue, shown_as, Way::Tap)
+    }
+
+    /// Binds a queue through `mapping`. A failure leaves `mapping` for the caller to drop after unlocking.
+    pub fn bind_mapped(
+        &mut self,
+        source: &str,
+        queue: &Resource,
+        binding: Binding,
+        mapping: &mut Option<ForeignObject>,
+    ) -> Result<()> {
+        self.add_binding(source, queue, binding, Way::Mapped(mapping))
+    }
+
+    /// Binding again changes nothing, unless the old binding or the new one is mapped.
+    fn add_binding(
+        &mut self,
+        source: &str,
+        destination: &Resource,
+        binding: Binding,
+        way: Way<'_>,
+    ) -> Result<()> {
+        self.vet_binding(source, destination, &binding)?;
+        self.check_open()?;
+        let (id, target) = (self.exchange_id(source)?, self.target(destination)?);
+        let is_mapped = matches!(way, Way::Mapped(_));
+        if !is_mapped {
+            self.check_pair(id, target)?;
+        }
+        let is_new = self.exchanges[id].bindings.entry(target).or_default().insert(binding.clone());
+        if !is_new && !is_mapped && !self.binding_info(id, target, &binding).mapped {
+            return Ok(());
+        } else if !is_new {
+            self.remove_from_index(id, target, &binding);
+        }
+        match way {
+            #[cfg(feature = "amqp")]
+            Way::Tap => self.exchanges[id].tap = Some(target),
+            Way::Plain if self.exchanges[id].tap == Some(target) => {}
+            Way::Plain => self.exchanges[id].index.add(&binding, target),
+            Way::Mapped(object) => {
+                let mapping =
+                    self.insert_foreign(Some(target), object.take().expect("a mapping is bound once"));
+                self.exchanges[id].index.add(&binding, mapping);
+                self.exchanges[id].mappings.insert((target, binding.clone()), mapping);
+            }
+        }
+        if is_new {
+            self.services.feeds.emit(|| Event::Bound(self.binding_info(id, target, &binding)));
+        }
+        self.alternate_of(&self.exchanges[id].spec).into_iter().for_each(|alternate| self.cut_off(alternate));
+        self.sources_of(target).insert(id);
+        self.touch(id);
+        Ok(())
+    }
+
+    fn remove_from_index(&mut self, source: usize, target: Target, binding: &Binding) {
+        let exchange = &mut self.exchanges[source];
+        let mapping = (!exchange.mappings.is_empty())
+            .then(|| exchange.mappings.remove(&(target, binding.clone())))
+            .flatten();
+        if exchange.tap != Some(target) || mapping.is_some() {
+            exchange.index.remove(binding, mapping.unwrap_or(target));
+        }
+        mapping.into_iter().for_each(|mapping| self.remove_foreign(mapping));
+        self.touch(source);
+        self.cut_off(target);
     }
 
     /// Removes one binding from `source` to `target`, or all of them.
@@ -94,27 +140,21 @@ impl Topology {
         if removed.is_empty() {
             return false;
         }
-        let is_tap = exchange.tap == Some(target);
-        if bindings.is_empty() {
-            exchange.tap.take_if(|_| is_tap);
-            exchange.bindings.remove(&target);
+        let is_unbound = bindings.is_empty();
+        for binding in &removed {
+            self.services.feeds.emit(|| Event::Unbound(self.binding_info(source, target, binding)));
+            self.remove_from_index(source, target, binding);
+        }
+        if is_unbound {
+            self.exchanges[source].tap.take_if(|tap| *tap == target);
+            self.exchanges[source].bindings.remove(&target);
             self.sources_of(target).remove(&source);
         }
-        for binding in &removed {
-            if !is_tap {
-                self.exchanges[source].index.remove(binding, target);
-            }
-            self.services.feeds.emit(|| Event::Unbound(self.binding_info(source, target, binding)));
-        }
-        self.touch(source);
-        self.cut_off(target);
         shrink(&mut self.exchanges[source].bindings);
         let exchange = &self.exchanges[source];
         exchange.spec.options.auto_delete && exchange.bindings.is_empty()
     }
-}
 
-impl Editor<'_> {
     /// Like RabbitMQ, this succeeds if the binding or either of its ends is missing.
     pub fn unbind(&mut self, source: &str, destination: &Resource, binding: &Binding) -> Result<()> {
         self.vet_binding(source, destination, binding)?;

@@ -18,6 +18,7 @@ impl Topology {
         self.check_open()?;
         Error::check_length("exchange name", name)?;
         Error::check_length("alternate exchange name", options.alternate.as_deref().unwrap_or_default())?;
+        options.validate(name)?;
         match self.exchange(name) {
             Ok(existing) if !name.is_empty() => {
                 existing.spec.options.check_same(name, options).map(|()| true)
@@ -44,6 +45,8 @@ impl Topology {
             carries: OnceLock::new(),
             generation: AtomicU64::new(0),
             forwarded: 0.into(),
+            retained: 0.into(),
+            forgotten: 0.into(),
             deleted: AtomicBool::new(false),
             options,
         });
@@ -51,9 +54,19 @@ impl Topology {
             .alternate
             .iter()
             .for_each(|name| _ = self.alternate_users.entry(name.clone()).or_default().insert(id));
+        self.missing_dead_letter_exchanges.remove(name);
         self.exchange_ids.insert(Arc::clone(&spec.name), id);
-        let (bindings, sources, routers) = Default::default();
-        self.exchanges.insert(ExchangeNode { spec, index, tap: None, bindings, sources, routers });
+        let (mappings, bindings, sources, routers) = Default::default();
+        self.exchanges.insert(ExchangeNode {
+            spec,
+            index,
+            tap: None,
+            retained: None,
+            mappings,
+            bindings,
+            sources,
+            routers,
+        });
         self.touch(id);
     }
 
@@ -104,6 +117,27 @@ impl Topology {
             self.services.feeds.emit(|| Event::Declared(Resource::queue(name)));
         }
         self.queue(name)
+    }
+
+    /// For a queue that is being declared. Returns a queue whose dead-letter exchange does not exist,
+    /// and the queue that has the name of that exchange, if this queue is either of the two.
+    pub fn find_queue_named_as_exchange(
+        &mut self,
+        name: &str,
+        options: &QueueOptions,
+    ) -> Option<(String, String)> {
+        let missing = options
+            .dead_letter
+            .as_ref()
+            .filter(|exchange| !self.exchange_ids.contains_key(exchange.as_str()));
+        match missing {
+            Some(exchange) if self.queue_ids.contains_key(exchange.as_str()) => {
+                return Some((name.into(), exchange.clone()));
+            }
+            Some(exchange) => _ = self.missing_dead_letter_exchanges.insert(exchange.clone(), name.into()),
+            None => {}
+        }
+        Some((self.missing_dead_letter_exchanges.remove(name)?.to_string(), name.into()))
     }
 
     /// A name for a temporary queue. It is random, so that it stays unique among several processes.

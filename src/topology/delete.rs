@@ -86,10 +86,16 @@ impl Editor<'_> {
             }
             let users = self.alternate_users.get(&*node.spec.name).cloned();
             users.into_iter().flatten().for_each(|user| self.touch(user));
+            node.retained.into_iter().for_each(|retained| self.remove_foreign(retained));
             self.deferred.drop_later(node);
         } else {
             let mut node = self.queues.remove(target.id());
             self.queue_ids.remove(&node.spec.name);
+            if let Some(exchange) = &node.spec.options.dead_letter
+                && self.missing_dead_letter_exchanges.get(exchange) == Some(&node.spec.name)
+            {
+                self.missing_dead_letter_exchanges.remove(exchange);
+            }
             if *node.is_routed_by_name.get_mut() {
                 self.touch(DEFAULT_EXCHANGE);
                 self.cut_off(target);

@@ -16,15 +16,26 @@ impl Topology {
         self.route_watched(spec, key, headers, &mut found, |id, targets| {
             hops.push(self.hop(id, targets, key, headers));
         })?;
-        let mut queues: Vec<_> =
-            found.queues().map(|queue| self.queue_at(queue).spec.name.to_string()).collect();
+        let mut queues: Vec<_> = self
+            .bound_ends(&found.targets)
+            .filter(|end| end.is_queue())
+            .map(|queue| self.queue_at(queue).spec.name.to_string())
+            .collect();
         queues.sort_unstable();
+        queues.dedup();
         Ok(Explanation { exchange: exchange.into(), key: key.into(), queues, hops })
+    }
+
+    /// The queues and exchanges that are bound, in place of what stands for them in an index.
+    fn bound_ends(&self, targets: &[Target]) -> impl Iterator<Item = Target> {
+        targets.iter().filter_map(|target| {
+            if target.is_foreign() { self.foreign_at(*target).queue } else { Some(*target) }
+        })
     }
 
     fn hop(&self, id: usize, targets: &[Target], key: &str, headers: &Headers) -> Hop {
         let exchange = &self.exchanges[id];
-        let (options, mut targets) = (&exchange.spec.options, targets.to_vec());
+        let (options, mut targets) = (&exchange.spec.options, Vec::from_iter(self.bound_ends(targets)));
         targets.sort_unstable();
         let (ends, bindings): (Vec<_>, Vec<_>) = (exchange.bindings.iter())
             .filter(|(target, _)| exchange.tap != Some(**target))

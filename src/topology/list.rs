@@ -21,6 +21,8 @@ impl Hub {
             let describe = |(_, node): (_, &ExchangeNode)| {
                 let mut stats = ExchangeStats {
                     forwarded: node.spec.forwarded.load(Relaxed),
+                    retained: node.spec.retained.load(Relaxed),
+                    forgotten: node.spec.forgotten.load(Relaxed),
                     ..ExchangeStats::default()
                 };
                 node.routers.lock().iter().for_each(|router| router.add_counts_to(&mut stats));

@@ -2,7 +2,7 @@
 //!
 //! # Lock order
 //!
-//! The topology, then queues in order of id. Every other lock in the crate is a leaf, unless its own
+//! The topology, then tables of current values, then queues in order of id. Every other lock in the crate is a leaf, unless its own
 //! comment says otherwise. No user code runs under any of them: wakers, `Drop`, `Clone`, weighers, key
 //! functions, callbacks and log subscribers may all call back into the broker.
 
@@ -14,6 +14,7 @@ mod declare;
 mod delete;
 mod explain;
 mod explanation;
+mod foreign;
 mod hub;
 mod list;
 mod route;
@@ -22,7 +23,7 @@ mod types;
 mod watch;
 
 use std::any::{Any, TypeId, type_name};
-use std::sync::atomic::Ordering::Acquire;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, OnceLock};
 
 use foldhash::{HashMap, HashSet};
@@ -30,6 +31,7 @@ use parking_lot::Mutex;
 use slab::Slab;
 
 pub use explanation::{Explanation, Hop};
+pub(crate) use foreign::ForeignObject;
 pub(crate) use hub::{Defaults, Editor, Hub};
 pub(crate) use route::Found;
 
@@ -92,6 +94,9 @@ pub(crate) struct ExchangeSpec {
     generation: AtomicU64,
     /// How many messages have reached this exchange from another.
     pub forwarded: std::sync::atomic::AtomicU64,
+    /// How many keys have a current value, and how many have been forgotten for want of room.
+    retained: std::sync::atomic::AtomicUsize,
+    forgotten: std::sync::atomic::AtomicU64,
     deleted: AtomicBool,
 }
 
@@ -108,6 +113,14 @@ impl ExchangeSpec {
     #[inline]
     pub fn generation(&self) -> u64 {
         self.generation.load(Acquire)
+    }
+
+    pub fn set_retained(&self, keys: usize) {
+        self.retained.store(keys, Relaxed);
+    }
+
+    pub fn count_forgotten(&self) {
+        self.forgotten.fetch_add(1, Relaxed);
     }
 
     #[inline]
@@ -129,6 +142,10 @@ pub(crate) struct ExchangeNode {
     index: Index,
     /// A queue that gets every message, and does not count as a match. Its binding is not in the index.
     tap: Option<Target>,
+    /// The table of current values, which gets every message and does not count as a match either.
+    retained: Option<Target>,
+    /// For each mapped binding, the target that stands in the index in place of the queue.
+    mappings: HashMap<(Target, Binding), Target>,
     /// Never holds an empty set.
     bindings: HashMap<Target, HashSet<Binding>>,
     /// The exchanges bound to this one.
@@ -190,10 +207,13 @@ impl QueueNode {
 pub(crate) struct Topology {
     exchanges: Slab<ExchangeNode>,
     queues: Slab<QueueNode>,
+    foreigns: Slab<foreign::ForeignNode>,
     exchange_ids: HashMap<Arc<str>, usize>,
     queue_ids: HashMap<Arc<str>, usize>,
     /// For each name, the exchanges that have it as their alternate.
     alternate_users: HashMap<String, HashSet<usize>>,
+    /// For each name that a queue gave as its dead-letter exchange while nothing had that name, the queue.
+    missing_dead_letter_exchanges: HashMap<String, Arc<str>>,
     changes: changes::Changes,
     phase: Phase,
     /// Rises with every change.
@@ -207,6 +227,8 @@ impl Topology {
         let mut topology = Self {
             exchanges,
             queues,
+            foreigns: Slab::new(),
+            missing_dead_letter_exchanges: HashMap::default(),
             exchange_ids,
             queue_ids,
             alternate_users,
@@ -223,6 +245,16 @@ impl Topology {
 
     pub fn phase(&self) -> Phase {
         self.phase
+    }
+
+    pub fn services(&self) -> &Arc<Services> {
+        &self.services
+    }
+
+    /// A number that no queue or other destination has had.
+    pub fn take_serial(&mut self) -> u64 {
+        self.generation += 1;
+        self.generation
     }
 
     pub fn check_open(&self) -> Result<()> {

@@ -13,7 +13,7 @@ use crate::routing::Target;
 /// The answer of [`Topology::route`], kept so that its memory is reused.
 #[derive(Default)]
 pub(crate) struct Found {
-    /// Each queue once, in the order in which queues are locked, and then each exchange passed on the way.
+    /// Each queue once, in the order in which queues are locked, then each foreign target, and then each exchange passed on the way.
     pub targets: Vec<Target>,
     /// Whether another key might have gone elsewhere.
     pub by_key: bool,
@@ -25,7 +25,7 @@ pub(crate) struct Found {
 
 impl Found {
     pub fn queues(&self) -> impl Iterator<Item = Target> {
-        self.targets.iter().copied().filter(|target| !target.is_exchange())
+        self.targets.iter().copied().filter(|target| target.is_queue())
     }
 }
 
@@ -92,6 +92,7 @@ impl Topology {
         if found.targets.len() == before {
             found.targets.extend(self.alternate_of(&exchange.spec));
         }
+        found.targets.extend(exchange.retained);
         // The other processes route it onward themselves, so a second tap would be a second copy.
         if let Some(tap) = exchange.tap.filter(|_| found.tap.is_none()) {
             found.targets.push(tap);

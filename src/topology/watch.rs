@@ -47,15 +47,19 @@ impl Hub {
     }
 
     pub fn has_bindings(&self, exchange: &str) -> bool {
-        self.read(|topology| topology.exchange(exchange).is_ok_and(|node| !node.bindings.is_empty()))
+        self.read(|topology| {
+            topology.exchange(exchange).is_ok_and(|node| !node.bindings.is_empty() || node.retained.is_some())
+        })
     }
 
-    /// What `view`, which must run no user code, makes of each binding but the tap's.
+    /// What `view`, which must run no user code, makes of each binding but the tap's. An exchange that
+    /// retains counts as bound by `#`.
     pub fn bindings_from<V: Eq + Hash>(&self, exchange: &str, view: impl Fn(&Binding) -> V) -> HashSet<V> {
         self.read(|topology| {
             let Ok(node) = topology.exchange(exchange) else { return HashSet::default() };
             let local = node.bindings.iter().filter(|(target, _)| node.tap != Some(**target));
-            local.flat_map(|(_, bindings)| bindings).map(view).collect()
+            let every_key = node.retained.map(|_| Binding::from("#"));
+            local.flat_map(|(_, bindings)| bindings).chain(&every_key).map(view).collect()
         })
     }
 }

@@ -99,6 +99,11 @@ pub fn terms(stats: QueueStats) -> String {
         (stats.purged, "purged"),
         (stats.dead_lettered, "dead-lettered"),
         (stats.taken, "taken"),
+        (stats.cancelled, "cancelled"),
+        (stats.redriven, "redriven"),
+        (stats.superseded, "superseded"),
+        (stats.duplicates, "duplicates"),
+        (stats.withdrawn, "withdrawn"),
     ];
     assert_eq!(terms.iter().map(|(count, _)| count).sum::<u64>(), stats.accepted, "unbalanced: {stats:?}");
     let used = terms.iter().filter(|(count, _)| *count > 0);

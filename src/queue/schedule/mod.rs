@@ -30,7 +30,7 @@ pub(crate) use status::{Counts, Status};
 use super::{Entry, OrderingKey, Removed};
 use crate::message::{DeathReason, Message, Obstacle};
 use crate::options::{Overflow, QueueOptions};
-use crate::timer::Time;
+use crate::timer::{Date, Time};
 use bodies::Bodies;
 use index::{Index, Indexes};
 use keys::Keys;
@@ -150,6 +150,21 @@ impl<T> Schedule<T> {
     /// For changes that neither take nor give up a key.
     pub fn set_status(&mut self, slot: Slot, status: Status) {
         self.detach(slot);
+        self.start_waiting(slot, status);
+    }
+
+    pub fn set_date(&mut self, slot: Slot, date: Date) {
+        self.slots.page_mut(slot).dates.set(slot, date.0.get());
+    }
+
+    /// Moves the end of a delay. A scheduled message's time to live starts there, so its expiry moves too.
+    pub fn move_due(&mut self, slot: Slot, due: Time) {
+        let status = self.detach(slot);
+        let page = self.slots.page_mut(slot);
+        if status == Status::Scheduled && page.expires(slot) != Time::NEVER {
+            page.set_expires(slot, due.after(page.expires(slot).since(page.due(slot))));
+        }
+        page.set_due(slot, due);
         self.start_waiting(slot, status);
     }
 

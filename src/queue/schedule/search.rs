@@ -1,12 +1,13 @@
 //! Finding messages in the schedule: the next to deliver, to expire or to evict, and all of some kind.
 
 use std::iter;
+use std::num::NonZero;
 
 use super::slots::PAGE;
 use super::{Index, Schedule, Slot, Status};
 use crate::message::Message;
 use crate::queue::Entry;
-use crate::timer::Time;
+use crate::timer::{Date, Time};
 
 /// A search has used up its slice of work, and must be repeated.
 pub(crate) struct Unfinished;
@@ -41,6 +42,16 @@ impl<T> Schedule<T> {
     #[inline]
     pub fn message(&self, slot: Slot) -> Option<&Message<T>> {
         self.slots.page(slot).message(slot)
+    }
+
+    /// Like [`Self::message`], for a slot that may be out of use.
+    pub fn find_message(&self, slot: Slot) -> Option<&Message<T>> {
+        self.slots.find_page(slot)?.message(slot)
+    }
+
+    /// The date at which the message's delay ends, if the delay was given as a date.
+    pub fn date(&self, slot: Slot) -> Option<Date> {
+        NonZero::new(self.slots.page(slot).dates.get(slot)).map(Date)
     }
 
     pub fn message_mut(&mut self, slot: Slot) -> Option<&mut Message<T>> {
@@ -172,8 +183,6 @@ impl<T> Schedule<T> {
 
 #[cfg(test)]
 mod tests {
-    use std::num::NonZero;
-
     use super::super::Placement;
     use super::*;
     use crate::options::QueueOptions;

@@ -37,16 +37,16 @@ impl Node {
 
 /// One field of a page's messages. It takes no memory while every value is 0.
 #[derive(Default)]
-struct Column(Option<Box<[u64; PAGE]>>);
+pub(super) struct Column(Option<Box<[u64; PAGE]>>);
 
 impl Column {
     #[inline]
-    fn get(&self, slot: Slot) -> u64 {
+    pub fn get(&self, slot: Slot) -> u64 {
         self.0.as_ref().map_or(0, |values| values[slot as usize % PAGE])
     }
 
     #[inline]
-    fn set(&mut self, slot: Slot, value: u64) {
+    pub fn set(&mut self, slot: Slot, value: u64) {
         if value != 0 || self.0.is_some() {
             self.0.get_or_insert_with(|| Box::new([0; PAGE]))[slot as usize % PAGE] = value;
         }
@@ -66,15 +66,30 @@ pub(super) struct Page<T> {
     weights: Column,
     keys: Column,
     records: Column,
+    identities: Column,
+    /// The date at which a delay ends, if the delay was given as a date.
+    pub dates: Column,
     nodes: [Node; PAGE],
 }
 
 impl<T> Page<T> {
     #[cold]
     fn new() -> Box<Self> {
-        let (messages, expires, due, weights, keys, records) = Default::default();
+        let (messages, expires, due, weights, keys, records, identities, dates) = Default::default();
         let nodes = [Node::FREE; PAGE];
-        Box::new(Self { used: 0, loaded: 0, messages, expires, due, weights, keys, records, nodes })
+        Box::new(Self {
+            used: 0,
+            loaded: 0,
+            messages,
+            expires,
+            due,
+            weights,
+            keys,
+            records,
+            identities,
+            dates,
+            nodes,
+        })
     }
 
     #[inline]
@@ -95,6 +110,7 @@ impl<T> Page<T> {
             weight: self.weights.get(slot) as usize,
             key: self.key(slot),
             record: self.record(slot),
+            identity: NonZero::new(self.identities.get(slot)),
         }
     }
 
@@ -233,6 +249,8 @@ impl<T> Slots<T> {
         page.weights.set(slot, entry.weight as u64);
         page.keys.set(slot, entry.key.map_or(0, NonZero::get));
         page.records.set(slot, entry.record.map_or(0, |record| record.0.get()));
+        page.identities.set(slot, entry.identity.map_or(0, NonZero::get));
+        page.dates.set(slot, 0);
         (slot, page)
     }
 
@@ -274,7 +292,14 @@ mod tests {
     fn a_reused_slot_keeps_nothing_of_the_message_before() {
         let mut slots = Slots::default();
         let record = Some(RecordId::new(5, 100));
-        let full = Entry { seq: 1, expires: Time(2), weight: 3, key: NonZero::new(4), record };
+        let full = Entry {
+            seq: 1,
+            expires: Time(2),
+            weight: 3,
+            key: NonZero::new(4),
+            record,
+            identity: NonZero::new(6),
+        };
         for entry in [full, Entry::plain(6)] {
             assert_eq!(insert(&mut slots, entry), 0);
             let removed = slots.remove(0);

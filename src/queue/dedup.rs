@@ -1,0 +1,81 @@
+//! Leaving out a publish whose id the queue still holds, or has accepted within its window.
+
+use std::time::Duration;
+
+use super::dedup_table::{IdHash, IdTable, Sighting, Window};
+use super::{Identity, QueueGuard, Verdict};
+use crate::message::Envelope;
+use crate::timer::Time;
+
+/// An id's memory is freed up to this long after its window, so that one alarm serves many ids.
+const SLACK: Duration = Duration::from_secs(1);
+
+impl<T: Send + 'static> QueueGuard<'_, T> {
+    /// The hash of a message's id, if the queue deduplicates and the message has an id.
+    fn id_of(&self, envelope: &Envelope) -> Option<IdHash> {
+        self.options().deduplicate.and(envelope.properties().id.as_deref()).map(IdHash::of)
+    }
+
+    fn ids(&mut self) -> &mut IdTable {
+        self.state.identities().ids.get_or_insert_default()
+    }
+
+    /// What to do with a publish because of its id. `None` leaves the matter to the queue's room.
+    ///
+    /// `Wait` means that an earlier message with the id is on its way to the disk, and may yet fail.
+    pub fn verdict_on_id(&mut self, envelope: &Envelope) -> Option<Verdict> {
+        let (id, now) = (self.id_of(envelope)?, self.now());
+        match self.ids().look_up(id, now) {
+            Sighting::New => None,
+            Sighting::Committing => Some(Verdict::Wait),
+            Sighting::Duplicate => Some(Verdict::Duplicate),
+        }
+    }
+
+    /// Counts a message that got [`Verdict::Duplicate`].
+    pub fn count_duplicate(&mut self) {
+        self.state.books.accepted += 1;
+        self.state.books.duplicates += 1;
+    }
+
+    /// Notes the id of a message that the queue now holds, or has set room aside for.
+    pub(super) fn hold_id(&mut self, envelope: &Envelope, is_committing: bool) {
+        if let Some((id, window)) = self.id_of(envelope).zip(self.options().deduplicate) {
+            let (until, window) =
+                (self.now().after(window), if is_committing { Window::NotBegun } else { Window::Open });
+            self.ids().remember(id, window, until, 1);
+        }
+    }
+
+    /// Notes an id of an earlier run. Ids should come in the order of their `until`.
+    #[cfg(feature = "durable")]
+    pub fn restore_id(&mut self, id: IdHash, until: Time, holders: u16) {
+        self.now();
+        self.ids().remember(id, Window::Open, until, holders);
+    }
+
+    pub(super) fn release_id(&mut self, identity: Identity, keeps_window: bool) {
+        self.ids().release(identity, keeps_window);
+    }
+
+    /// When the queue next has ids to forget.
+    #[inline]
+    pub(super) fn next_id_due(&self) -> Time {
+        let ids = self.state.identities.as_ref().and_then(|identities| identities.ids.as_ref());
+        ids.map_or(Time::NEVER, |ids| ids.first_time().after(SLACK))
+    }
+
+    /// Forgets up to `max` ids whose window has passed.
+    pub(super) fn forget_ids(&mut self, max: usize) {
+        // A manual clock may advance by years, and a held id must not be looked at every second of those.
+        let now = self.now();
+        let later = now.max(self.queue.services.clocks.timer().horizon());
+        let later = later.after(self.options().deduplicate.unwrap_or_default().max(SLACK));
+        for _ in 0..max {
+            if self.ids().first_time() > now {
+                return;
+            }
+            self.ids().forget_first(later);
+        }
+    }
+}
