@@ -1,4 +1,4 @@
-//! The thread that reads the disk for tasks, so that no executor waits for the disk.
+//! The thread that reads the disk for callers that may be tasks, so that no executor waits for the disk.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -23,14 +23,14 @@ struct State {
 impl Background {
     /// Runs `job` after the jobs before it. The first job starts the thread. If there can be no thread,
     /// the job runs here.
-    pub fn run(&self, threads: &Arc<ThreadGroup>, job: impl FnOnce() + Send + 'static) {
+    pub fn run(&self, threads: &Arc<ThreadGroup>, job: Job) {
         let mut state = self.0.lock();
         if !state.is_running && !threads.is_stopping() {
             let shared = Arc::clone(&self.0);
             state.is_running = threads.spawn("leveret-reader", move |threads| work(&shared, threads)).is_ok();
         }
         if state.is_running {
-            state.jobs.push_back(Box::new(job));
+            state.jobs.push_back(job);
             state.thread.iter().for_each(Thread::unpark);
         } else {
             drop(state);

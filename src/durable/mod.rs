@@ -30,6 +30,8 @@ mod envelope;
 mod faults;
 mod fingerprint;
 mod format1;
+#[cfg(test)]
+mod fuzz;
 mod layout;
 mod log;
 mod queue_store;

@@ -220,10 +220,10 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
             None if queue.read_ahead(max) => Poll::Ready(()),
             Some(waker) if queue.is_next_on_disk() => {
                 let (reroute, waker) = (Arc::clone(&self.reroute), waker.clone());
-                self.store().run_in_background(move || {
+                self.storage.run_in_background(Box::new(move || {
                     reroute.queue().map(|queue| queue.read_ahead(max));
                     waker.wake();
-                });
+                }));
                 Poll::Pending
             }
             _ if self.crash_guard.is_active() => self.count_attempts_ahead(queue, max, waker),

@@ -97,10 +97,6 @@ impl Store {
         describe(&self.folder, cause).into()
     }
 
-    pub fn run_in_background(&self, job: impl FnOnce() + Send + 'static) {
-        self.background.run(&self.threads, job);
-    }
-
     /// Adds a queue that has just been declared, and returns its number.
     pub fn add_queue(&self, name: &str) -> u64 {
         // A closed log writes nothing more, so any number will do.
@@ -153,6 +149,10 @@ impl Storage for Store {
     fn transfer(&self, copies: Vec<Record>, source: Option<(u64, RecordId)>) -> Result<RecordIds> {
         let source = source.map(|(queue, id)| (queue, id.number()));
         self.log.add(new_records(copies), source).map(RecordIds).ok_or(Error::Closed)
+    }
+
+    fn run_in_background(&self, job: Box<dyn FnOnce() + Send>) {
+        self.background.run(&self.threads, job);
     }
 
     fn flush(&self) {

@@ -97,8 +97,10 @@ impl<T: Send + 'static> Admission<'_, T> {
             {
                 return Ok(Action::Reserve);
             }
+            // A claimed letter that only queues in memory take keeps its record. See `KeptRecord`.
             (Origin::DeadLetter { stored_as }, Some(storage))
-                if has_records || stored_as.is_some() && !plan.steps.is_empty() =>
+                if has_records
+                    || stored_as.is_some() && !plan.steps.is_empty() && !self.envelope.is_claimed() =>
             {
                 let mut ids = storage.transfer(plan.take_records().collect(), *stored_as)?;
                 plan.set_record_ids(&mut ids);

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use foldhash::HashMap;
 
 use super::admit::Admission;
+use super::kept_record::KeptRecord;
 use super::offer::{Origin, Refusal};
 use super::outgoing::Outgoing;
 use super::reserved::Reserved;
 use super::resolve::resolve;
-use super::route::Route;
+use super::route::{Destination, Route};
 use super::router::Router;
 use crate::error::Error;
 use crate::message::{Envelope, Message, Obstacle, Spans};
-use crate::queue::{DeadLetter, DeadLetterSink, Entry, Queue, Undelivered};
+use crate::queue::{Change, DeadLetter, DeadLetterSink, Entry, Queue, Undelivered};
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::{Deferred, catch_panic};
 use crate::topology::{Found, Hub};
@@ -40,12 +41,24 @@ fn carry<T: Send + 'static>(
     envelope.readdress(exchange, options.dead_letter_key.as_deref().unwrap_or(old.key()), Spans::NONE);
     envelope.history_mut().record_death(&source.spec.name, letter.reason);
 
-    let mut message = Outgoing::new(body);
+    let (mut message, kept) = (Outgoing::new(body), KeptRecord::of(hub, &source, &letter.entry));
     let outcome = catch_panic(|| {
-        Move { hub, source: &source, entry: &letter.entry, envelope: &envelope }.route(&mut message, deferred)
+        Move { hub, source: &source, entry: &letter.entry, envelope: &envelope, kept: &kept }
+            .route(&mut message, deferred)
     });
     match outcome.unwrap_or_else(|_| Err(Obstacle::Panicked.into())) {
-        Ok(()) => letter.moved(deferred),
+        Ok(()) => {
+            if kept.as_ref().is_some_and(|kept| kept.has_moved()) {
+                // The next run finds the record parked, and so dead-letters it again.
+                let (history, reason) = (old.history(), letter.reason);
+                source.record(&letter.entry, || Change::Parked {
+                    history,
+                    reason,
+                    obstacle: Obstacle::NoRoute,
+                });
+            }
+            letter.moved(deferred);
+        }
         Err(why) => {
             let (obstacle, record) = (why.obstacle, letter.entry.record);
             letter.stays(Message { body: message.take_back(), envelope: old }, why, deferred);
@@ -78,7 +91,13 @@ pub(crate) fn redrive<T: Send + 'static>(hub: &Arc<Hub>, source: &Arc<Queue<T>>)
             let (mut message, mut envelope) = (Outgoing::new(body), old.clone());
             envelope.history_mut().start_again();
             let send = |origin: &Arc<Queue<T>>| {
-                let letter = Move { hub, source, entry, envelope: &envelope };
+                let letter = Move {
+                    hub,
+                    source,
+                    entry,
+                    envelope: &envelope,
+                    kept: &KeptRecord::of(hub, source, entry),
+                };
                 catch_panic(|| letter.admit(&Route::to(Arc::clone(origin)), &mut message, deferred))
             };
             match origin_of(&old).map(send) {
@@ -95,6 +114,8 @@ struct Move<'a, T> {
     source: &'a Queue<T>,
     entry: &'a Entry,
     envelope: &'a Envelope,
+    /// The source's record, if the source is durable.
+    kept: &'a Option<Arc<KeptRecord>>,
 }
 
 impl<T: Send + 'static> Move<'_, T> {
@@ -156,10 +177,13 @@ impl<T: Send + 'static> Move<'_, T> {
         message: &mut Outgoing<T>,
         deferred: &mut Deferred,
     ) -> Result<Receipt, Refusal> {
+        let is_in_memory = |to: &Destination<T>| to.queue_spec().is_some_and(|spec| !spec.options.durable);
+        let kept = self.kept.as_ref().filter(|_| route.destinations.iter().any(is_in_memory));
+        let claimed = kept.map(|kept| kept.claim(self.envelope));
         let admission = Admission {
             services: &self.hub.services,
             route,
-            envelope: self.envelope,
+            envelope: claimed.as_ref().unwrap_or(self.envelope),
             origin: Origin::DeadLetter { stored_as: self.source.stored_as(self.entry) },
             skips_tap: false,
             is_mandatory: false,
@@ -169,6 +193,7 @@ impl<T: Send + 'static> Move<'_, T> {
         };
         let receipt = admission.admit(message, deferred)?;
         if receipt.queued > 0 {
+            kept.inspect(|kept| kept.note_moved());
             message.clear();
         }
         Ok(receipt)

@@ -9,6 +9,7 @@ mod admit;
 mod batch;
 mod dead_letter;
 mod directory;
+mod kept_record;
 mod mapping;
 mod offer;
 mod outgoing;

@@ -192,7 +192,7 @@ impl<T: Send + 'static> Queue<T> {
         let copy = |(entry, status, envelope): (_, _, Option<Envelope>)| {
             let mut envelope = envelope.or_else(|| self.stored_envelopes([&entry]).pop().flatten())?;
             show_parking(&mut envelope, status);
-            Some(Message { body: (), envelope })
+            Some(Message { body: (), envelope }.disclaimed())
         };
         oldest.into_iter().filter_map(copy).collect()
     }

@@ -114,6 +114,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             let [expiry, delay_end, chore] = self.next_due();
             if expiry.min(delay_end).min(chore) > now {
                 return;
+            } else if self.awaits_moves() {
+                break;
             } else if expiry <= delay_end.min(chore) {
                 self.schedule().first_expiring().into_iter().for_each(|slot| self.expire(slot));
             } else if delay_end <= chore {
@@ -172,6 +174,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         // A queue that is behind goes to the back of the timer's line, so that other queues are on time.
         let for_messages =
             self.now.filter(|_| self.is_behind).unwrap_or(expiry.min(delay_end.after(slack)).min(chore));
+        // The end of each move plans the alarms again.
+        let for_messages = if self.awaits_moves() { Time::NEVER } else { for_messages };
         let standstill = self
             .state
             .standstill

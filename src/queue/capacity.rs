@@ -200,7 +200,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         self.options().overflow != Overflow::DropOldest
             || self.state.phase != Phase::Open
             || self.state.is_winding_down
-            || (0..SLICE).any(|_| !self.evict_one())
+            || (0..SLICE).any(|_| self.awaits_moves() || !self.evict_one())
     }
 
     /// Returns whether a message had to go.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::schedule::{Schedule, Slot, Status};
-use super::{Change, Entry, Need, Phase, Queue, QueueGuard, Removed};
+use super::{Change, Entry, Need, Phase, Queue, QueueGuard, Removed, SLICE};
 use crate::events::Event;
 use crate::message::{DeathReason, Fate, Message, Obstacle, Parking};
 use crate::sync::Deferred;
@@ -24,6 +24,8 @@ pub(crate) struct DeadLetter<T> {
     pub reason: DeathReason,
     /// What the letter was parked behind, if this is another try. Such a letter keeps its room.
     parked_behind: Option<Obstacle>,
+    /// The store's thread moves the letter, since the letter or one before it must be read from the disk.
+    is_in_background: bool,
 }
 
 /// Why a dead letter could not move.
@@ -47,6 +49,7 @@ pub(super) struct Moves {
     pub fresh: usize,
     pub parked: usize,
     pub parked_weight: u128,
+    in_background: usize,
     /// When the letters that wait for room are next tried.
     pub retry_at: Time,
     /// Whether, in the latest round, any letter moved and any letter stayed.
@@ -60,6 +63,7 @@ impl Default for Moves {
             fresh: 0,
             parked: 0,
             parked_weight: 0,
+            in_background: 0,
             retry_at: Time::NEVER,
             any_moved: false,
             any_stayed: false,
@@ -68,6 +72,22 @@ impl Default for Moves {
 }
 
 impl<T: Send + 'static> DeadLetter<T> {
+    /// Reads the message if it is on disk, and hands it to the queue's sink.
+    fn send(self, removed: Removed<T>, deferred: &mut Deferred) {
+        let queue = Arc::clone(&self.source);
+        match queue.load(removed) {
+            Some(message) if queue.spec.options.dead_letter.is_none() => {
+                self.stays(message, Obstacle::NoDeadLetterExchange.into(), deferred);
+            }
+            Some(message) => (queue.dead_letters)(self, message, deferred),
+            None => queue.update_deferring(deferred, |guard| {
+                guard.end_move(&self);
+                guard.release_identity(&self.entry, true);
+                guard.forget_unreadable();
+            }),
+        }
+    }
+
     pub fn moved(self, deferred: &mut Deferred) {
         self.source.update_deferring(deferred, |guard| {
             guard.end_move(&self);
@@ -148,24 +168,38 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         } else {
             state.moves.fresh += 1;
         }
+        // Any call may set off these moves, an async call too. A manual clock's must be done on return.
+        let is_automatic = parked_behind
+            .map_or(matches!(reason, DeathReason::Expired | DeathReason::Evicted), |obstacle| {
+                obstacle == Obstacle::TargetFull
+            });
+        let is_in_background = is_automatic
+            && (removed.message.is_none() || state.moves.in_background > 0)
+            && !self.queue.services.clocks.is_manual();
+        state.moves.in_background += usize::from(is_in_background);
         self.defer(move |queue, deferred| {
-            let letter = DeadLetter { source: Arc::clone(queue), entry, reason, parked_behind };
-            match queue.load(removed) {
-                Some(message) if queue.spec.options.dead_letter.is_none() => {
-                    letter.stays(message, Obstacle::NoDeadLetterExchange.into(), deferred);
-                }
-                Some(message) => (queue.dead_letters)(letter, message, deferred),
-                None => queue.update_deferring(deferred, |guard| {
-                    guard.end_move(&letter);
-                    guard.release_identity(&entry, true);
-                    guard.forget_unreadable();
-                }),
+            let letter =
+                DeadLetter { source: Arc::clone(queue), entry, reason, parked_behind, is_in_background };
+            match queue.services.storage.as_ref().filter(|_| is_in_background) {
+                None => letter.send(removed, deferred),
+                Some(storage) => storage.run_in_background(Box::new(|| {
+                    let mut deferred = Deferred::default();
+                    letter.send(removed, &mut deferred);
+                    deferred.run();
+                })),
             }
         });
     }
 
+    /// Whether expiry and eviction must wait until the store's thread has moved some dead letters.
+    #[inline]
+    pub(super) fn awaits_moves(&self) -> bool {
+        self.state.moves.in_background >= SLICE
+    }
+
     fn end_move(&mut self, letter: &DeadLetter<T>) {
         let state = &mut *self.state;
+        state.moves.in_background -= usize::from(letter.is_in_background);
         if letter.parked_behind.is_some() {
             state.moves.parked -= 1;
             state.moves.parked_weight -= letter.entry.weight as u128;

@@ -114,8 +114,12 @@ pub(crate) trait Storage: Any + Send + Sync {
     ) -> Pin<Box<dyn Future<Output = Result<(), NotCommitted>> + Send>>;
 
     /// Adds a dead letter's copies and removes its `source`, written behind in one transaction. The
-    /// source is a queue's number and a record of that queue. It runs under the targets' locks.
+    /// source is a queue's number and a record of that queue. With no copies, the source goes only
+    /// once all earlier copies are written. It runs under the targets' locks.
     fn transfer(&self, copies: Vec<Record>, source: Option<(u64, RecordId)>) -> Result<RecordIds>;
+
+    /// Runs a job that reads the disk on a thread of the store, after the jobs before it.
+    fn run_in_background(&self, job: Box<dyn FnOnce() + Send>);
 
     /// Waits until all changes so far are on disk, or have failed to get there.
     fn flush(&self);
@@ -146,7 +150,7 @@ pub(crate) trait Backlog<T> {
 impl<T: Send + 'static> Queue<T> {
     /// Tells the store of a change, if the store has this message.
     #[inline]
-    pub(super) fn record<'a>(&self, entry: &Entry, change: impl FnOnce() -> Change<'a>) {
+    pub fn record<'a>(&self, entry: &Entry, change: impl FnOnce() -> Change<'a>) {
         if let Some((id, store)) = entry.record.zip(self.parts.store.as_ref()) {
             store.record(id, entry, change());
         }

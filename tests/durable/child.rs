@@ -36,8 +36,17 @@ impl Child {
         Self::spawn_by(Command::new(std::env::current_exe().unwrap()), folder)
     }
 
+    /// The child can make no file larger than `bytes`.
+    #[cfg(unix)]
+    pub fn spawn_with_file_limit(folder: &Path, bytes: u64) -> Self {
+        let script = format!(r#"trap "" XFSZ; ulimit -f {}; exec "$0" "$@""#, bytes / 512);
+        let mut shell = Command::new("sh");
+        shell.args(["-c", &script]).arg(std::env::current_exe().unwrap());
+        Self::spawn_by(shell, folder)
+    }
+
     /// `command` must run the test binary with the arguments that it is given.
-    pub fn spawn_by(mut command: Command, folder: &Path) -> Self {
+    fn spawn_by(mut command: Command, folder: &Path) -> Self {
         command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(FOLDER, folder);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { output: BufReader::new(process.stdout.take().unwrap()), process }

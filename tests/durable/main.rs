@@ -4,9 +4,11 @@
 #[path = "../corpus/mod.rs"]
 mod corpus;
 
+mod backlog;
 mod bodies;
 mod child;
 mod crash;
+mod dead_letters;
 mod declaring;
 mod ending;
 mod folder;
@@ -15,6 +17,7 @@ mod in_flight;
 mod kills;
 mod publishing;
 mod restart;
+mod space;
 mod support;
 
 use support::Site;

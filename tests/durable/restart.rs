@@ -1,9 +1,6 @@
 //! What comes back after a clean end.
 
-use leveret::{
-    Backoff, Broker, DeathReason, Error, ExchangeKind, HeaderValue, Headers, Obstacle, Overflow, Queue,
-    RecvError,
-};
+use leveret::{Backoff, Broker, DeathReason, Error, HeaderValue, Headers, Obstacle, Overflow, RecvError};
 
 use crate::support::{PATIENCE, Site, drain, durable, seconds, send_all};
 
@@ -126,6 +123,26 @@ fn deadlines_run_on_while_no_broker_does() {
 }
 
 #[test]
+fn a_time_to_live_that_is_added_counts_from_when_each_message_was_stored_due_or_replayed() {
+    let site = Site::new();
+    let jobs = site.jobs::<u8>();
+    jobs.send(0).unwrap();
+    jobs.try_recv().unwrap().reject();
+    jobs.send(1).unwrap();
+    jobs.message(2).delay(seconds(20)).publish().unwrap();
+    site.clock.advance(seconds(10));
+    jobs.replay_parked();
+    drop(jobs);
+
+    let jobs = site.start().queue::<u8>("jobs").durable().ttl(seconds(30)).declare().unwrap();
+    let expired = [19, 1, 9, 1, 9, 1].map(|step| {
+        site.clock.advance(seconds(step));
+        jobs.stats().expired
+    });
+    assert_eq!(expired, [0, 1, 1, 2, 2, 3]);
+}
+
+#[test]
 fn delays_that_ended_before_the_start_join_the_back_in_the_order_that_they_ended() {
     let site = Site::new();
     // Its date stays in the past, however long the first run takes.
@@ -209,87 +226,6 @@ fn a_backlog_over_a_lowered_capacity_is_kept_and_blocks_publishers() {
     let jobs = site.start().queue::<u8>("jobs").durable().capacity(2).declare().unwrap();
     assert!(matches!(jobs.try_send(5).unwrap_err().error(), Error::Full { .. }));
     assert_eq!(drain(&jobs), [0, 1, 2, 3, 4]);
-}
-
-fn dead_letters(broker: &Broker, is_durable: bool) -> Queue<u8> {
-    let failed = broker.exchange("failed").declare(ExchangeKind::Fanout).unwrap();
-    let review = broker.queue("review").bind(&failed, "");
-    if is_durable { review.durable() } else { review }.declare().unwrap()
-}
-
-fn source(broker: &Broker, is_durable: bool) -> Queue<u8> {
-    let jobs = broker.queue("jobs").dead_letter("failed");
-    if is_durable { jobs.durable() } else { jobs }.declare().unwrap()
-}
-
-#[test]
-fn a_dead_letter_is_as_durable_as_the_queue_that_it_moves_to() {
-    for (from_durable, to_durable) in [(true, true), (false, true), (true, false)] {
-        let site = Site::new();
-        let broker = site.start();
-        let (review, jobs) = (dead_letters(&broker, to_durable), source(&broker, from_durable));
-        jobs.send(1).unwrap();
-        jobs.try_recv().unwrap().with_error("malformed").reject();
-        assert_eq!(review.stats().ready, 1);
-        drop((broker, review, jobs));
-
-        let broker = site.start();
-        let (review, jobs) = (dead_letters(&broker, to_durable), source(&broker, from_durable));
-        assert_eq!((jobs.stats().held(), review.stats().held()), (0, usize::from(to_durable)));
-        if let Ok(letter) = review.try_recv() {
-            let [death] = letter.deaths() else { panic!("{:?}", letter.deaths()) };
-            assert_eq!((&*death.queue, death.reason, death.count), ("jobs", DeathReason::Rejected, 1));
-            assert_eq!((letter.exchange(), letter.last_error()), ("failed", Some("malformed")));
-        }
-    }
-}
-
-#[test]
-fn a_message_that_expired_between_runs_waits_for_its_dead_letter_queue_to_be_declared() {
-    let site = Site::new();
-    source(&site.start(), true).message(1).ttl(seconds(1)).publish().unwrap();
-    site.clock.advance(seconds(2));
-
-    let broker = site.start();
-    let jobs = source(&broker, true);
-    let review = dead_letters(&broker, true);
-    assert_eq!((drain(&review), jobs.stats().held()), (vec![1], 0));
-}
-
-#[test]
-fn a_dead_letter_parked_for_want_of_room_is_tried_again_in_the_next_run() {
-    let site = Site::new();
-    let start = || {
-        let broker = site.start();
-        let review = broker.queue::<u8>("review").durable().capacity(1).declare().unwrap();
-        let jobs = broker.queue::<u8>("jobs").durable().dead_letter("").dead_letter_key("review");
-        (jobs.declare().unwrap(), review)
-    };
-    let (jobs, review) = start();
-    send_all(&jobs, [1, 2]);
-    jobs.subscribe().unwrap().recv_batch(2).unwrap().reject();
-    drop((jobs, review));
-
-    let (jobs, review) = start();
-    assert_eq!((jobs.stats().parked, drain(&review)), (1, vec![1]));
-    site.clock.advance(seconds(1));
-    assert_eq!((jobs.stats().parked, drain(&review)), (0, vec![2]));
-}
-
-#[test]
-fn a_parked_dead_letter_stays_parked_once_its_queue_has_no_dead_letter_exchange() {
-    let site = Site::new();
-    let broker = site.start();
-    broker.queue::<u8>("full").capacity(1).declare().unwrap().send(0).unwrap();
-    let jobs =
-        broker.queue::<u8>("jobs").durable().dead_letter("").dead_letter_key("full").declare().unwrap();
-    jobs.send(1).unwrap();
-    jobs.try_recv().unwrap().reject();
-    drop((broker, jobs));
-
-    let jobs = site.jobs::<u8>();
-    site.clock.advance(seconds(1));
-    assert_eq!(jobs.take_parked()[0].parking().unwrap().obstacle, Obstacle::NoDeadLetterExchange);
 }
 
 #[test]

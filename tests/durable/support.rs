@@ -51,6 +51,11 @@ impl Site {
             .collect()
     }
 
+    /// The bytes of all its files.
+    pub fn size(&self) -> u64 {
+        fs::read_dir(self.path()).unwrap().filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
+    }
+
     pub fn try_start(&self) -> leveret::Result<Broker> {
         Broker::builder().storage(self.path()).clock(self.clock.clone()).build()
     }
@@ -62,6 +67,15 @@ impl Site {
     /// Starts a broker that lasts as long as its one queue, "jobs".
     pub fn jobs<T: Serialize + DeserializeOwned + Send + 'static>(&self) -> Queue<T> {
         durable(&self.start(), "jobs")
+    }
+}
+
+/// For what the store's threads do in real time.
+pub fn wait_until(mut holds: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never came true");
+        std::thread::sleep(Duration::from_millis(5));
     }
 }
 

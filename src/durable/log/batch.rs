@@ -83,8 +83,9 @@ impl Batch {
         };
         // Latest first, because a copy may have been moved in its turn.
         for moved in self.moves.iter().rev() {
-            let has_live_copy = (moved.copies.clone())
-                .any(|id| self.find_behind(id).is_some_and(|copy| is_live(&removed, id, copy)));
+            let copies = &self.behind[self.behind.partition_point(|(id, _)| *id < moved.copies.start)..];
+            let mut copies = copies.iter().take_while(|(id, _)| *id < moved.copies.end);
+            let has_live_copy = copies.any(|(id, copy)| is_live(&removed, *id, copy));
             if has_live_copy {
                 rest.moves.push(moved.clone());
             } else {

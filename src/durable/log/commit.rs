@@ -127,10 +127,14 @@ impl Log {
     }
 
     /// Adds `records` and removes `source` in one commit. Returns the id of the first record.
+    ///
+    /// With no records, `source` is removed no sooner than the records of earlier calls are written.
     pub fn add(&self, records: Vec<NewRecord>, source: Option<RecordKey>) -> Option<u64> {
         self.change(|pending| {
             let first = pending.take_ids(records.len());
-            let copies = first..pending.next_id;
+            let batches = pending.writing.as_deref().into_iter().chain([&pending.gathering]);
+            let earlier = batches.filter_map(|batch| Some(batch.behind.first()?.0)).next();
+            let copies = earlier.filter(|_| records.is_empty()).unwrap_or(first)..pending.next_id;
             pending.gathering.behind.extend((first..).zip(records));
             pending.gathering.moves.extend(source.map(|source| Move { source, copies }));
             first
