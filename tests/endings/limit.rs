@@ -56,12 +56,12 @@ fn only_a_handler_waits_for_ever_for_deliveries_that_nobody_settles() -> Outcome
     }
 
     // Every receiver, beside deliveries that other code holds.
-    let (mut held, mut handler) = (Vec::new(), None);
+    let (mut held, mut handlers) = (Vec::new(), Vec::new());
     for way in WAYS {
         let queue = queue_with_jobs(&broker, &format!("beside {way:?}"));
         let (deliveries, receiver) = (take::<_, 3>(&queue), Receiver::new(way, &queue, finished.clone()));
-        if let Way::Handler = way {
-            handler = Some((queue, deliveries, receiver));
+        if let Way::Handler | Way::AsyncHandler = way {
+            handlers.push((queue, deliveries, background(|| receiver.run())));
         } else {
             spawn(&queue, Box::new(|| receiver.run()));
             held.push(deliveries);
@@ -89,10 +89,11 @@ fn only_a_handler_waits_for_ever_for_deliveries_that_nobody_settles() -> Outcome
         );
     }
 
-    let (queue, deliveries, workers) = handler.unwrap();
-    assert_eq!((queue.stats().consumers, logged(queue.name())), (2, vec![]));
-    deliveries.into_iter().for_each(|job| job.requeue());
-    background(|| workers.run()).finish();
-    assert_eq!((done.len(), books(&queue)), (3, "3 acked".into()));
+    for (queue, deliveries, handling) in handlers {
+        assert!(queue.stats().consumers > 0 && logged(queue.name()).is_empty(), "{} ended", queue.name());
+        deliveries.into_iter().for_each(|job| job.requeue());
+        handling.finish();
+        assert_eq!((done.try_iter().count(), books(&queue)), (3, "3 acked".into()));
+    }
     Ok(())
 }

@@ -1,10 +1,11 @@
 //! The ways to receive. Each acknowledges every message and tells of its body.
 
 use std::pin::Pin;
+use std::time::Duration;
 
 use crossbeam_channel::Sender;
 use futures_util::StreamExt;
-use leveret::{Queue, RecvError, Workers};
+use leveret::{Message, Queue, RecvError, Workers};
 
 #[derive(Clone, Copy, Debug)]
 pub enum Way {
@@ -16,10 +17,12 @@ pub enum Way {
     BatchAsync,
     ConcurrentStream,
     ListenerStream,
+    LingeringBatch,
     Handler,
+    AsyncHandler,
 }
 
-pub const WAYS: [Way; 9] = [
+pub const WAYS: [Way; 11] = [
     Way::Iterator,
     Way::Batch,
     Way::Select,
@@ -28,7 +31,9 @@ pub const WAYS: [Way; 9] = [
     Way::BatchAsync,
     Way::ConcurrentStream,
     Way::ListenerStream,
+    Way::LingeringBatch,
     Way::Handler,
+    Way::AsyncHandler,
 ];
 
 /// It has subscribed, and holds no handle that would keep the broker open.
@@ -102,6 +107,23 @@ impl Receiver {
                 finish(job.into_body());
                 async {}
             })),
+            Way::LingeringBatch => {
+                let mut consumer = subscribe();
+                Self::task(async move {
+                    while let Ok(batch) = consumer.recv_batch_within_async(3, Duration::from_secs(60)).await {
+                        batch.bodies().copied().for_each(&finish);
+                        batch.ack();
+                    }
+                })
+            }
+            Way::AsyncHandler => {
+                let handlers = queue.handle_async(2, async move |job: &Message<u32>| -> anyhow::Result<()> {
+                    futures_lite::future::yield_now().await;
+                    finish(*job.body());
+                    Ok(())
+                });
+                Self::task(handlers.unwrap().run())
+            }
             Way::Handler => {
                 let workers = queue.handle(2, move |job| -> anyhow::Result<()> {
                     finish(*job.body());
