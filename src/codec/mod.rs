@@ -3,11 +3,15 @@
 //! Durable queues, the bridge to RabbitMQ and the dashboard all take any [`Codec`].
 
 mod nulls;
+mod untagged;
+
+use std::mem::discriminant;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use nulls::count_some_nulls;
+pub(crate) use untagged::is_untagged;
 
 /// Why a body could not be encoded or decoded.
 pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
@@ -59,9 +63,14 @@ pub trait Codec<T>: Send + Sync + 'static {
 
 /// JSON, which programs in any language can read. The keys of its maps are text.
 ///
-/// `encode` fails for a value that JSON would turn into `null`: NaN, an infinity, and a `Some` that
-/// would be read as `None`, such as `Some(None)`. JSON does not name the variant of an untagged enum,
-/// so `decode` gives the first variant that fits.
+/// `encode` fails for a body that would be read back as another value:
+///
+/// - A body that holds NaN or an infinity, which JSON writes as `null`.
+/// - A body that holds a `Some` that would be read as `None`, such as `Some(None)`.
+/// - A body that is an untagged enum, if an earlier variant also fits its JSON.
+///
+/// Serde does not show the variant of an untagged enum inside another type. Such an enum is read as
+/// the first variant that fits.
 ///
 /// # Examples
 ///
@@ -85,6 +94,12 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
         if some_nulls > 0 && count_some_nulls(&serde_json::from_slice::<T>(&bytes)?)? != some_nulls {
             return Err("it holds a `Some` that JSON would turn into `None`, such as `Some(None)`; \
                 change its type, or use another codec"
+                .into());
+        }
+        let is_other_variant = |again: T| discriminant(&again) != discriminant(body);
+        if is_untagged::<T>() && serde_json::from_slice(&bytes).is_ok_and(is_other_variant) {
+            return Err("JSON would turn it into another variant of its untagged enum; \
+                add a tag with `#[serde(tag)]`, or use another codec"
                 .into());
         }
         Ok(bytes)

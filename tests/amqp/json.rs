@@ -58,3 +58,20 @@ fn a_type_that_reads_null_as_some_keeps_its_meaning() {
 
     assert_eq!(Json.encode(&Patch { age: Some(None) }).unwrap(), br#"{"age":null}"#);
 }
+
+#[test]
+fn a_variant_of_an_untagged_enum_that_would_be_read_as_another_is_refused() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Change {
+        Created { id: u32 },
+        Deleted { id: u32 },
+        Renamed { name: String },
+    }
+
+    assert!(Json.encode(&Change::Created { id: 7 }).is_ok());
+    assert!(Json.encode(&Change::Renamed { name: "new".into() }).is_ok());
+    let error = Json.encode(&Change::Deleted { id: 7 }).unwrap_err().to_string();
+    assert!(error.contains("another variant"), "{error}");
+    assert!(Json.encode(&serde_json::json!({"any": [1, -2, 0.5, null]})).is_ok());
+}
