@@ -59,6 +59,7 @@ impl Row for QueueRow {
         count!(taken),
         count!(cancelled),
         count!(redriven),
+        count!(withdrawn),
         count!(retried),
     ];
 

@@ -63,6 +63,7 @@ pub(super) static QUEUES: Family<QueueStats> = Family {
         removed("taken", |s| s.taken),
         removed("cancelled", |s| s.cancelled),
         removed("redriven", |s| s.redriven),
+        removed("withdrawn", |s| s.withdrawn),
         held("ready", |s| s.ready as u64),
         held("delayed", |s| s.delayed as u64),
         held("parked", |s| s.parked as u64),

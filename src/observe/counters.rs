@@ -42,6 +42,7 @@ pub(super) fn queue_books(stats: &QueueStats) -> Vec<Counter> {
         ("taken", Always, stats.taken),
         ("cancelled", UnlessZero, stats.cancelled),
         ("redriven", UnlessZero, stats.redriven),
+        ("withdrawn", UnlessZero, stats.withdrawn),
         ("held", Always, stats.held() as u64),
     ]
 }

@@ -6,7 +6,7 @@
  * @typedef {Record<"in_rate" | "ack_rate" | "retry_rate" | "ready" | "delayed" | "parked" | "unsettled"
  *   | "capacity" | "consumers" | "blocked_publishers" | "accepted" | "acked" | "discarded" | "expired"
  *   | "dropped" | "purged" | "dead_lettered" | "taken" | "retried" | "scheduled" | "retrying"
- *   | "unreadable" | "cancelled" | "redriven", number>} QueueNumbers
+ *   | "unreadable" | "cancelled" | "redriven" | "withdrawn", number>} QueueNumbers
  */
 /**
  * @typedef {Record<"in_rate" | "publish_rate" | "out_rate" | "unroutable_rate" | "published" | "forwarded"

@@ -20,6 +20,7 @@ const QUEUE_TERMS = /** @type {const} */ ([
   "taken",
   "cancelled",
   "redriven",
+  "withdrawn",
   "retried",
   "scheduled",
   "retrying",
