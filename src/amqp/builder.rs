@@ -239,7 +239,8 @@ impl BridgeBuilder {
     /// # Errors
     ///
     /// - [`Error::Bridge`] for a URL that cannot be read.
-    /// - [`Error::InvalidOption`] if the bridge has no link, or an exchange is already shared.
+    /// - [`Error::InvalidOption`] if the bridge has no link, if an exchange is already shared, or if a
+    ///   shared exchange is direct and retains.
     /// - [`Error::OtherBroker`], [`Error::Closed`], and those of [`Queue::subscribe`](crate::Queue::subscribe).
     pub fn start(self) -> Result<Bridge> {
         self.launch().inspect(Bridge::let_messages_move)

@@ -56,6 +56,12 @@ impl OutgoingQueue {
             if exchange.options.internal {
                 return Err(Error::Internal(Resource::exchange(source)));
             }
+            if exchange.options.retain.is_some() && exchange.options.kind == ExchangeKind::Direct {
+                let subject = Resource::exchange(source).to_string();
+                let problem = "needs every key, and a direct exchange on the server cannot be bound to every \
+                    key; declare the exchange as a topic exchange";
+                return Err(Error::InvalidOption { subject, option: "retain", problem });
+            }
             if editor.queue(&name).is_ok() {
                 let (subject, problem) = (
                     Resource::exchange(source).to_string(),

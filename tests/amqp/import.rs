@@ -126,6 +126,28 @@ fn what_a_queue_was_told_to_drop_or_expire_is_acknowledged() -> Outcome {
 
 #[test]
 #[ignore = "needs RabbitMQ"]
+fn a_mapped_copy_is_waited_for_and_a_filtered_or_retained_message_is_not() -> Outcome {
+    let (rabbit, broker) = with_jobs(3);
+    let jobs = broker.exchange::<u32>("jobs").retain(10).declare(ExchangeKind::Topic)?;
+    let label = |number: &u32| {
+        assert_ne!(*number, 2, "a mapping may panic");
+        (*number == 1).then(|| number.to_string())
+    };
+    let labels = broker.queue("labels").bind_map(&jobs, "#", label).declare()?;
+    let bridge = broker.bridge(&rabbit.url).import(Import::to_exchange("jobs", &jobs)).connect()?;
+    eventually("only the mapped copy is pending", || {
+        let stats = stats(&bridge);
+        (stats.transferred, stats.failed, stats.in_flight) == (1, 1, 1)
+    });
+
+    assert_eq!(labels.try_recv()?.ack_into_body(), "1");
+    eventually("the mapped copy is acknowledged", || stats(&bridge).transferred == 2);
+    assert_eq!(rabbit.drain_numbers("jobs.parked"), [2]);
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
 fn messages_wait_on_the_server_while_nobody_listens() -> Outcome {
     let (rabbit, broker) = with_jobs(10);
     let jobs = broker.exchange::<u32>("jobs").declare(ExchangeKind::Fanout)?;

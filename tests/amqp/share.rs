@@ -157,6 +157,22 @@ fn an_exchange_is_shared_whatever_alternate_it_has_on_the_server() -> Outcome {
     Ok(())
 }
 
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn an_exchange_that_retains_gets_every_key_with_nobody_bound() -> Outcome {
+    let (rabbit, broker) = (Rabbit::new(), Broker::new());
+    let news = broker.exchange::<u32>("news").retain(10).declare(ExchangeKind::Topic)?;
+    let _bridge = broker.bridge(&rabbit.url).share(&news).connect()?;
+    rabbit.publish("news", "any.key", [7]);
+    eventually("the value is retained", || broker.snapshot().exchange("news").unwrap().stats.retained == 1);
+    assert_eq!(take(&mut news.watch(["any.*"])?, 1), [7]);
+
+    let direct = broker.exchange::<u32>("direct").retain(10).declare(ExchangeKind::Direct)?;
+    let refusal = broker.bridge(&rabbit.url).share(&direct).connect();
+    assert!(matches!(refusal, Err(Error::InvalidOption { option: "retain", .. })));
+    Ok(())
+}
+
 /// The permission stands in for RabbitMQ 4.3.5, which refuses a pattern with three `#`.
 #[test]
 #[ignore = "needs RabbitMQ"]
