@@ -59,6 +59,8 @@ impl Row for QueueRow {
         count!(taken),
         count!(cancelled),
         count!(redriven),
+        count!(superseded),
+        count!(duplicates),
         count!(withdrawn),
         count!(retried),
     ];
@@ -84,6 +86,8 @@ impl Row for ExchangeRow {
         count!(forwarded),
         count!(routed),
         count!(unroutable),
+        count!(retained),
+        count!(forgotten),
     ];
 
     fn name(&self) -> &str {
@@ -143,6 +147,7 @@ pub(super) fn resource_json(resource: &Resource) -> Value {
     json!({"is": is, "name": resource.name()})
 }
 
-pub(super) fn binding_json(BindingInfo { source, destination, binding, .. }: &BindingInfo) -> Value {
-    json!({"source": source, "destination": resource_json(destination), "binding": binding.to_string()})
+pub(super) fn binding_json(BindingInfo { source, destination, binding, mapped }: &BindingInfo) -> Value {
+    let (destination, binding) = (resource_json(destination), binding.to_string());
+    json!({"source": source, "destination": destination, "binding": binding, "mapped": mapped})
 }

@@ -46,6 +46,10 @@ pub(super) static EXCHANGES: Family<ExchangeStats> = Family {
         series("leveret_exchange_forwarded_total", "Messages from another exchange.", |s| s.forwarded),
         series("leveret_exchange_routed_total", "Copies handed to queues.", |s| s.routed),
         series("leveret_exchange_unroutable_total", "Messages that matched no queue.", |s| s.unroutable),
+        series("leveret_exchange_retained_messages", "Keys that have a current value.", |s| {
+            s.retained as u64
+        }),
+        series("leveret_exchange_forgotten_total", "Current values forgotten for room.", |s| s.forgotten),
     ],
 };
 
@@ -64,6 +68,8 @@ pub(super) static QUEUES: Family<QueueStats> = Family {
         removed("cancelled", |s| s.cancelled),
         removed("redriven", |s| s.redriven),
         removed("withdrawn", |s| s.withdrawn),
+        removed("superseded", |s| s.superseded),
+        removed("duplicates", |s| s.duplicates),
         held("ready", |s| s.ready as u64),
         held("delayed", |s| s.delayed as u64),
         held("parked", |s| s.parked as u64),

@@ -10,6 +10,7 @@ impl ExchangeOptions {
         let remarks = [
             self.internal.then(|| "internal".into()),
             self.auto_delete.then(|| "auto-delete".into()),
+            self.retain.map(|keys| format!("retains {keys}")),
             self.alternate.as_deref().map(|name| format!("alternate {}", or_quotes(name))),
         ];
         remarks.into_iter().flatten().collect()
@@ -35,6 +36,8 @@ impl QueueOptions {
             self.ttl.map(|ttl| format!("ttl {ttl:?}")),
             self.max_priority.map(|priority| format!("max priority {priority}")),
             self.ordered_by.then(|| "ordered by key".into()),
+            self.latest_per_key.then(|| "latest per key".into()),
+            self.deduplicate.map(|window| format!("deduplicates {window:?}")),
             (self.max_attempts != standard.max_attempts)
                 .then(|| format!("max attempts {}", self.max_attempts)),
             self.dead_letter.as_deref().map(|name| match &self.dead_letter_key {

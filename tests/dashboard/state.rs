@@ -50,6 +50,23 @@ fn a_message_counts_at_each_exchange_on_its_way_and_once_as_published() -> Outco
 }
 
 #[test]
+fn mapped_bindings_current_values_and_duplicates_show() -> Outcome {
+    let (broker, _, site) = timed()?;
+    let prices = broker.exchange::<u8>("prices").retain(1).declare(ExchangeKind::Topic)?;
+    let labels = broker.queue::<String>("labels").deduplicate(Duration::from_secs(5));
+    labels.bind_map(&prices, "#", |price| Some(price.to_string())).declare()?;
+    ["gold", "tin"].into_iter().try_for_each(|key| prices.message(key, 1).id("same").publish().map(drop))?;
+
+    let state = site.state("queue=labels")?;
+    let (queue, exchange) = (&state["selected"], &state["exchanges"]["rows"][0]);
+    assert_eq!(json!([queue["duplicates"], exchange["retained"], exchange["forgotten"]]), json!([1, 1, 1]));
+    assert_eq!(json!([queue["options"], exchange["options"]]), json!([["deduplicates 5s"], ["retains 1"]]));
+    assert_eq!(column(&queue["bindings"], "mapped"), json!([true]));
+    assert_eq!(column(&state["graph"]["edges"], "labels"), json!([["#"]]));
+    Ok(())
+}
+
+#[test]
 fn ten_thousand_queues_are_filtered_sorted_and_paged_by_the_server() -> Outcome {
     let (broker, _, site) = timed()?;
     let hub = broker.exchange::<u8>("hub").declare(ExchangeKind::Direct)?;

@@ -6,16 +6,16 @@
  * @typedef {Record<"in_rate" | "ack_rate" | "retry_rate" | "ready" | "delayed" | "parked" | "unsettled"
  *   | "capacity" | "consumers" | "blocked_publishers" | "accepted" | "acked" | "discarded" | "expired"
  *   | "dropped" | "purged" | "dead_lettered" | "taken" | "retried" | "scheduled" | "retrying"
- *   | "unreadable" | "cancelled" | "redriven" | "withdrawn", number>} QueueNumbers
+ *   | "unreadable" | "cancelled" | "redriven" | "superseded" | "duplicates" | "withdrawn", number>} QueueNumbers
  */
 /**
  * @typedef {Record<"in_rate" | "publish_rate" | "out_rate" | "unroutable_rate" | "published" | "forwarded"
- *   | "routed" | "unroutable", number>} ExchangeNumbers
+ *   | "routed" | "unroutable" | "retained" | "forgotten", number>} ExchangeNumbers
  */
 /** @typedef {{name: string, carries: string | null, options: string[]}} Declared */
 /** @typedef {Declared & QueueNumbers & {is: "queue", fill: number, troubles: Trouble[]}} Queue */
 /** @typedef {Declared & ExchangeNumbers & {is: "exchange", kind: string}} Exchange */
-/** @typedef {{source: string, destination: Resource, binding: string}} Binding */
+/** @typedef {{source: string, destination: Resource, binding: string, mapped: boolean}} Binding */
 /** @typedef {{count: number, reason: string, obstacle: string}} Cause */
 /**
  * @typedef {{key: string, id: string | null, attempts: number, reason: string, last_error: string | null,

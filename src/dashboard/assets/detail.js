@@ -20,6 +20,8 @@ const QUEUE_TERMS = /** @type {const} */ ([
   "taken",
   "cancelled",
   "redriven",
+  "superseded",
+  "duplicates",
   "withdrawn",
   "retried",
   "scheduled",
@@ -28,7 +30,10 @@ const QUEUE_TERMS = /** @type {const} */ ([
   "consumers",
   "blocked_publishers",
 ]);
-const EXCHANGE_TERMS = /** @type {const} */ (["published", "forwarded", "routed", "unroutable"]);
+const EXCHANGE_TERMS = /** @type {const} */ (["published", "forwarded", "routed", "unroutable", "retained", "forgotten"]);
+
+/** These terms belong to features that most queues and exchanges do not use, and are left out at 0. */
+const RARE_TERMS = ["cancelled", "redriven", "superseded", "duplicates", "withdrawn", "retained", "forgotten"];
 
 /** @type {Record<string, string>} */
 const LABELS = { dead_lettered: "dead-lettered", blocked_publishers: "blocked" };
@@ -110,7 +115,10 @@ function drawCharts(selected, hasRates) {
 /** @param {Selected} selected */
 function books(selected) {
   /** @type {(term: string, value: number) => Element[]} */
-  const entry = (term, value) => [html("dt", {}, LABELS[term] ?? term), html("dd", {}, count(value))];
+  const entry = (term, value) =>
+    value === 0 && RARE_TERMS.includes(term)
+      ? []
+      : [html("dt", {}, LABELS[term] ?? term), html("dd", {}, count(value))];
   const entries =
     selected.is === "queue"
       ? QUEUE_TERMS.flatMap((term) => entry(term, selected[term]))
@@ -120,10 +128,10 @@ function books(selected) {
 
 /** @param {Selected} selected */
 function bindings(selected) {
-  const items = selected.bindings.map(({ source, destination, binding }) =>
-    idOf(destination) === idOf(selected)
-      ? html("li", {}, condition(binding), " from ", link({ is: "exchange", name: source }))
-      : html("li", {}, condition(binding), " to ", link(destination)),
+  const items = selected.bindings.map((binding) =>
+    idOf(binding.destination) === idOf(selected)
+      ? html("li", {}, condition(binding), " from ", link({ is: "exchange", name: binding.source }))
+      : html("li", {}, condition(binding), " to ", link(binding.destination)),
   );
   const more = selected.binding_count - items.length;
   return html("ul", { class: "bindings" }, ...items, more > 0 && html("li", {}, `and ${count(more)} more`));

@@ -154,8 +154,8 @@ function verdicts({ queues, fates }) {
 function hop({ exchange, kind, matched, missed, missed_count, alternate, alternate_is_missing }) {
   /** @type {(bindings: Binding[], total: number, mark: string) => (Element | false)[]} */
   const items = (bindings, total, mark) => [
-    ...bindings.map(({ binding, destination }) =>
-      html("li", { class: mark }, condition(binding), " to ", link(destination)),
+    ...bindings.map((binding) =>
+      html("li", { class: mark }, condition(binding), " to ", link(binding.destination)),
     ),
     total > bindings.length && html("li", { class: mark }, `${count(total - bindings.length)} more`),
   ];

@@ -2,7 +2,7 @@
 
 import { byId, html, show } from "./dom.js";
 
-/** @import {Resource, Trouble} from "./api.js" */
+/** @import {Binding, Resource, Trouble} from "./api.js" */
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const compact = new Intl.NumberFormat("en", { notation: "compact", maximumSignificantDigits: 3 });
@@ -55,8 +55,9 @@ export function link(resource) {
   );
 }
 
-/** @param {string} binding */
-export const condition = (binding) => html("code", {}, visible(binding) || '""');
+/** @param {Binding} binding */
+export const condition = ({ binding, mapped }) =>
+  html("span", {}, html("code", {}, visible(binding) || '""'), mapped && " if its mapping gives a value,");
 
 /** Worst first. The queue's panel says why. @type {Record<Trouble, string>} */
 const MEANINGS = {
