@@ -14,6 +14,8 @@ pages! {
     guarantees = "docs/guarantees.md",
     retries = "docs/retries.md",
     async_and_threads = "docs/async-and-threads.md",
+    requests = "docs/requests.md",
+    #[cfg(feature = "tokio")]
     testing = "docs/testing.md",
     from_rabbitmq = "docs/from-rabbitmq.md",
     #[cfg(feature = "durable")]

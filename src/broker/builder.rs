@@ -115,8 +115,8 @@ impl BrokerBuilder {
     /// The span stays open until the message is done with. After 100 handlers in a row, as when a job
     /// schedules itself again, a new trace starts that follows from the old one.
     ///
-    /// A span does not cross a restart or the
-    /// bridge; for that, add a header in [`on_publish`](Self::on_publish).
+    /// A span does not cross a restart or the bridge, and a durable message that waits on disk loses its
+    /// span. For those, add a header in [`on_publish`](Self::on_publish).
     pub fn trace(mut self) -> Self {
         self.hooks.get_or_insert_default().traces = true;
         self

@@ -113,7 +113,8 @@ impl<T> Message<T> {
     }
 
     /// The `tracing` span that it was published in, on a broker with [`trace`](crate::BrokerBuilder::trace).
-    /// Otherwise, and after a restart or the bridge, this is [`Span::none`](tracing::Span::none).
+    /// Otherwise, and once the message has been read from disk or from RabbitMQ,
+    /// this is [`Span::none`](tracing::Span::none).
     pub fn span(&self) -> &tracing::Span {
         static NO_SPAN: tracing::Span = tracing::Span::none();
         self.envelope.trace().map_or(&NO_SPAN, |trace| &trace.span)
