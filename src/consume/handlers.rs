@@ -96,7 +96,7 @@ impl<T: Send + 'static, F> Handlers<T, F> {
             }
             loop {
                 // One message is started before the next is taken, so a busy task hoards none.
-                while attempts.poll_next_unpin(context) == Poll::Ready(Some(())) {}
+                while !attempts.is_empty() && attempts.poll_next_unpin(context).is_ready() {}
                 if is_told_to_stop(context) {
                     return Poll::Ready(());
                 }
@@ -139,26 +139,37 @@ impl<T: Send + 'static> Drop for InHand<T> {
 }
 
 /// Runs the handler for one message, and settles the message.
-async fn attempt<T: Send + 'static, E: Into<Failure>>(
+#[expect(
+    clippy::manual_async_fn,
+    reason = "an `async fn` stores its arguments twice, and this future is copied"
+)]
+fn attempt<T: Send + 'static, E: Into<Failure>>(
     shared: &ConsumerShared<T>,
     mut in_hand: InHand<T>,
     handler: &impl AsyncFn(&Message<T>) -> Result<(), E>,
     timeout: Duration,
-) {
-    let Some(delivery) = &in_hand.0 else { return };
-    let handled = {
-        let trace = handling::trace_for(delivery);
-        let mut call = pin!(Some(async { handler(delivery).await.map_err(Into::into) }));
-        let mut deadline = Deadline::new(&shared.hub.services.clocks, timeout);
-        match deadline.wait(Caller::Task, |waker| poll_call(call.as_mut(), trace.as_ref(), waker)).await {
-            Some(handled) => handled,
-            // Dropping the call runs user code too.
-            None => catch_panic(|| call.set(None))
-                .map(|()| Err(Failure::retry(format_args!("timed out after {timeout:?}")))),
+) -> impl Future<Output = ()> {
+    async move {
+        let Some(delivery) = &in_hand.0 else { return };
+        let handled = {
+            let trace = handling::trace_for(delivery);
+            let mut call = pin!(Some(async { handler(delivery).await.map_err(Into::into) }));
+            let mut deadline = Deadline::new(&shared.hub.services.clocks, timeout);
+            let in_time = poll_fn(|context| {
+                deadline.step(Caller::Task, context.waker(), |waker| {
+                    poll_call(call.as_mut(), trace.as_ref(), waker)
+                })
+            });
+            match in_time.await {
+                Some(handled) => handled,
+                // Dropping the call runs user code too.
+                None => catch_panic(|| call.set(None))
+                    .map(|()| Err(Failure::retry(format_args!("timed out after {timeout:?}")))),
+            }
+        };
+        if let Some(delivery) = in_hand.0.take() {
+            handling::settle(&shared.queue, delivery, handled);
         }
-    };
-    if let Some(delivery) = in_hand.0.take() {
-        handling::settle(&shared.queue, delivery, handled);
     }
 }
 

@@ -15,7 +15,10 @@ struct Leaving(Arc<RequestMark>);
 
 impl Drop for Leaving {
     fn drop(&mut self) {
-        self.0.leave();
+        // Every copy's envelope holds the mark, so usually there is no queue to ask.
+        if Arc::strong_count(&self.0) > 1 {
+            self.0.leave();
+        }
     }
 }
 

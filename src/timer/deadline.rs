@@ -91,7 +91,8 @@ impl<'a> Deadline<'a> {
         }
     }
 
-    fn step<R>(
+    /// One poll of [`Self::wait`].
+    pub fn step<R>(
         &mut self,
         caller: Caller,
         waker: &Waker,
