@@ -29,6 +29,8 @@ pub struct BrokerBuilder {
     clock: ClockChoice,
     hooks: Option<Box<PublishHooks>>,
     pub(crate) storage: Option<(PathBuf, OpenStorage)>,
+    /// Introduces the store to the new broker.
+    pub(crate) on_build: Option<fn(&Arc<Hub>)>,
 }
 
 #[derive(Clone, Debug)]
@@ -44,7 +46,7 @@ type OpenStorage = fn(&Path, &Clocks) -> Result<Arc<dyn Storage>>;
 impl Default for BrokerBuilder {
     fn default() -> Self {
         let defaults = Defaults { queue: QueueOptions::standard(), publish_timeout: Duration::from_secs(30) };
-        Self { defaults, clock: ClockChoice::System, hooks: None, storage: None }
+        Self { defaults, clock: ClockChoice::System, hooks: None, storage: None, on_build: None }
     }
 }
 
@@ -162,6 +164,7 @@ impl BrokerBuilder {
         });
         let storage = self.storage.map(|(folder, open)| open(&folder, &clocks)).transpose()?;
         let hub = Arc::new(Hub::new(self.defaults, self.hooks, Services::new(clocks, storage)));
+        self.on_build.into_iter().for_each(|on_build| on_build(&hub));
         Ok(Broker(Arc::new(Owner { hub, directory: Directory::default() })))
     }
 }
