@@ -369,6 +369,7 @@ impl<T: Send + 'static> QueueBuilder<T> {
             if let Some(backlog) = backlog {
                 backlog.restore(&queue, &mut editor.deferred);
                 editor.note_usable(queue.spec.id);
+                editor.tell_store_of_bindings(queue.spec.id);
             }
             for PendingBinding { exchange, binding, mapping, .. } in &mut self.bindings {
                 match mapping.take().map(|make| make(Arc::clone(&queue))) {

@@ -22,6 +22,7 @@ impl BrokerBuilder {
     /// one that gives disk space back. A third starts when a task first needs a message from the disk.
     pub fn storage(mut self, folder: impl Into<PathBuf>) -> Self {
         self.storage = Some((folder.into(), store::open));
+        self.on_build = Some(store::on_build);
         self
     }
 }
@@ -69,12 +70,23 @@ impl Broker {
     ///
     /// They are kept until [`delete_queue`](Self::delete_queue) removes them.
     pub fn undeclared_queues(&self) -> Vec<StoredQueue> {
-        self.hub()
-            .services
-            .storage
-            .as_ref()
-            .map(|storage| Store::of(storage).catalog.undeclared())
-            .unwrap_or_default()
+        let Some(store) = self.store() else { return Vec::new() };
+        let with_held =
+            |queue: StoredQueue| StoredQueue { held: store.bindings.held_for(&queue.name), ..queue };
+        store.catalog.undeclared().into_iter().map(with_held).collect()
+    }
+
+    /// How many messages a remembered binding has matched that will never reach its queue.
+    ///
+    /// After a restart, a stored queue's bindings hold up to 10,000 messages until the queue is declared
+    /// and bound again. A message is held in vain if there is no room for it, or if its binding is not
+    /// made again. A warning names the queue and the cure.
+    pub fn held_in_vain(&self) -> u64 {
+        self.store().map_or(0, |store| store.bindings.held_in_vain())
+    }
+
+    fn store(&self) -> Option<&Store> {
+        self.hub().services.storage.as_ref().map(Store::of)
     }
 
     /// Waits until every ack, retry, purge and deletion so far is on disk. Publishes need no flush.

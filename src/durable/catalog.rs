@@ -18,6 +18,8 @@ pub struct StoredQueue {
     pub name: String,
     /// How many messages wait in it.
     pub messages: usize,
+    /// How many more messages its remembered bindings hold in memory, until it is declared and bound again.
+    pub held: usize,
 }
 
 /// Its lock is a leaf.
@@ -48,7 +50,11 @@ impl Catalog {
 
     pub fn undeclared(&self) -> Vec<StoredQueue> {
         let describe = |(name, listing): (&String, &Listing)| {
-            Some(StoredQueue { name: name.clone(), messages: listing.undeclared.as_ref()?.messages.len() })
+            Some(StoredQueue {
+                name: name.clone(),
+                messages: listing.undeclared.as_ref()?.messages.len(),
+                held: 0,
+            })
         };
         self.queues.lock().iter().filter_map(describe).collect()
     }
@@ -105,7 +111,7 @@ impl Ring for Catalog {
     fn ring(&self) {
         let mut undeclared = Vec::new();
         self.warning.call_once(|| undeclared = self.undeclared());
-        for StoredQueue { name, messages } in undeclared {
+        for StoredQueue { name, messages, .. } in undeclared {
             contain(|| {
                 tracing::warn!(
                     target: "leveret", queue = name, messages,

@@ -1,7 +1,8 @@
-//! An envelope as the store keeps it.
+//! Envelopes and bindings as the store keeps them.
 //!
 //! The types here mirror the public ones, so that those can change while the format does not.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,7 @@ use super::layout::StoredMessage;
 use crate::codec::CodecError;
 use crate::error::Error;
 use crate::message::{Death, DeathReason, Draft, Envelope, HeaderValue, Headers, Properties, Spans};
+use crate::routing::{Binding, HeaderMatch, MatchMode};
 
 /// How deep lists and tables may nest in a header. The CBOR reader allows three times as much.
 const MAX_NESTING: usize = 64;
@@ -38,7 +40,7 @@ struct Details {
 }
 
 #[derive(PartialEq, Serialize, Deserialize)]
-pub(super) enum Value {
+enum Value {
     Void,
     Bool(bool),
     Int(i128),
@@ -116,7 +118,40 @@ pub(super) fn decode(stored: &StoredMessage<'_>) -> Result<Envelope, CodecError>
     Ok(envelope)
 }
 
-pub(super) fn encode_headers(headers: &Headers, depth: usize) -> Result<Vec<(String, Value)>, CodecError> {
+#[derive(Serialize, Deserialize)]
+#[serde(remote = "MatchMode")]
+enum ModeName {
+    All,
+    Any,
+    AllWithX,
+    AnyWithX,
+}
+
+#[derive(Serialize, Deserialize)]
+struct HeaderRule(#[serde(with = "ModeName")] MatchMode, Vec<(String, Value)>);
+
+pub(super) fn encode_binding(exchange: &str, binding: &Binding) -> Result<Vec<u8>, CodecError> {
+    let rule = binding
+        .headers()
+        .map(|rule| encode_headers(rule.pairs(), 0).map(|pairs| HeaderRule(rule.mode(), pairs)));
+    let mut bytes = Vec::new();
+    ciborium::into_writer(&(exchange, binding.key(), rule.transpose()?), &mut bytes)?;
+    Ok(bytes)
+}
+
+/// Returns the name of the exchange too.
+pub(super) fn decode_binding(mut bytes: &[u8]) -> Result<(Arc<str>, Binding), CodecError> {
+    let (exchange, key, rule): (String, String, Option<HeaderRule>) = cbor::read(&mut bytes)?;
+    Error::check_length("binding key", &key)?;
+    let mut binding = Binding::from(key);
+    if let Some(HeaderRule(mode, pairs)) = rule {
+        let add = |rule: HeaderMatch, (name, value): (String, _)| rule.with(name, decode_value(value));
+        binding = binding.with_headers(pairs.into_iter().fold(HeaderMatch::new(mode), add));
+    }
+    Ok((exchange.into(), binding))
+}
+
+fn encode_headers(headers: &Headers, depth: usize) -> Result<Vec<(String, Value)>, CodecError> {
     headers.iter().map(|(name, value)| Ok((name.into(), encode_value(value, depth)?))).collect()
 }
 
@@ -138,7 +173,7 @@ fn encode_value(value: &HeaderValue, depth: usize) -> Result<Value, CodecError> 
     })
 }
 
-pub(super) fn decode_headers(headers: Vec<(String, Value)>) -> Headers {
+fn decode_headers(headers: Vec<(String, Value)>) -> Headers {
     headers.into_iter().map(|(name, value)| (name, decode_value(value))).collect()
 }
 

@@ -24,6 +24,7 @@ fn start(disk: &SimulatedDisk, capacity: usize) -> Broker {
     let mut builder = Broker::builder().capacity(capacity);
     builder.storage =
         Some(("simulated".into(), |path, clocks| store::open_on(Arc::new(DISK.take()), path, clocks)));
+    builder.on_build = Some(store::on_build);
     builder.build().unwrap()
 }
 

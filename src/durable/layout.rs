@@ -1,10 +1,11 @@
-//! The payloads of the log's records for a message and for its state.
+//! The payloads of the log's records for messages, their states and their ids.
 //!
 //! `docs/storage-format.md` describes the same bytes in words.
 
 use super::calendar::Date;
 use super::log::wire::{Cursor, put_number, put_slice};
 use crate::message::{DeathReason, Obstacle};
+use crate::queue::IdHash;
 
 /// The byte for a reason or an obstacle is its position here, so these lists may only grow at the end.
 const REASONS: [DeathReason; 4] =
@@ -132,6 +133,27 @@ impl StoredReplay {
     pub fn decode(note: &[u8]) -> Option<Self> {
         let mut note = Cursor(note);
         Some(Self { date: read_date(&mut note)?, expires: read_date(&mut note) })
+    }
+}
+
+/// An id that a queue remembers for deduplication.
+#[derive(Clone, Copy)]
+pub(super) struct StoredId {
+    pub hash: IdHash,
+    pub accepted: Date,
+}
+
+impl StoredId {
+    pub fn encode(&self) -> Vec<u8> {
+        let IdHash { identity, rest } = self.hash;
+        [&identity.get().to_le_bytes()[..], &rest.to_le_bytes(), &self.accepted.to_le_bytes()].concat()
+    }
+
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let mut bytes = Cursor(bytes);
+        let identity = u64::from_le_bytes(bytes.array()?).try_into().ok()?;
+        let hash = IdHash { identity, rest: u32::from_le_bytes(bytes.array()?) };
+        Some(Self { hash, accepted: read_date(&mut bytes)? })
     }
 }
 

@@ -19,6 +19,7 @@
 // Each of these uses only those after it: api, recovery, queue_store, store, version, log.
 mod api;
 mod background;
+mod bindings;
 mod calendar;
 mod catalog;
 mod cbor;

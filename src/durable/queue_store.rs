@@ -9,21 +9,19 @@ use super::calendar::Epoch;
 use super::crash_guard::{AttemptsWritten, CrashLoopGuard};
 use super::decode::{Parsed, stored_content_type};
 use super::envelope::encode_details;
-use super::layout::{StoredMessage, StoredReplay, StoredState};
-use super::log::{Found, is_damage};
+use super::layout::{StoredId, StoredMessage, StoredReplay, StoredState};
+use super::log::{Found, READ_BYTES, is_damage};
 use super::reroute::Reroute;
 use super::store::Store;
 use crate::codec::{Codec, CodecError};
 use crate::error::{Error, Result};
 use crate::events::Event;
 use crate::message::{Envelope, History, Message};
-use crate::queue::{Change, Concern, Entry, Queue, QueueStore, Record, RecordId, Stamp, Storage};
+use crate::queue::{Change, Concern, Entry, IdHash, Queue, QueueStore, Record, RecordId, Stamp, Storage};
 use crate::sync::catch_panic;
 
 /// The most bytes of one message, as in RabbitMQ.
 const MAX_RECORD: usize = 512 << 20;
-/// One read of the log fetches about this many bytes at most, or else one message.
-pub(super) const READ_BYTES: u64 = 2 << 20;
 /// The waits between tries at a read that the system has refused, as when file descriptors run out.
 const READ_RETRIES: [Duration; 3] =
     [Duration::from_millis(10), Duration::from_millis(100), Duration::from_secs(1)];
@@ -55,7 +53,9 @@ impl<T: Send + 'static, C: Codec<T>> DurableQueue<T, C> {
             priority: envelope.priority(),
             stored: calendar.now(),
             expires: calendar.deadline(stamp.entry.expires),
-            due: stamp.due.map(|due| calendar.date(due)),
+            due: stamp
+                .due
+                .map(|due| envelope.due_date().map_or_else(|| calendar.date(due), |date| date.0.get())),
             has_crashed: envelope.history().outlived_a_crash,
             content_type: stored_content_type(self.codec.content_type()),
             exchange: envelope.exchange().as_bytes(),
@@ -158,7 +158,10 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
     fn encode(&self, body: &T, envelope: &Envelope, stamp: &Stamp) -> Result<Record> {
         let bytes = (self.encode_record(body, envelope, stamp))
             .map_err(|cause| Error::Unstorable { queue: self.name.to_string(), cause: cause.into() })?;
-        Ok(Record { queue_id: self.number, bytes })
+        let id = envelope.properties().id.as_deref().filter(|_| stamp.entry.identity.is_some());
+        let id_bytes =
+            id.map(|id| StoredId { hash: IdHash::of(id), accepted: self.store().calendar.now() }.encode());
+        Ok(Record { queue_id: self.number, bytes, id_bytes })
     }
 
     fn record(&self, id: RecordId, entry: &Entry, change: Change<'_>) {
@@ -181,6 +184,10 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
             }
             Change::Removed => log.remove(self.number, [id.number()]),
         }
+    }
+
+    fn forget_id(&self, number: u64) {
+        self.store().log.remove(self.number, [number]);
     }
 
     fn read(&self, ids: &[RecordId]) -> Vec<Result<Message<T>, String>> {

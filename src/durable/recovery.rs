@@ -3,14 +3,16 @@
 //! Every message is decoded once, a stretch at a time. That finds the unreadable messages, and gives the
 //! weights and the ordering keys. Only the first messages stay in memory.
 
+use std::num::NonZero;
 use std::sync::Arc;
 use std::{io, iter, mem};
 
 use super::calendar::{Date, Epoch};
 use super::crash_guard::CrashLoopGuard;
 use super::decode::Parsed;
+use super::layout::StoredId;
 use super::log::{Found, FoundQueue, Log};
-use super::queue_store::{DurableQueue, READ_BYTES};
+use super::queue_store::DurableQueue;
 use super::reroute::Reroute;
 use super::store::Store;
 use super::unreadable::UnreadableList;
@@ -22,11 +24,8 @@ use crate::queue::{
     Backlog, Entry, Measures, Placement, Queue, QueueStore, RecordId, Restored, Services, Status, Storage,
 };
 use crate::sync::{Deferred, catch_panic, contain};
-use crate::timer::{Nanos, Time};
+use crate::timer::{self, Nanos, Time};
 use crate::topology::Hub;
-
-/// How many messages one read of the log asks for.
-const STRETCH: usize = 1024;
 
 /// A stored queue that has been read, and not yet claimed.
 struct Recovered<T, C> {
@@ -35,6 +34,8 @@ struct Recovered<T, C> {
     codec: Arc<C>,
     messages: Option<Restored<T>>,
     unreadable: UnreadableList,
+    /// The records of ids that the queue will not remember.
+    unused_ids: Vec<u64>,
     /// False if the queue has been deleted since it was read.
     is_stored: bool,
     crash_guard: Arc<CrashLoopGuard>,
@@ -56,7 +57,9 @@ pub(super) fn read<T: Send + 'static>(
         measures,
         ttl: options.ttl.map_or(Nanos::FOREVER, Nanos::from),
         epoch: store.calendar.epoch(),
-        messages: Restored::new(options),
+        messages: Restored::new(options, hub.services.clocks.timer().now()),
+        window: options.deduplicate.map_or(Nanos::ZERO, Nanos::from),
+        unused_ids: Vec::new(),
         unreadable: UnreadableList::default(),
         overdue: Some(Vec::new()),
         has_crashed: false,
@@ -64,7 +67,7 @@ pub(super) fn read<T: Send + 'static>(
     if let Some(queue) = store.catalog.find_undeclared(name) {
         reader.read_queue(&queue).map_err(|cause| store.describe(cause))?;
     }
-    let Reader { messages, unreadable, has_crashed, .. } = reader;
+    let Reader { messages, unreadable, unused_ids, has_crashed, .. } = reader;
     report(&hub.services, name, &unreadable);
     let first_new_id = store.log.first_new_id;
     Ok(Box::new(Recovered {
@@ -73,6 +76,7 @@ pub(super) fn read<T: Send + 'static>(
         codec: Arc::new(codec),
         messages: Some(messages),
         unreadable,
+        unused_ids,
         is_stored: false,
         crash_guard: CrashLoopGuard::new(if has_crashed { first_new_id } else { 0 }),
         reroute: Reroute::new(hub, first_new_id),
@@ -95,8 +99,11 @@ impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Recovered<T, C> {
         let store = Store::of(&self.storage);
         let number = store.catalog.claim(&self.name, mem::take(&mut self.unreadable));
         self.is_stored = number.is_some();
+        number.into_iter().for_each(|number| store.log.remove(number, self.unused_ids.drain(..)));
+        let number = number.unwrap_or_else(|| store.add_queue(&self.name));
+        store.bindings.note_declared(&self.name, number);
         Box::new(DurableQueue {
-            number: number.unwrap_or_else(|| store.add_queue(&self.name)),
+            number,
             storage: Arc::clone(&self.storage),
             name: Arc::clone(&self.name),
             codec: Arc::clone(&self.codec),
@@ -108,9 +115,13 @@ impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Recovered<T, C> {
     fn restore(&mut self, queue: &Arc<Queue<T>>, deferred: &mut Deferred) {
         _ = self.reroute.queue.set(Arc::downgrade(queue));
         let messages = self.messages.take_if(|_| self.is_stored);
-        queue.restore(messages.unwrap_or_else(|| Restored::new(&queue.spec.options)), deferred);
+        queue.restore(messages.unwrap_or_else(|| Restored::new(&queue.spec.options, Time(0))), deferred);
         let reroute = Arc::clone(&self.reroute);
-        deferred.push(move |_| reroute.retry());
+        let (bindings, name) = (Arc::clone(&Store::of(&self.storage).bindings), Arc::clone(&self.name));
+        deferred.push(move |_| {
+            reroute.retry();
+            bindings.await_renewal(&name);
+        });
     }
 }
 
@@ -119,6 +130,9 @@ struct Reader<'a, T, C> {
     codec: &'a C,
     measures: &'a Measures<T>,
     ttl: Nanos,
+    /// How long the queue remembers an id.
+    window: Nanos,
+    unused_ids: Vec<u64>,
     epoch: Epoch,
     messages: Restored<T>,
     unreadable: UnreadableList,
@@ -130,27 +144,32 @@ struct Reader<'a, T, C> {
 
 impl<T: 'static, C: Codec<T>> Reader<'_, T, C> {
     fn read_queue(&mut self, queue: &FoundQueue) -> io::Result<()> {
-        self.read_all(in_order(self.log, queue))?;
+        self.log.read_each(queue.deduplication.iter(), |number, found| self.add_id(number, found))?;
+        self.read_messages(in_order(self.log, queue))?;
         let mut overdue = self.overdue.take().unwrap_or_default();
         overdue.sort_unstable();
-        self.read_all(overdue.into_iter().map(|(_, id)| id))
+        self.read_messages(overdue.into_iter().map(|(_, id)| id))
     }
 
-    fn read_all(&mut self, mut ids: impl Iterator<Item = u64>) -> io::Result<()> {
-        let mut stretch = Vec::with_capacity(STRETCH);
-        loop {
-            stretch.extend(ids.by_ref().take(STRETCH - stretch.len()));
-            if stretch.is_empty() {
-                return Ok(());
+    fn add_id(&mut self, number: u64, found: io::Result<Found<'_>>) {
+        let unused = match found.ok().and_then(|found| StoredId::decode(found.payload)) {
+            Some(StoredId { hash, accepted }) => self.messages.push_id(
+                hash,
+                self.epoch.time_of(accepted.saturating_add(self.window.0)),
+                number,
+            ),
+            None => Some(number),
+        };
+        self.unused_ids.extend(unused);
+    }
+
+    fn read_messages(&mut self, ids: impl Iterator<Item = u64>) -> io::Result<()> {
+        self.log.read_each(ids, |id, found| {
+            let add = || self.add(id, &found?);
+            if let Err(cause) = catch_panic(|| add().map_err(|error| error.to_string())).flatten() {
+                self.unreadable.push(id, &cause);
             }
-            let records = self.log.read(&stretch, READ_BYTES)?;
-            for (id, found) in stretch.drain(..records.len()).zip(records.iter()) {
-                let add = || found?.map_or(Ok(()), |found| self.add(id, &found));
-                if let Err(cause) = catch_panic(|| add().map_err(|error| error.to_string())).flatten() {
-                    self.unreadable.push(id, &cause);
-                }
-            }
-        }
+        })
     }
 
     /// Runs the user's codec, weigher and key function.
@@ -174,7 +193,8 @@ impl<T: 'static, C: Codec<T>> Reader<'_, T, C> {
         let placement =
             Placement { level: message.priority(), status, due: self.epoch.time_of(due.unwrap_or(0)) };
         self.has_crashed |= message.envelope.history().outlived_a_crash;
-        self.messages.push(entry, message, placement);
+        let due_date = due.filter(|due| *due > self.epoch.0).and_then(NonZero::new).map(timer::Date);
+        self.messages.push(entry, message, placement, due_date);
         Ok(())
     }
 }

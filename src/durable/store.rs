@@ -8,6 +8,7 @@ use std::time::Duration;
 use std::{io, mem};
 
 use super::background::Background;
+use super::bindings::{Bindings, start_holding};
 use super::calendar::Calendar;
 use super::catalog::Catalog;
 use super::commit::{PendingCommit, explain};
@@ -17,8 +18,10 @@ use super::unreadable::Unreadable;
 use super::version::{self, OpenError};
 use crate::error::{Error, Result, StorageError};
 use crate::queue::{NotCommitted, Record, RecordId, RecordIds, Reservation, Storage};
-use crate::sync::ThreadGroup;
+use crate::routing::Binding;
+use crate::sync::{Deferred, ThreadGroup};
 use crate::timer::{Alarm, Caller, Clocks, Ring};
+use crate::topology::Hub;
 
 /// How long a program gets to declare its queues before those that it has not are warned of.
 const TIME_TO_DECLARE: Duration = Duration::from_secs(10);
@@ -27,6 +30,7 @@ pub(super) struct Store {
     pub log: Arc<Log>,
     pub calendar: Calendar,
     pub catalog: Arc<Catalog>,
+    pub bindings: Arc<Bindings>,
     folder: Arc<Path>,
     threads: Arc<ThreadGroup>,
     background: Background,
@@ -54,8 +58,11 @@ pub(super) fn open_on(disk: Arc<dyn Disk>, path: &Path, clocks: &Clocks) -> Resu
         Log::open(Arc::clone(&disk), SegmentSizes::default()).map_err(|cause| describe(path, cause))?;
     version::delete_old_files(&*disk);
     let has_queues = !queues.is_empty();
+    let log = Arc::new(log);
+    let bindings = Bindings::read(&log, &queues).map_err(|cause| describe(path, cause))?;
     let store = Store {
-        log: Arc::new(log),
+        log,
+        bindings,
         calendar,
         catalog: Arc::new(Catalog::new(queues)),
         folder: path.into(),
@@ -67,6 +74,10 @@ pub(super) fn open_on(disk: Arc<dyn Disk>, path: &Path, clocks: &Clocks) -> Resu
     }
     store.start_threads().map_err(|cause| describe(path, cause))?;
     Ok(Arc::new(store))
+}
+
+pub(super) fn on_build(hub: &Arc<Hub>) {
+    hub.services.storage.iter().for_each(|storage| start_holding(&Store::of(storage).bindings, hub));
 }
 
 fn describe(folder: &Path, cause: io::Error) -> StorageError {
@@ -83,8 +94,10 @@ impl Store {
 
     fn start_threads(&self) -> io::Result<()> {
         let (log, catalog) = (Arc::clone(&self.log), Arc::downgrade(&self.catalog));
+        let bindings = Arc::clone(&self.bindings);
         self.threads.spawn("leveret-storage", move |threads| {
             log.run_commits(|| threads.is_stopping());
+            bindings.end();
             log.close();
             catalog.upgrade().into_iter().for_each(|catalog| catalog.ring());
         })?;
@@ -129,9 +142,12 @@ impl Store {
 }
 
 fn new_records(records: Vec<Record>) -> Vec<NewRecord> {
-    let convert =
-        |Record { queue_id, bytes }| NewRecord { queue: queue_id, kind: Kind::Message, payload: bytes };
-    records.into_iter().map(convert).collect()
+    let mut new = Vec::with_capacity(records.len());
+    for Record { queue_id: queue, bytes, id_bytes } in records {
+        new.push(NewRecord { queue, kind: Kind::Message, payload: bytes });
+        new.extend(id_bytes.map(|payload| NewRecord { queue, kind: Kind::Deduplication, payload }));
+    }
+    new
 }
 
 impl Storage for Store {
@@ -167,7 +183,16 @@ impl Storage for Store {
         self.catalog.dormant(queue)
     }
 
-    fn delete(&self, queue: &str) {
+    fn note_bound(&self, queue: &str, exchange: &Arc<str>, binding: &Binding, deferred: &mut Deferred) {
+        self.bindings.note_bound(queue, exchange, binding, deferred);
+    }
+
+    fn note_unbound(&self, queue: &str, exchange: &Arc<str>, binding: &Binding) {
+        self.bindings.note_unbound(queue, exchange, binding);
+    }
+
+    fn delete(&self, queue: &str, deferred: &mut Deferred) {
+        self.bindings.note_deleted(queue, deferred);
         self.catalog.remove(queue).into_iter().for_each(|number| self.log.remove_queue(number));
     }
 
@@ -179,6 +204,7 @@ impl Storage for Store {
 /// It closes on this thread, since the process may end before the store's threads run again.
 impl Drop for Store {
     fn drop(&mut self) {
+        self.bindings.end();
         self.log.close();
         self.catalog.ring();
         self.threads.stop();

@@ -35,6 +35,9 @@ impl<T: Send + 'static> Admission<'_, T> {
     /// The caller must run `deferred`, and clear a message that was admitted.
     pub fn admit(mut self, message: &mut Outgoing<T>, deferred: &mut Deferred) -> Result<Receipt, Refusal> {
         let mut plan = Plan::default();
+        if let Origin::Holder { published } = self.origin {
+            plan.now = Some(published);
+        }
         plan.prepare(self.route, self.route.tap.filter(|_| self.skips_tap), self.envelope, message)?;
         if plan.queues > 1 {
             if self.is_only_try {
@@ -80,6 +83,7 @@ impl<T: Send + 'static> Admission<'_, T> {
         }
         let has_failed = match self.origin {
             Origin::DeadLetter { .. } => receipt.queued == 0,
+            Origin::Holder { .. } => false,
             Origin::Publisher(_) => self.is_mandatory && !receipt.has_reached_a_queue(),
         };
         if has_failed {
@@ -96,6 +100,10 @@ impl<T: Send + 'static> Admission<'_, T> {
                 if has_records || !self.reserved.is_empty() && !plan.steps.is_empty() =>
             {
                 return Ok(Action::Reserve);
+            }
+            (Origin::Holder { .. }, Some(storage)) if has_records => {
+                let mut ids = storage.transfer(plan.take_records().collect(), None)?;
+                plan.set_record_ids(&mut ids);
             }
             // A claimed letter that only queues in memory take keeps its record. See `KeptRecord`.
             (Origin::DeadLetter { stored_as }, Some(storage))

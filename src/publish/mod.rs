@@ -9,6 +9,10 @@ mod admit;
 mod batch;
 mod dead_letter;
 mod directory;
+#[cfg(feature = "durable")]
+mod holder;
+#[cfg(feature = "durable")]
+mod holding;
 mod kept_record;
 mod mapping;
 mod offer;
@@ -28,6 +32,8 @@ mod wait;
 pub(crate) use batch::publish_batch;
 pub(crate) use dead_letter::redrive;
 pub(crate) use directory::Directory;
+#[cfg(feature = "durable")]
+pub(crate) use holder::Holder;
 pub(crate) use mapping::mapping;
 pub(crate) use outgoing::{Outgoing, PublishOptions};
 pub(crate) use publisher::{Address, Publisher};

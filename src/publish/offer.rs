@@ -17,7 +17,7 @@ pub(crate) enum Refusal {
     Full(Arc<dyn AnyQueue>, Need),
     /// A queue has no room, and the [`RoomWaiter`] now sleeps there.
     Asleep,
-    /// An earlier message with this id is on its way to the disk of this queue.
+    /// An earlier message with this id, or a message that was held, is on its way to this queue's disk.
     Committing(Arc<dyn AnyQueue>),
     /// A queue of the route has just been deleted.
     Stale,
@@ -43,6 +43,10 @@ pub(crate) enum Origin<'a> {
     /// A queue. A dead letter still moves in a closed broker, and is refused where all would drop it.
     /// It comes in at once: until the move is on disk, the record in its source stands for it.
     DeadLetter { stored_as: Option<(u64, RecordId)> },
+    /// A remembered binding, which has held the message since this time. The message comes in at once,
+    /// room or no room, as a stored backlog does.
+    #[cfg_attr(not(feature = "durable"), expect(dead_code))]
+    Holder { published: Time },
 }
 
 /// A publisher's place in the line for room at one queue. Dropping it passes on any room set aside.
@@ -159,6 +163,10 @@ impl<T: Send + 'static> Offer for QueueOffer<'_, T> {
         let must_take = match (guard.phase(), &mut *origin) {
             (Phase::Deleted, _) => return Err(Refusal::Stale),
             (_, Origin::DeadLetter { .. }) => guard.must_take_back(envelope),
+            (_, Origin::Holder { .. }) => {
+                let is_duplicate = guard.verdict_on_id(envelope) == Some(Verdict::Duplicate);
+                return Ok(if is_duplicate { Verdict::Duplicate } else { Verdict::Take });
+            }
             (Phase::Open, Origin::Publisher(waiter)) => {
                 match stamp.entry.identity.and_then(|_| guard.verdict_on_id(envelope)) {
                     Some(Verdict::Wait) => return Err(Refusal::Committing(guard.queue().erased())),

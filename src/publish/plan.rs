@@ -152,6 +152,6 @@ impl Plan {
 
     /// Notes the ids that the store gave to [`Self::take_records`].
     pub fn set_record_ids(&mut self, ids: &mut RecordIds) {
-        self.stored().for_each(|step| step.stamp.entry.record = Some(ids.take(step.stored_size as usize)));
+        self.stored().for_each(|step| ids.assign(&mut step.stamp.entry, step.stored_size as usize));
     }
 }

@@ -45,7 +45,10 @@ pub(super) fn resolve<T: Send + 'static>(
     let mut destinations: SmallVec<_> =
         found.queues().map(|target| queue(target).map(Destination::Queue)).collect::<Result<_>>()?;
     if found.targets.iter().any(|target| target.is_foreign()) {
-        destinations.extend(resolve_foreign(topology, found)?.into_iter().map(Destination::Foreign));
+        let foreign = Vec::from_iter(found.targets.iter().copied().filter(|target| target.is_foreign()));
+        #[cfg(feature = "durable")]
+        let foreign = super::holding::resolve(hub, topology, found, foreign, &mut destinations);
+        destinations.extend(resolve_foreign(topology, found, foreign)?.into_iter().map(Destination::Foreign));
         destinations.sort_by_key(|destination| match destination {
             Destination::Foreign(foreign) if foreign.queue().is_none() => (None, foreign.serial()),
             _ => (destination.queue_spec().map(|spec| spec.id), 0),
@@ -61,13 +64,15 @@ pub(super) fn resolve<T: Send + 'static>(
 }
 
 /// One destination for each queue that only mappings lead to, and one for each other foreign target.
-fn resolve_foreign<T: 'static>(topology: &Topology, found: &Found) -> Result<Vec<Arc<dyn Foreign<T>>>> {
+fn resolve_foreign<T: 'static>(
+    topology: &Topology,
+    found: &Found,
+    mut targets: Vec<Target>,
+) -> Result<Vec<Arc<dyn Foreign<T>>>> {
     let queue_of = |target: &Target| topology.foreign_at(*target).queue;
     let is_bound_plainly =
         |target: &Target| queue_of(target).is_some_and(|queue| found.targets.binary_search(&queue).is_ok());
-    let mut targets = Vec::from_iter(
-        found.targets.iter().copied().filter(|target| target.is_foreign() && !is_bound_plainly(target)),
-    );
+    targets.retain(|target| !is_bound_plainly(target));
     targets.sort_by_key(|target| (queue_of(target), topology.foreign_at(*target).serial));
     let object = |target: &Target| topology.foreign_object::<T, Arc<dyn Foreign<T>>>(*target).cloned();
     let destination = |group: &[Target]| match group {

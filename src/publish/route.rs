@@ -20,6 +20,11 @@ pub(crate) trait Foreign<T>: Any + Send + Sync {
     /// The queue that gets the copy, if a queue does.
     fn queue(&self) -> Option<&QueueSpec>;
 
+    /// Whether reaching the destination is a match, for a publish that needs only a match.
+    fn is_a_match(&self) -> bool {
+        true
+    }
+
     /// Makes the destination's copy, or `None` to leave the destination out. This runs user code.
     fn copy(&self, body: &T, envelope: &Envelope) -> Result<Option<Box<dyn ForeignCopy>>, Box<Error>>;
 }
@@ -65,7 +70,7 @@ impl<T: Send + 'static> Route<T> {
     }
 
     pub fn has_foreign(&self) -> bool {
-        self.queues().count() < self.destinations.len()
+        self.destinations.iter().any(|to| matches!(to, Destination::Foreign(foreign) if foreign.is_a_match()))
     }
 
     #[inline]

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::dedup_table::{IdHash, IdTable, Sighting, Window};
-use super::{Identity, QueueGuard, Verdict};
+use super::dedup_table::{IdHash, IdTable, Sighting, StoredId, Window};
+use super::{Identity, QueueGuard, RecordId, Verdict};
 use crate::message::Envelope;
 use crate::timer::Time;
 
@@ -38,24 +38,27 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         self.state.books.duplicates += 1;
     }
 
-    /// Notes the id of a message that the queue now holds, or has set room aside for.
-    pub(super) fn hold_id(&mut self, envelope: &Envelope, is_committing: bool) {
+    /// Notes the id of a message that the queue now holds, or has set room aside for. `record` is the
+    /// message's own, if the message is stored.
+    pub(super) fn hold_id(&mut self, envelope: &Envelope, is_committing: bool, record: Option<RecordId>) {
         if let Some((id, window)) = self.id_of(envelope).zip(self.options().deduplicate) {
             let (until, window) =
                 (self.now().after(window), if is_committing { Window::NotBegun } else { Window::Open });
-            self.ids().remember(id, window, until, 1);
+            let stored = record.and_then(|record| StoredId::new(record.number() + 1));
+            let replaced = self.ids().remember(id, window, until, 1, stored);
+            self.remove_stored_id(replaced);
         }
     }
 
-    /// Notes an id of an earlier run. Ids should come in the order of their `until`.
-    #[cfg(feature = "durable")]
-    pub fn restore_id(&mut self, id: IdHash, until: Time, holders: u16) {
-        self.now();
-        self.ids().remember(id, Window::Open, until, holders);
+    pub(super) fn release_id(&mut self, identity: Identity, keeps_window: bool) {
+        let ended = self.ids().release(identity, keeps_window);
+        self.remove_stored_id(ended);
     }
 
-    pub(super) fn release_id(&mut self, identity: Identity, keeps_window: bool) {
-        self.ids().release(identity, keeps_window);
+    fn remove_stored_id(&self, stored: Option<StoredId>) {
+        if let Some((stored, store)) = stored.zip(self.queue.parts.store.as_ref()) {
+            store.forget_id(stored.get());
+        }
     }
 
     /// When the queue next has ids to forget.
@@ -75,7 +78,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             if self.ids().first_time() > now {
                 return;
             }
-            self.ids().forget_first(later);
+            let passed = self.ids().forget_first(later);
+            self.remove_stored_id(passed);
         }
     }
 }

@@ -1,6 +1,6 @@
 //! The ids that a deduplicating queue remembers. This is a plain data structure, with no lock and no clock.
 //!
-//! Each id has a record of 24 bytes in a list, oldest first, and a hash table finds the record.
+//! Each id has a record of 32 bytes in a list, oldest first, and a hash table finds the record.
 
 use std::collections::VecDeque;
 use std::num::NonZero;
@@ -43,7 +43,11 @@ struct Record {
     window: Window,
     /// When an open window ends, and otherwise when to look at the record again.
     until: Time,
+    stored: Option<StoredId>,
 }
+
+/// The store's number for its own record of an id. A call that returns this has no more use for that record.
+pub(crate) type StoredId = NonZero<u64>;
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Window {
@@ -87,23 +91,46 @@ impl IdTable {
     }
 
     /// Adds `holders` to an id, and gives the id a window that ends at `until`.
-    pub fn remember(&mut self, id: IdHash, window: Window, until: Time, holders: u16) {
-        let earlier = self.find(id.identity, |record| record.rest == id.rest);
-        let holders = earlier.map_or(0, |position| self.remove(position).holders).saturating_add(holders);
-        self.push(Record { identity: Some(id.identity), rest: id.rest, holders, window, until });
+    pub fn remember(
+        &mut self,
+        id: IdHash,
+        window: Window,
+        until: Time,
+        holders: u16,
+        stored: Option<StoredId>,
+    ) -> Option<StoredId> {
+        let earlier =
+            self.find(id.identity, |record| record.rest == id.rest).map(|position| self.remove(position));
+        let holders = earlier.map_or(0, |earlier| earlier.holders).saturating_add(holders);
+        self.push(Record { identity: Some(id.identity), rest: id.rest, holders, window, until, stored });
+        earlier?.stored
+    }
+
+    /// Adds a holder to an id, and opens no window. A new id is next looked at at `later`.
+    #[cfg(feature = "durable")]
+    pub fn add_holder(&mut self, id: IdHash, later: Time) {
+        match self
+            .find(id.identity, |record| record.rest == id.rest)
+            .map(|position| self.record_mut(position))
+        {
+            Some(record) => record.holders = record.holders.saturating_add(1),
+            None => _ = self.remember(id, Window::Ended, later, 1, None),
+        }
     }
 
     /// A holder has left. The id goes with its last holder, unless its window is open and `keeps_window`.
-    pub fn release(&mut self, identity: Identity, keeps_window: bool) {
-        let Some(position) = self.find(identity, |record| record.holders > 0) else { return };
+    pub fn release(&mut self, identity: Identity, keeps_window: bool) -> Option<StoredId> {
+        let position = self.find(identity, |record| record.holders > 0)?;
         let record = self.record_mut(position);
         record.holders -= u16::from(record.holders < u16::MAX);
         if !keeps_window && record.window == Window::Open {
             record.window = Window::Ended;
         }
+        let stored = record.stored.take_if(|_| record.window != Window::Open);
         if record.holders == 0 && record.window != Window::Open {
             self.remove(position);
         }
+        stored
     }
 
     /// When [`Self::forget_first`] next has something to do.
@@ -113,7 +140,7 @@ impl IdTable {
 
     /// Deals with the oldest record, whose time has come. An id that is still held goes to the back of
     /// the list, to be looked at again at `later`.
-    pub fn forget_first(&mut self, later: Time) {
+    pub fn forget_first(&mut self, later: Time) -> Option<StoredId> {
         let position = self.base.wrapping_add(self.done as u32);
         let record = self.record(position).identity.map(|_| self.remove(position));
         self.done += 1;
@@ -123,8 +150,9 @@ impl IdTable {
         }
         if let Some(record) = record.filter(|record| record.holders > 0) {
             let window = if record.window == Window::Open { Window::Ended } else { record.window };
-            self.push(Record { window, until: later, ..record });
+            self.push(Record { window, until: later, stored: None, ..record });
         }
+        record?.stored
     }
 
     fn push(&mut self, record: Record) {
@@ -196,7 +224,7 @@ mod tests {
     fn ids_are_found_while_the_positions_wrap_round() {
         let mut table = IdTable { base: u32::MAX - 700, ..IdTable::default() };
         let ids = Vec::from_iter((0..3000).map(|number| IdHash::of(&number.to_string())));
-        (1..).zip(&ids).for_each(|(time, id)| table.remember(*id, Window::Open, Time(time), 0));
+        (1..).zip(&ids).for_each(|(time, id)| _ = table.remember(*id, Window::Open, Time(time), 0, None));
         while table.first_time() <= Time(1000) {
             table.forget_first(Time::NEVER);
         }

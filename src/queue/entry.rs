@@ -25,7 +25,6 @@ impl RecordId {
     }
 
     /// The store's number for the record.
-    #[cfg_attr(not(feature = "durable"), expect(dead_code))]
     pub fn number(self) -> u64 {
         self.0.get() >> Self::SIZE_BITS
     }

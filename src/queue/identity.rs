@@ -47,7 +47,10 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     pub(super) fn hold_identity(&mut self, identity: Identity, slot: Slot, envelope: &Envelope) {
         match self.options().latest_per_key {
             true => self.supersede(identity, slot, envelope),
-            false => self.hold_id(envelope, false),
+            false => {
+                let record = self.schedule().entry(slot).record;
+                self.hold_id(envelope, false, record);
+            }
         }
     }
 

@@ -116,7 +116,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
 
     /// Sets room aside for a message that must reach the disk before it comes in.
     pub fn reserve(&mut self, stamp: &Stamp, envelope: &Envelope) {
-        self.hold_id(envelope, true);
+        self.hold_id(envelope, true, None);
         self.state.reserved.add(stamp.need());
         self.state.committing += 1;
     }

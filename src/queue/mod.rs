@@ -64,6 +64,8 @@ pub(crate) use acks::AckCounter;
 pub(crate) use buffer::MessageBuffer;
 pub(crate) use capacity::{Need, Verdict};
 pub(crate) use dead_letter::{DeadLetter, DeadLetterSink, Undelivered};
+#[cfg(feature = "durable")]
+pub(crate) use dedup_table::IdHash;
 pub(crate) use ending::Goal;
 pub(crate) use entry::{Entry, OrderingKey, RecordId, Removed, Stamp, Unacked, UnackedBatch};
 pub(crate) use erased::AnyQueue;

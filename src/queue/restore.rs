@@ -5,11 +5,13 @@
 use std::sync::Arc;
 
 use super::admin::Selection;
+use super::dedup_table::{IdHash, IdTable, StoredId, Window};
 use super::schedule::{Placement, Schedule, Status};
 use super::{Entry, Phase, Queue, QueueGuard, RecordId, Removed, SLICE};
 use crate::message::{DeathReason, Message, Obstacle};
 use crate::options::QueueOptions;
 use crate::sync::Deferred;
+use crate::timer::{Date, Time};
 
 /// The contents of a queue that is about to be made.
 pub(crate) struct Restored<T> {
@@ -19,19 +21,52 @@ pub(crate) struct Restored<T> {
     /// Messages that have no attempt left.
     exhausted: Vec<Entry>,
     last_error: Option<Box<str>>,
+    /// `None` unless the queue deduplicates.
+    ids: Option<IdTable>,
+    /// The end of a window that starts now.
+    window_end: Time,
+    has_dates: bool,
 }
 
 impl<T> Restored<T> {
-    pub fn new(options: &QueueOptions) -> Self {
-        let (options, schedule) = (options.clone(), Schedule::new(options));
-        Self { options, schedule, count: 0, exhausted: Vec::new(), last_error: None }
+    pub fn new(options: &QueueOptions, now: Time) -> Self {
+        Self {
+            options: options.clone(),
+            schedule: Schedule::new(options),
+            count: 0,
+            exhausted: Vec::new(),
+            last_error: None,
+            ids: options.deduplicate.map(|_| IdTable::default()),
+            window_end: now.after(options.deduplicate.unwrap_or_default()),
+            has_dates: false,
+        }
     }
 
-    /// Adds a message behind those added before. This fills in `entry.seq`, limits the level to the
-    /// queue's maximum, and drops a message that is to wait on disk.
-    pub fn push(&mut self, entry: Entry, message: Message<T>, mut placement: Placement) {
-        let entry = Entry { seq: self.count, ..entry };
+    /// Adds an id whose window ends at `until`. Ids come before messages, oldest first. Returns the number
+    /// of a record that is not needed: this one, or an earlier one of the same id.
+    pub fn push_id(&mut self, id: IdHash, until: Time, number: u64) -> Option<u64> {
+        let Some(ids) = &mut self.ids else { return Some(number) };
+        ids.remember(id, Window::Open, until.min(self.window_end), 0, StoredId::new(number))
+            .map(StoredId::get)
+    }
+
+    /// Adds a message behind those added before. This fills in the entry's `seq` and `identity`, limits the
+    /// level to the queue's maximum, and drops a message that is to wait on disk. `due_date` is the
+    /// placement's `due` as a date.
+    pub fn push(
+        &mut self,
+        mut entry: Entry,
+        message: Message<T>,
+        mut placement: Placement,
+        due_date: Option<Date>,
+    ) {
+        entry.seq = self.count;
         self.count += 1;
+        if let Some((ids, id)) = self.ids.as_mut().zip(message.id()) {
+            let id = IdHash::of(id);
+            ids.add_holder(id, self.window_end);
+            entry.identity = Some(id.identity);
+        }
         placement.level = placement.level.min(self.options.max_level());
         match &mut placement.status {
             // Otherwise the letter would be tried again, though this run has no exchange to try.
@@ -49,6 +84,10 @@ impl<T> Restored<T> {
             true => self.schedule.insert_without_key(&entry, placement),
             false => self.schedule.insert(&entry, placement),
         };
+        if let Some(date) = due_date {
+            self.schedule.set_date(slot, date);
+            self.has_dates = true;
+        }
         if self.schedule.keeps_body(entry.record, placement.status) {
             *self.schedule.message_place(slot) = Some(message);
         }
@@ -58,7 +97,7 @@ impl<T> Restored<T> {
 impl<T: Send + 'static> Queue<T> {
     /// Fills a queue that has had no message yet.
     pub fn restore(self: &Arc<Self>, restored: Restored<T>, deferred: &mut Deferred) {
-        let Restored { schedule, count, exhausted, last_error, .. } = restored;
+        let Restored { schedule, count, exhausted, last_error, ids, has_dates, .. } = restored;
         self.update_deferring(deferred, |guard| {
             guard.follow_shutdown();
             // With the clock read, unlocking does what has fallen due since the last run.
@@ -66,6 +105,10 @@ impl<T: Send + 'static> Queue<T> {
             let state = &mut *guard.state;
             (state.schedule, state.next_seq, state.last_error) = (Some(schedule), count, last_error);
             state.moves.fresh += exhausted.len();
+            ids.into_iter().for_each(|ids| state.identities().ids = Some(ids));
+            if has_dates {
+                guard.watch_dates();
+            }
         });
         let queue = Arc::clone(self);
         deferred.push(move |_| {

@@ -13,6 +13,7 @@ use std::task::{Poll, Waker};
 use super::{Entry, Queue, QueueGuard, RecordId, Removed, Stamp};
 use crate::error::{Error, Result};
 use crate::message::{DeathReason, Envelope, History, Message, Obstacle};
+use crate::routing::Binding;
 use crate::sync::{Deferred, ThreadGroup};
 use crate::timer::{Caller, Time};
 
@@ -21,6 +22,8 @@ pub(crate) struct Record {
     /// The store's number for the queue.
     pub queue_id: u64,
     pub bytes: Vec<u8>,
+    /// The record of the message's id, if its entry has an identity. It gets the number after the message's.
+    pub id_bytes: Option<Vec<u8>>,
 }
 
 /// The ids of records that were handed over together, in their order.
@@ -28,10 +31,10 @@ pub(crate) struct Record {
 pub(crate) struct RecordIds(pub u64);
 
 impl RecordIds {
-    /// The id of the next record, which has `size` bytes.
-    pub fn take(&mut self, size: usize) -> RecordId {
-        self.0 += 1;
-        RecordId::new(self.0 - 1, size)
+    /// Gives `entry` the id of the next record, which has `size` bytes.
+    pub fn assign(&mut self, entry: &mut Entry, size: usize) {
+        entry.record = Some(RecordId::new(self.0, size));
+        self.0 += 1 + u64::from(entry.identity.is_some());
     }
 }
 
@@ -68,6 +71,9 @@ pub(crate) trait QueueStore<T>: Any + Send + Sync {
 
     /// Written behind. It may run under the lock.
     fn record(&self, id: RecordId, entry: &Entry, change: Change<'_>);
+
+    /// Removes the record of an id that deduplication no longer needs. It runs under the lock.
+    fn forget_id(&self, number: u64);
 
     /// Reads and decodes the first of `ids`, and as many more as it can. An error says why that message
     /// is unreadable.
@@ -132,7 +138,13 @@ pub(crate) trait Storage: Any + Send + Sync {
     fn dormant(&self, queue: &str) -> Option<usize>;
 
     /// Written behind.
-    fn delete(&self, queue: &str);
+    fn delete(&self, queue: &str, deferred: &mut Deferred);
+
+    /// A durable queue that has its codec has gained a binding. It runs under the topology's lock.
+    fn note_bound(&self, queue: &str, exchange: &Arc<str>, binding: &Binding, deferred: &mut Deferred);
+
+    /// The opposite of [`Self::note_bound`].
+    fn note_unbound(&self, queue: &str, exchange: &Arc<str>, binding: &Binding);
 
     /// Stopping these threads flushes the store and lets go of its folder.
     fn thread_group(&self) -> &Arc<ThreadGroup>;

@@ -106,6 +106,7 @@ impl Editor<'_> {
             }
         }
         if is_new {
+            self.tell_store_of_binding(id, target, &binding);
             self.services.feeds.emit(|| Event::Bound(self.binding_info(id, target, &binding)));
         }
         self.alternate_of(&self.exchanges[id].spec).into_iter().for_each(|alternate| self.cut_off(alternate));
@@ -144,6 +145,9 @@ impl Editor<'_> {
         for binding in &removed {
             self.services.feeds.emit(|| Event::Unbound(self.binding_info(source, target, binding)));
             self.remove_from_index(source, target, binding);
+            if let Some((storage, queue)) = self.storage_of(target) {
+                storage.note_unbound(&queue.name, &self.exchanges[source].spec.name, binding);
+            }
         }
         if is_unbound {
             self.exchanges[source].tap.take_if(|tap| *tap == target);

@@ -38,7 +38,7 @@ impl Topology {
 
     pub(super) fn insert_exchange(&mut self, name: &str, options: ExchangeOptions) {
         let id = self.exchanges.vacant_key();
-        let index = Index::new(options.kind);
+        let (index, remembered) = (Index::new(options.kind), self.index_remembered(name, options.kind));
         let spec = Arc::new(ExchangeSpec {
             name: name.into(),
             id,
@@ -62,6 +62,7 @@ impl Topology {
             index,
             tap: None,
             retained: None,
+            remembered,
             mappings,
             bindings,
             sources,

@@ -33,7 +33,7 @@ impl Editor<'_> {
             }
             self.remove(Target::queue(id));
         }
-        self.services.storage.iter().for_each(|storage| storage.delete(name));
+        self.topology.services.storage.iter().for_each(|storage| storage.delete(name, &mut self.deferred));
         Ok(count)
     }
 

@@ -24,6 +24,14 @@ pub(crate) struct ForeignObject {
     object: Box<dyn Any + Send + Sync>,
 }
 
+impl ForeignNode {
+    /// The object, if it is an `O`.
+    #[cfg(feature = "durable")]
+    pub fn object<O: 'static>(&self) -> Option<&O> {
+        self.object.downcast_ref()
+    }
+}
+
 impl ForeignObject {
     pub fn new<T: 'static>(object: impl Any + Send + Sync) -> Self {
         Self { takes: TypeTag::of::<T>(), object: Box::new(object) }

@@ -2,7 +2,7 @@
 //!
 //! # Lock order
 //!
-//! The topology, then tables of current values, then queues in order of id. Every other lock in the crate is a leaf, unless its own
+//! The topology, then tables of current values and holders of messages, then queues in order of id. Every other lock in the crate is a leaf, unless its own
 //! comment says otherwise. No user code runs under any of them: wakers, `Drop`, `Clone`, weighers, key
 //! functions, callbacks and log subscribers may all call back into the broker.
 
@@ -17,6 +17,7 @@ mod explanation;
 mod foreign;
 mod hub;
 mod list;
+mod remembered;
 mod route;
 mod types;
 #[cfg(feature = "amqp")]
@@ -144,6 +145,8 @@ pub(crate) struct ExchangeNode {
     tap: Option<Target>,
     /// The table of current values, which gets every message and does not count as a match either.
     retained: Option<Target>,
+    /// The remembered bindings of stored queues, which do not count as matches either.
+    remembered: Option<Index>,
     /// For each mapped binding, the target that stands in the index in place of the queue.
     mappings: HashMap<(Target, Binding), Target>,
     /// Never holds an empty set.
@@ -208,6 +211,8 @@ pub(crate) struct Topology {
     exchanges: Slab<ExchangeNode>,
     queues: Slab<QueueNode>,
     foreigns: Slab<foreign::ForeignNode>,
+    /// By the name of their exchange, which need not exist yet.
+    remembered: HashMap<Arc<str>, HashMap<Target, Binding>>,
     exchange_ids: HashMap<Arc<str>, usize>,
     queue_ids: HashMap<Arc<str>, usize>,
     /// For each name, the exchanges that have it as their alternate.
@@ -228,6 +233,7 @@ impl Topology {
             exchanges,
             queues,
             foreigns: Slab::new(),
+            remembered: HashMap::default(),
             missing_dead_letter_exchanges: HashMap::default(),
             exchange_ids,
             queue_ids,

@@ -93,6 +93,7 @@ impl Topology {
             found.targets.extend(self.alternate_of(&exchange.spec));
         }
         found.targets.extend(exchange.retained);
+        exchange.remembered.iter().for_each(|remembered| remembered.find(key, headers, &mut found.targets));
         // The other processes route it onward themselves, so a second tap would be a second copy.
         if let Some(tap) = exchange.tap.filter(|_| found.tap.is_none()) {
             found.targets.push(tap);

@@ -1,11 +1,8 @@
 //! Stored queues, and the declarations that do or do not claim them.
 
-use std::sync::Mutex;
-
 use leveret::{Broker, DeleteIf, Error};
-use tracing_subscriber::fmt::MakeWriter;
 
-use crate::support::{Site, drain, durable, seconds, send_all};
+use crate::support::{Site, count_logged, drain, durable, seconds, send_all};
 
 fn undeclared(broker: &Broker) -> Vec<(String, usize)> {
     broker.undeclared_queues().into_iter().map(|queue| (queue.name, queue.messages)).collect()
@@ -26,12 +23,8 @@ fn a_stored_queue_is_kept_and_listed_until_it_is_declared() {
 
 #[test]
 fn a_stored_queue_that_nobody_declares_is_warned_of_once() {
-    static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
-    // Global, since a scoped subscriber can miss a call site that another test's thread reaches first.
-    let warnings =
-        || String::from_utf8_lossy(&LOG.lock().unwrap()).matches(r#"queue="forgotten" messages=1"#).count();
-    tracing_subscriber::fmt().with_writer(|| LOG.make_writer()).init();
-
+    let warnings = || count_logged(r#"queue="forgotten" messages=1"#);
+    assert_eq!(warnings(), 0);
     let site = Site::new();
     durable(&site.start(), "forgotten").send(1).unwrap();
     let broker = site.start();

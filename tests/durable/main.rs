@@ -5,11 +5,13 @@
 mod corpus;
 
 mod backlog;
+mod bindings;
 mod bodies;
 mod child;
 mod crash;
 mod dead_letters;
 mod declaring;
+mod deduplication;
 mod ending;
 mod folder;
 mod format;

@@ -143,6 +143,42 @@ fn a_time_to_live_that_is_added_counts_from_when_each_message_was_stored_due_or_
 }
 
 #[test]
+fn a_postponed_message_comes_back_postponed_with_no_attempt_spent() {
+    let site = Site::new();
+    let jobs = site.jobs::<u8>();
+    jobs.send(1).unwrap();
+    jobs.try_recv().unwrap().postpone(seconds(10));
+    drop(jobs);
+
+    let jobs = site.jobs::<u8>();
+    assert_eq!((jobs.stats().scheduled, jobs.stats().retrying), (1, 0));
+    site.clock.advance(seconds(10));
+    assert_eq!(jobs.try_recv().unwrap().attempt(), 1);
+}
+
+#[test]
+fn stored_due_dates_follow_a_corrected_clock_within_a_minute() {
+    let (site, hour) = (Site::new(), seconds(3600));
+    let jobs = site.jobs::<u8>();
+    jobs.send(1).unwrap();
+    jobs.try_recv().unwrap().retry_after(hour);
+    jobs.message(2).delay(hour).publish().unwrap();
+    jobs.message(3).at(site.clock.date() + 3 * hour).publish().unwrap();
+    drop(jobs);
+
+    let jobs = site.jobs::<u8>();
+    site.clock.set_date(site.clock.date() + 2 * hour);
+    site.clock.advance(seconds(60));
+    assert_eq!(drain(&jobs), [1, 2]);
+    site.clock.set_date(site.clock.date() - hour);
+    site.clock.advance(seconds(60));
+    site.clock.advance(hour);
+    assert_eq!(drain(&jobs), [0; 0]);
+    site.clock.advance(hour);
+    assert_eq!(drain(&jobs), [3]);
+}
+
+#[test]
 fn delays_that_ended_before_the_start_join_the_back_in_the_order_that_they_ended() {
     let site = Site::new();
     // Its date stays in the past, however long the first run takes.

@@ -29,11 +29,11 @@ fn acks_a_purge_and_a_deletion_each_give_the_disk_back() {
         let broker = site.start();
         let jobs = declare(&broker, "jobs");
         send_megabytes(&broker, 20);
-        assert!(site.size() > 20 << 20);
+        assert!(site.size("") > 20 << 20);
         empty(&broker, &jobs);
         (site, broker)
     });
-    wait_until(|| sites.iter().all(|(site, _)| site.size() < IDLE));
+    wait_until(|| sites.iter().all(|(site, _)| site.size("") < IDLE));
 }
 
 #[test]
@@ -47,7 +47,7 @@ fn parked_messages_do_not_pin_what_was_written_around_them() {
         send_megabytes(&broker, 1);
         jobs.subscribe().unwrap().recv_batch(16).unwrap().ack();
     }
-    wait_until(|| site.size() < IDLE);
+    wait_until(|| site.size("") < IDLE);
     drop((broker, jobs));
 
     let parked = declare(&site.start(), "jobs").take_parked();

@@ -2,12 +2,14 @@ use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
+use std::sync::Mutex;
 use std::time::Duration;
 
 use leveret::{Broker, ManualClock, Queue};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tempfile::TempDir;
+use tracing_subscriber::fmt::MakeWriter;
 
 /// Long enough never to pass unless something is wrong.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -51,9 +53,11 @@ impl Site {
             .collect()
     }
 
-    /// The bytes of all its files.
-    pub fn size(&self) -> u64 {
-        fs::read_dir(self.path()).unwrap().filter_map(|file| Some(file.ok()?.metadata().ok()?.len())).sum()
+    /// The bytes of the files whose names end with `suffix`.
+    pub fn size(&self, suffix: &str) -> u64 {
+        let files = fs::read_dir(self.path()).unwrap().flatten();
+        let files = files.filter(|file| file.file_name().to_string_lossy().ends_with(suffix));
+        files.filter_map(|file| Some(file.metadata().ok()?.len())).sum()
     }
 
     pub fn try_start(&self) -> leveret::Result<Broker> {
@@ -77,6 +81,14 @@ pub fn wait_until(mut holds: impl FnMut() -> bool) {
         assert!(start.elapsed() < PATIENCE, "it never came true");
         std::thread::sleep(Duration::from_millis(5));
     }
+}
+
+/// How often `text` has been logged since the first call.
+pub fn count_logged(text: &str) -> usize {
+    static LOG: Mutex<Vec<u8>> = Mutex::new(Vec::new());
+    // Global, since a scoped subscriber can miss a call site that another test's thread reaches first.
+    _ = tracing_subscriber::fmt().with_writer(|| LOG.make_writer()).try_init();
+    String::from_utf8_lossy(&LOG.lock().unwrap()).matches(text).count()
 }
 
 pub fn copy_files(from: &Path, to: &Path) {

@@ -23,13 +23,23 @@ pub(crate) enum Kind {
     Place = 4,
     /// Ranges of ids that are no longer live.
     Removal = 5,
-    /// A change to the ids that a queue remembers for deduplication.
+    /// A message's id, which its queue remembers for deduplication.
     Deduplication = 6,
+    /// One of a queue's bindings.
+    Binding = 7,
 }
 
 impl Kind {
     fn from_byte(byte: u8) -> Option<Self> {
-        let all = [Self::Queue, Self::Message, Self::State, Self::Place, Self::Removal, Self::Deduplication];
+        let all = [
+            Self::Queue,
+            Self::Message,
+            Self::State,
+            Self::Place,
+            Self::Removal,
+            Self::Deduplication,
+            Self::Binding,
+        ];
         all.get(usize::from(byte).checked_sub(1)?).copied()
     }
 }

@@ -81,7 +81,7 @@ impl Index {
             Kind::Queue => self.queues.insert(record.queue),
             Kind::Removal => return record.ranges().for_each(|ids| self.remove(record.queue, ids)),
             _ if !self.queues.contains(&record.queue) => false,
-            Kind::Message | Kind::Deduplication => true,
+            Kind::Message | Kind::Deduplication | Kind::Binding => true,
             Kind::State => self.link(record, |segment| &mut segment.states),
             Kind::Place => self.link(record, |segment| &mut segment.places),
         };

@@ -46,7 +46,7 @@ pub(super) use disk::{Disk, DiskFile, damaged, is_damage};
 pub(super) use folder::Folder;
 pub(super) use frame::Kind;
 pub(super) use open::FoundQueue;
-pub(super) use read::Found;
+pub(super) use read::{Found, READ_BYTES};
 pub(super) use writer::SegmentSizes;
 
 pub(super) struct Log {

@@ -24,6 +24,7 @@ pub(crate) struct FoundQueue {
     pub name: String,
     pub messages: RisingList,
     pub deduplication: RisingList,
+    pub bindings: RisingList,
 }
 
 #[derive(Default)]
@@ -70,6 +71,7 @@ impl Log {
             .map(|queue| FoundQueue {
                 messages: live(queue.messages),
                 deduplication: live(queue.deduplication),
+                bindings: live(queue.bindings),
                 ..queue
             })
             .collect();
@@ -166,6 +168,7 @@ impl Scan {
             }
             (Kind::Message, Some(queue)) => queue.messages.push(id),
             (Kind::Deduplication, Some(queue)) => queue.deduplication.push(id),
+            (Kind::Binding, Some(queue)) => queue.bindings.push(id),
             _ => {}
         }
         Some(())

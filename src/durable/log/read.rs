@@ -13,6 +13,11 @@ use super::wire::Cursor;
 /// Reading across a gap of this size costs less than another call.
 const LARGEST_GAP: u64 = 2048;
 
+/// How many bytes are worth reading at a time.
+pub(crate) const READ_BYTES: u64 = 2 << 20;
+/// How many records [`Log::read_each`] asks for at a time.
+const STRETCH: usize = 1024;
+
 /// A live record, with its latest state and place.
 pub(crate) struct Found<'a> {
     pub payload: &'a [u8],
@@ -110,6 +115,25 @@ impl Log {
                     missing = Some(file);
                 }
                 Err((_, error)) => return Err(error),
+            }
+        }
+    }
+
+    /// Shows `visit` each of the records that is still live, or the damage to that record.
+    pub fn read_each(
+        &self,
+        mut ids: impl Iterator<Item = u64>,
+        mut visit: impl FnMut(u64, io::Result<Found<'_>>),
+    ) -> io::Result<()> {
+        let mut stretch = Vec::new();
+        loop {
+            stretch.extend(ids.by_ref().take(STRETCH - stretch.len()));
+            if stretch.is_empty() {
+                return Ok(());
+            }
+            let records = self.read(&stretch, READ_BYTES)?;
+            for (id, found) in stretch.drain(..records.len()).zip(records.iter()) {
+                found.transpose().into_iter().for_each(|found| visit(id, found));
             }
         }
     }

@@ -87,7 +87,7 @@ fn damage_while_the_log_is_open_is_reported_by_the_read_and_not_compacted_away()
 /// Checksums reject random bytes, so these records are nonsense with the right checksums.
 #[test]
 fn fuzzed_records_are_opened_or_refused_and_never_a_panic() {
-    let kinds = [Kind::Message, Kind::State, Kind::Place, Kind::Removal, Kind::Deduplication];
+    let kinds = [Kind::Message, Kind::State, Kind::Place, Kind::Removal, Kind::Deduplication, Kind::Binding];
     let (mut random, mut opened) = (Rng::with_seed(2), 0);
     for _ in 0..3000 {
         let (disk, mut manifest, mut id) = (SimulatedDisk::default(), Manifest::default(), 0_u64);
