@@ -298,6 +298,6 @@ fn a_stream_is_refused_as_a_stream() -> Outcome {
     rabbit.declare_as("log", "stream");
     let import = Import::to_queue("log", &broker.queue::<u32>("log").declare()?);
     let (kind, text) = refusal(broker.bridge(&rabbit.url).import(import).connect());
-    assert!(kind == BridgeErrorKind::Stream && text.contains("it is a stream"), "{text}");
+    assert!(kind == BridgeErrorKind::Stream && text.contains("the queue is a stream"), "{text}");
     Ok(())
 }
