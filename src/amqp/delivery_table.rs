@@ -1,6 +1,6 @@
 //! The deliveries that an import has not acknowledged yet, and how far each has come.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, VecDeque};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -45,12 +45,14 @@ pub(super) struct DeliveryTable {
     arrived: Notify,
     /// Notified when entries are removed, or a renewal is given up.
     progressed: Notify,
+    has_sent_acks: Cell<bool>,
 }
 
 impl DeliveryTable {
     pub fn new(prefetch: u16) -> Self {
-        let (entries, untried, arrived, progressed) = Default::default();
-        Self { entries, untried, buffer: Arc::new(VerdictBuffer::new(prefetch)), arrived, progressed }
+        let (entries, untried, arrived, progressed, has_sent_acks) = Default::default();
+        let buffer = Arc::new(VerdictBuffer::new(prefetch));
+        Self { entries, untried, buffer, arrived, progressed, has_sent_acks }
     }
 
     /// Deliveries must be added in the order of their tags, since one ack may cover all older tags.
@@ -111,6 +113,10 @@ impl DeliveryTable {
     /// How many deliveries the import has started on and not finished.
     pub fn in_flight(&self) -> usize {
         self.entries.borrow().len() - self.untried.borrow().len()
+    }
+
+    pub fn has_sent_acks(&self) -> bool {
+        self.has_sent_acks.get()
     }
 
     pub async fn until_any_waits(&self) {
@@ -181,6 +187,7 @@ impl DeliveryTable {
                 stats.in_flight = self.in_flight();
             });
             let oldest_unsettled = self.entries.borrow().keys().next().copied().unwrap_or(u64::MAX);
+            self.has_sent_acks.set(self.has_sent_acks() || !acks.is_empty());
             acknowledge(channel, &acks, oldest_unsettled).await?;
             self.progressed.notify_waiters();
         }

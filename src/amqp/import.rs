@@ -67,6 +67,10 @@ impl<T: Send + 'static> Importer<T> {
                 () = table.until_settled() => {}
                 () = link.stopping().then(|()| sleep(LAST_ACKS_WAIT)) => {}
             }
+            // The incoming queue of a shared exchange is about to be deleted.
+            if table.has_sent_acks() && self.config.incoming_queue.is_none() {
+                subscription.flush_acks().await;
+            }
             Ok(())
         };
         let queue_for_setting_aside = |delivery, reason| _ = to_set_aside.send((delivery, reason));

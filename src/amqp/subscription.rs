@@ -72,6 +72,20 @@ impl Subscription<'_> {
         }
     }
 
+    /// Makes a quorum queue apply the acks that have been sent, before the channel is closed.
+    ///
+    /// The server's channel holds acks back while 32 of its commands await the queue's log, and closing
+    /// the channel discards those acks. Subscribing and cancelling both go through that log. Once both
+    /// are answered, the channel has passed its acks on. The price is one more prefetched message.
+    pub async fn flush_acks(&self) {
+        let round_trips = async {
+            let consumer = self.subscribe(1).await?;
+            Ok::<_, Fault>(self.channel.basic_cancel(consumer.tag(), Default::default()).await?)
+        };
+        // After a failure, the server may deliver acknowledged messages again. None is lost.
+        _ = timeout(STOP_TIMEOUT, round_trips).await;
+    }
+
     /// A stop does not interrupt this at once, since the server may have started to deliver.
     async fn subscribe(&self, prefetch: u16) -> Result<Consumer, Fault> {
         // Priority 0 is the default for a queue. A stream refuses the argument, which tells the two

@@ -70,6 +70,26 @@ fn restarts_cost_no_message_and_keep_its_key() -> Outcome {
     Ok(())
 }
 
+/// While the oldest job is unsettled, each later job needs an ack of its own.
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_stop_just_after_many_acks_repeats_no_job() -> Outcome {
+    for _ in 0..5 {
+        let rabbit = with_quorum_jobs(200);
+        let (jobs, bridge) = import(&rabbit.url, 200)?;
+        eventually("all have come", || jobs.stats().ready == 200);
+        let oldest = jobs.try_recv()?;
+        jobs.subscribe()?.recv_batch(199)?.ack();
+        eventually("the acks have been sent", || stats(&bridge).transferred == 199);
+        oldest.ack();
+        drop(bridge);
+
+        rabbit.publish("", "jobs", [200]);
+        assert_eq!(left_on_the_server(&rabbit, 1), [200]);
+    }
+    Ok(())
+}
+
 #[test]
 #[ignore = "needs RabbitMQ"]
 fn stopping_at_once_costs_no_message() -> Outcome {
