@@ -1,6 +1,7 @@
 //! One publish from start to end, for threads and tasks alike.
 
 use std::future::poll_fn;
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::task::{Poll, ready};
 use std::time::Duration;
@@ -110,6 +111,7 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
     ) -> Result<Receipt, PublishError<T>> {
         let mut reserved = Reserved::default();
         if self.hub.hooks.is_some() {
+            cold_path();
             return self.finish_blocking(message, options.get(), reserved, NOT_TRIED);
         }
         match self.attempt(
@@ -154,7 +156,10 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
                     let attempt = Attempt { options: lent.get(), waiter: None, reserved: &mut reserved };
                     let first = match self.hub.hooks {
                         None => self.attempt(&mut message, attempt, &clone),
-                        Some(_) => NOT_TRIED,
+                        Some(_) => {
+                            cold_path();
+                            NOT_TRIED
+                        }
                     };
                     let first = match first {
                         Ok(receipt) if reserved.is_empty() => return Poll::Ready(Ok(receipt)),
