@@ -12,6 +12,10 @@ use crate::queue::Parts;
 use crate::routing::{Binding, Index, Target};
 use crate::topology::{Editor, ExchangeSpec, Topology};
 
+/// A watcher gets a new key just before it hears which key was forgotten to make room. Without spare room
+/// for each publish in that state, the watcher's queue would evict a value that is still current.
+const SPARE_ROOM: usize = 4096;
+
 impl<T: Clone + Send + Sync + 'static> ExchangeBuilder<T> {
     /// Keeps the last message of each key, so that [`Exchange::watch`] can start from the current
     /// values. The exchange must be a direct or a topic exchange.
@@ -64,10 +68,10 @@ impl<T: Clone + Send + Sync + 'static> Exchange<T> {
         let (hub, exchange) = (self.broker.hub(), &self.router.exchange);
         let bindings: Vec<Binding> = bindings.into_iter().map(Into::into).collect();
         let mut patterns = Index::new(exchange.options.kind);
-        let max_keys = exchange.options.retain.unwrap_or_default();
+        let capacity = exchange.options.retain.unwrap_or_default().saturating_add(SPARE_ROOM);
         let options = QueueOptions {
-            capacity: max_keys,
-            max_delayed: Some(max_keys),
+            capacity,
+            max_delayed: Some(capacity),
             overflow: Overflow::DropOldest,
             latest_per_key: true,
             ..hub.defaults.queue.for_temporary_queue()
