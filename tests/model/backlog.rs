@@ -63,6 +63,7 @@ impl World {
             backoff: 1,
             dead_letter: Some(("dead", None)),
             max_weight: None,
+            deduplicate: None,
             ordered: rng.u8(..3) == 0,
         };
         let clock = ManualClock::new();
@@ -96,7 +97,17 @@ impl World {
             message = delay.into_iter().fold(message, |message, delay| message.delay(units(delay)));
             message.publish().unwrap();
             let (exchange, key, deaths) = Default::default();
-            self.naive.accept(Seen { job, exchange, key, priority, ttl, delay, deaths, parking: None });
+            self.naive.accept(Seen {
+                job,
+                id: None,
+                exchange,
+                key,
+                priority,
+                ttl,
+                delay,
+                deaths,
+                parking: None,
+            });
         }
     }
 
@@ -122,7 +133,8 @@ impl World {
         for (delivery, place) in self.held.drain(..) {
             let outcome = match self.rng.u64(..120) {
                 0..20 => (delivery.ack(), Outcome::Ack).1,
-                20..60 => (delivery.requeue(), Outcome::Requeue).1,
+                20..55 => (delivery.requeue(), Outcome::Requeue).1,
+                55..60 => (delivery.postpone(units(9)), Outcome::Postpone(9)).1,
                 60..70 => (delivery.retry(), Outcome::Retry).1,
                 wait => (delivery.retry_after(units(wait - 70)), Outcome::RetryAfter(wait - 70)).1,
             };

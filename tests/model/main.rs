@@ -4,9 +4,11 @@
 //! cases for each test, and `PROPTEST_RNG_SEED` to any number for other ones.
 
 mod backlog;
+mod current_values;
 mod found;
 mod naive;
 mod queues;
+mod requests;
 mod routing;
 
 use std::env;

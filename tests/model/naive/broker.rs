@@ -2,10 +2,10 @@
 
 use std::collections::{HashMap, VecDeque};
 
-use leveret::{DeathReason, Headers, Obstacle, Overflow, Resource};
+use leveret::{Binding, DeathReason, Headers, Obstacle, Overflow, Receipt, Resource};
 
 use super::queue::Queue;
-use super::{Letter, Options, Seen, Topology};
+use super::{Job, Letter, Options, Seen, Topology};
 
 /// A queue's index. A deleted queue keeps its own, since its deliveries may still be settled.
 pub type Id = usize;
@@ -18,9 +18,19 @@ pub enum Refusal {
     Closed,
 }
 
+/// A mapping, named by a group. It leaves out that group's jobs, and moves the other jobs into that group.
+pub fn map(group: u8, job: &Job) -> Option<Job> {
+    (job.group != group).then_some(Job { group, ..*job })
+}
+
+/// An exchange, a queue and a condition.
+type Link = (String, Resource, Binding);
+
 #[derive(Default)]
 pub struct Broker {
     pub topology: Topology,
+    /// The bindings that have had a mapping since they were last made, in the order of binding.
+    mappings: Vec<(Link, u8)>,
     pub queues: Vec<Queue>,
     pub closed: bool,
     /// Something has happened whose result is not promised, such as two queues sending dead letters
@@ -41,7 +51,7 @@ impl Broker {
         self.closed = true;
         for queue in &mut self.queues {
             queue.closed = true;
-            queue.admit_overdue();
+            queue.end();
         }
     }
 
@@ -49,7 +59,47 @@ impl Broker {
         let queue = &mut self.queues[id];
         self.topology.delete(&Resource::Queue(queue.name.clone()));
         queue.deleted = true;
-        queue.purge()
+        let count = queue.purge();
+        queue.end();
+        count
+    }
+
+    pub fn bind(&mut self, link: Link, mapping: Option<u8>) {
+        self.topology.bind(&link.0, &link.1, &link.2);
+        self.mappings.retain(|(other, _)| *other != link);
+        self.mappings.extend(mapping.map(|group| (link, group)));
+    }
+
+    /// The live bindings: first the plain ones, and then those with a mapping, in the order of binding.
+    pub fn links(&self) -> Vec<(Link, Option<u8>)> {
+        let bindings = &self.topology.bindings;
+        let plain = bindings.iter().filter(|link| self.mappings.iter().all(|(other, _)| other != *link));
+        let mapped = self.mappings.iter().filter(|(link, _)| bindings.contains(link));
+        let mapped = mapped.map(|(link, group)| (link.clone(), Some(*group)));
+        plain.map(|link| (link.clone(), None)).chain(mapped).collect()
+    }
+
+    /// What a queue that the message is routed to gets. `None` if its mappings leave the queue out.
+    fn copy_for(&self, id: Id, message: &Seen) -> Option<Seen> {
+        let leads_there = |((exchange, queue, binding), _): &(Link, _)| {
+            (exchange.as_str(), queue.name()) == (&message.exchange, &self.queues[id].name)
+                && self.topology.matches(exchange, binding, &message.key)
+        };
+        let mut mappings = self.links().into_iter().filter(leads_there).map(|(_, mapping)| mapping);
+        let job = match message.exchange.as_str() {
+            "" => message.job,
+            _ => {
+                mappings.find_map(|mapping| mapping.map_or(Some(message.job), |it| map(it, &message.job)))?
+            }
+        };
+        Some(Seen { job, ..message.clone() })
+    }
+
+    fn hand_out_copies(&mut self, route: &[Id], message: &Seen) {
+        for &id in route {
+            let copy = self.copy_for(id, message).unwrap();
+            self.queues[id].accept(copy);
+        }
     }
 
     fn route(&self, message: &Seen) -> Vec<Id> {
@@ -61,32 +111,57 @@ impl Broker {
         (0..self.queues.len()).filter(is_named).collect()
     }
 
-    fn refusals(&self, route: &[Id], message: &Seen) -> Vec<Refusal> {
+    fn refusals(&self, route: &[Id], duplicates: &[Id], message: &Seen) -> Vec<Refusal> {
         let refusal = |queue: &Queue| match queue.options.overflow {
             _ if !queue.bears(message.job.weight) => Some(Refusal::TooHeavy(queue.name.clone())),
             Overflow::Block if !queue.would_take(message) => Some(Refusal::Full(queue.name.clone())),
             _ => None,
         };
-        route.iter().filter_map(|id| refusal(&self.queues[*id])).collect()
+        let too_heavy = duplicates.iter().filter(|id| !self.queues[**id].bears(message.job.weight));
+        route.iter().chain(too_heavy).filter_map(|id| refusal(&self.queues[*id])).collect()
     }
 
     fn takers(&self, route: &[Id], message: &Seen) -> usize {
         route.iter().filter(|id| self.queues[**id].would_take(message)).count()
     }
 
-    /// Returns how many queues took it and how many dropped it, or every reason that may be given.
-    pub fn publish(&mut self, message: &Seen, mandatory: bool) -> Result<(usize, usize), Vec<Refusal>> {
-        let route = self.route(message);
-        let mut refusals = self.refusals(&route, message);
+    /// The error has every reason that may be given.
+    pub fn publish(&mut self, message: &Seen, mandatory: bool) -> Result<Receipt, Vec<Refusal>> {
+        let (mut route, mut receipt) = (self.route(message), Receipt::default());
+        receipt.filtered = route.extract_if(.., |id| self.copy_for(*id, message).is_none()).count();
+        let is_unroutable = mandatory && route.is_empty();
+        let duplicates: Vec<_> = route.extract_if(.., |id| self.queues[*id].is_duplicate(message)).collect();
+        let mut refusals = self.refusals(&route, &duplicates, message);
         refusals.extend(self.closed.then_some(Refusal::Closed));
-        refusals.extend((mandatory && route.is_empty()).then_some(Refusal::Unroutable));
+        refusals.extend(is_unroutable.then_some(Refusal::Unroutable));
         if !refusals.is_empty() {
             return Err(refusals);
         }
-        let queued = self.takers(&route, message);
-        route.iter().for_each(|id| self.queues[*id].accept(message.clone()));
+        (receipt.queued, receipt.duplicates) = (self.takers(&route, message), duplicates.len());
+        receipt.dropped = route.len() - receipt.queued;
+        duplicates.iter().for_each(|id| self.queues[*id].count_duplicate());
+        self.hand_out_copies(&route, message);
         self.carry_letters();
-        Ok((queued, route.len() - queued))
+        Ok(receipt)
+    }
+
+    pub fn redrive(&mut self, source: Id) -> usize {
+        let live = (0..self.queues.len()).filter(|id| *id != source && !self.queues[*id].deleted);
+        let by_name: HashMap<_, _> = live.map(|id| (self.queues[id].name.clone(), id)).collect();
+        let origin_of = |message: &Seen| by_name.get(&message.deaths.first()?.0).copied();
+        let mut count = 0;
+        for (place, message) in self.queues[source].start_redrive(|message| origin_of(message).is_some()) {
+            let origin = &mut self.queues[origin_of(&message).unwrap()];
+            self.is_unsure |= origin.has_stuck() && !origin.would_take(&message);
+            let goes = origin.bears(message.job.weight) && origin.would_take(&message);
+            if goes {
+                origin.accept(message);
+                count += 1;
+            }
+            self.queues[source].end_redrive(place, goes);
+            self.carry_letters();
+        }
+        count
     }
 
     /// Tries the dead letters that wait for room, then lets one second pass.
@@ -170,20 +245,24 @@ impl Broker {
             .map(|(name, ..)| name)
             .collect();
         route.retain(|id| !left_by_itself.contains(&&self.queues[*id].name));
+        let is_cycle = route.is_empty();
+        route.retain(|id| self.copy_for(*id, message).is_some());
         // A cycle of full queues is kept moving, but nothing promises which letter goes first.
         let is_in_cycle =
             |queue: &Queue| queue.has_stuck() && message.deaths.iter().any(|it| it.0 == queue.name);
         let queues = || route.iter().map(|id| &self.queues[*id]);
         self.is_unsure |= queues().any(is_in_cycle) && !queues().all(|queue| queue.would_take(message));
-        let refusals = self.refusals(route, message);
-        if route.is_empty() {
+        let refusals = self.refusals(route, &[], message);
+        if is_cycle {
             Err(Obstacle::Cycle)
+        } else if route.is_empty() {
+            Err(Obstacle::NoRoute)
         } else if refusals.iter().any(|refusal| matches!(refusal, Refusal::TooHeavy(_))) {
             Err(Obstacle::TargetRefused)
         } else if !refusals.is_empty() || self.takers(route, message) == 0 {
             Err(Obstacle::TargetFull)
         } else {
-            route.iter().for_each(|id| self.queues[*id].accept(message.clone()));
+            self.hand_out_copies(route, message);
             Ok(())
         }
     }

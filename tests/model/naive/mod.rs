@@ -4,6 +4,6 @@ mod broker;
 mod queue;
 mod routing;
 
-pub use broker::{Broker, Id, Refusal};
+pub use broker::{Broker, Id, Refusal, map};
 pub use queue::{Job, Letter, Options, Outcome, Queue, Seen};
 pub use routing::{ExchangeOptions, Topology};

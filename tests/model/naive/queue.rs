@@ -1,9 +1,11 @@
 //! One queue, as a list. Time is a whole number of seconds.
 
+use std::collections::HashMap;
+
 use leveret::{DeathReason, Obstacle, Overflow, QueueStats};
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Job {
     pub id: usize,
     /// Its ordering key.
@@ -26,6 +28,7 @@ pub struct Options {
     pub dead_letter: Option<(&'static str, Option<&'static str>)>,
     pub max_weight: Option<usize>,
     pub ordered: bool,
+    pub deduplicate: Option<u64>,
 }
 
 impl Options {
@@ -37,9 +40,10 @@ impl Options {
 }
 
 /// All that a receiver can learn from a message.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Seen {
     pub job: Job,
+    pub id: Option<String>,
     pub exchange: String,
     pub key: String,
     pub priority: u8,
@@ -55,6 +59,7 @@ pub enum Outcome {
     Requeue,
     Retry,
     RetryAfter(u64),
+    Postpone(u64),
     Reject,
     Discard,
     Drop,
@@ -67,6 +72,7 @@ enum State {
     /// Its delay ended at this time, and it waits for room.
     Overdue(u64),
     Retrying(u64),
+    Postponed(u64),
     Lent,
     Parked(DeathReason, Obstacle),
     /// A dead letter on its way. One that was parked keeps its room.
@@ -91,7 +97,7 @@ impl Item {
     }
 
     fn is_scheduled(&self) -> bool {
-        matches!(self.state, State::Delayed(_) | State::Overdue(_))
+        matches!(self.state, State::Delayed(_) | State::Overdue(_) | State::Postponed(_))
     }
 
     fn is_parked(&self) -> bool {
@@ -119,6 +125,7 @@ pub struct Queue {
     pub options: Options,
     pub deleted: bool,
     pub closed: bool,
+    paused: bool,
     /// Whether it took messages over from an earlier broker.
     pub is_restored: bool,
     pub now: u64,
@@ -127,6 +134,8 @@ pub struct Queue {
     /// In order of place.
     items: Vec<Item>,
     places: u64,
+    /// When the window of each accepted id ends.
+    windows: HashMap<String, u64>,
     books: QueueStats,
 }
 
@@ -140,6 +149,8 @@ impl Queue {
             options,
             deleted: false,
             closed: false,
+            paused: false,
+            windows: HashMap::new(),
             is_restored: false,
             now,
             letters: Vec::new(),
@@ -155,7 +166,7 @@ impl Queue {
         self.books = Self::new(String::new(), self.options.clone(), 0).books;
         self.books.accepted = self.items.len() as u64;
         self.is_restored = !self.items.is_empty();
-        self.closed = false;
+        (self.closed, self.paused) = (false, false);
     }
 
     /// Whether it may have restored dead letters with no route, which each change of topology tries again.
@@ -167,6 +178,7 @@ impl Queue {
     pub fn stats(&self) -> QueueStats {
         let count = |is: fn(State) -> bool| self.items.iter().filter(|item| is(item.state)).count();
         let mut stats = self.books;
+        stats.paused = self.paused;
         stats.ready = count(|state| state == State::Ready);
         stats.scheduled = self.load(Item::is_scheduled).0;
         stats.retrying = count(|state| matches!(state, State::Retrying(_)));
@@ -187,7 +199,32 @@ impl Queue {
     }
 
     fn has_room(&self) -> bool {
-        self.load(|item| item.takes_room() && !item.is_scheduled()).0 < self.options.capacity
+        let postponed = self.load(|item| matches!(item.state, State::Postponed(_))).0;
+        let beyond_bound = self.load(Item::is_scheduled).0.saturating_sub(self.options.max_scheduled());
+        let unscheduled = self.load(|item| item.takes_room() && !item.is_scheduled()).0;
+        unscheduled + postponed.min(beyond_bound) < self.options.capacity
+    }
+
+    /// Only a durable queue stays paused once it has ended.
+    pub fn set_paused(&mut self, paused: bool) {
+        self.paused = paused && (self.options.durable || !(self.closed || self.deleted));
+    }
+
+    pub fn end(&mut self) {
+        self.set_paused(self.paused);
+        self.admit_overdue();
+    }
+
+    pub fn is_duplicate(&self, message: &Seen) -> bool {
+        self.options.deduplicate.and(message.id.as_ref()).is_some_and(|id| {
+            self.windows.get(id).is_some_and(|until| *until > self.now)
+                || self.items.iter().any(|item| item.message.id == message.id)
+        })
+    }
+
+    pub fn count_duplicate(&mut self) {
+        self.books.accepted += 1;
+        self.books.duplicates += 1;
     }
 
     pub fn would_take(&self, message: &Seen) -> bool {
@@ -205,6 +242,7 @@ impl Queue {
         if !self.would_take(&message) {
             return self.books.dropped += 1;
         }
+        self.windows.extend(message.id.clone().zip(self.options.deduplicate.map(|window| self.now + window)));
         let delay = message.delay.filter(|delay| *delay > 0);
         self.join(message, delay.map_or(State::Ready, |delay| State::Delayed(self.now + delay)));
         self.tidy();
@@ -232,9 +270,12 @@ impl Queue {
     fn can_lend(&self, index: usize) -> bool {
         let is_behind = self.items[..index].iter().any(|earlier| {
             earlier.message.job.group == self.items[index].message.job.group
-                && matches!(earlier.state, State::Ready | State::Retrying(_) | State::Lent)
+                && matches!(
+                    earlier.state,
+                    State::Ready | State::Retrying(_) | State::Postponed(_) | State::Lent
+                )
         });
-        self.items[index].state == State::Ready && !(self.options.ordered && is_behind)
+        self.items[index].state == State::Ready && !self.paused && !(self.options.ordered && is_behind)
     }
 
     /// Returns the message with its place and attempt.
@@ -278,6 +319,10 @@ impl Queue {
             Outcome::Ack => &mut self.books.acked,
             Outcome::Discard => &mut self.books.discarded,
             _ if self.deleted => &mut self.books.purged,
+            Outcome::Postpone(wait) => {
+                item.attempts -= 1;
+                return item.state = if wait == 0 { State::Ready } else { State::Postponed(self.now + wait) };
+            }
             Outcome::Reject => return self.give_up(index, DeathReason::Rejected),
             _ if item.attempts >= self.options.max_attempts => {
                 return self.give_up(index, DeathReason::MaxAttempts);
@@ -313,14 +358,18 @@ impl Queue {
         }
     }
 
-    /// Evicts what is too much, then does what is due. Returns whether anything was due.
-    pub fn tidy(&mut self) -> bool {
+    fn evict_excess(&mut self) {
         while let Some(may_go) = self.excess() {
             let rank = |item: &Item| item.is_waiting().then(|| self.level(item));
             let candidates = (0..self.items.len()).filter(|&index| may_go(&self.items[index]));
             let first = candidates.min_by_key(|&index| rank(&self.items[index]));
             self.give_up(first.unwrap(), DeathReason::Evicted);
         }
+    }
+
+    /// Evicts what is too much, then does what is due. Returns whether anything was due.
+    pub fn tidy(&mut self) -> bool {
+        self.evict_excess();
         let now = self.now;
         let mut was_due = false;
         while let Some(index) =
@@ -332,14 +381,14 @@ impl Queue {
             self.give_up(first.unwrap(), DeathReason::Expired);
             was_due = true;
         }
-        for item in &mut self.items {
-            item.state = match item.state {
-                State::Delayed(due) if due == now => State::Overdue(due),
-                State::Retrying(due) if due == now => State::Ready,
-                _ => continue,
-            };
+        let falls_due = |item: &Item| matches!(item.state, State::Delayed(due) | State::Retrying(due) | State::Postponed(due) if due == now);
+        while let Some(item) = self.items.iter_mut().find(|item| falls_due(item)) {
+            // A postponed message may hold its key, so it comes back at once, as a requeued message does.
+            item.state = if item.state == State::Delayed(now) { State::Overdue(now) } else { State::Ready };
+            self.admit_overdue();
             was_due = true;
         }
+        self.evict_excess();
         self.admit_overdue();
         was_due
     }
@@ -404,7 +453,7 @@ impl Queue {
         }
     }
 
-    fn extract(&mut self, chosen: fn(&Item) -> bool) -> Vec<Seen> {
+    fn extract(&mut self, chosen: impl Fn(&Item) -> bool) -> Vec<Seen> {
         let with_parking = |Item { message, state, attempts, .. }| match state {
             State::Parked(reason, obstacle) => {
                 Seen { parking: Some((reason, obstacle, attempts)), ..message }
@@ -415,9 +464,58 @@ impl Queue {
     }
 
     pub fn purge(&mut self) -> usize {
-        let count = self.extract(Item::is_stored).len();
-        self.books.purged += count as u64;
-        count
+        let purged = self.extract(Item::is_stored);
+        self.books.purged += purged.len() as u64;
+        self.forget_ids(&purged);
+        purged.len()
+    }
+
+    pub fn cancel(&mut self, id: &str) -> Vec<Seen> {
+        let has_id = |item: &Item| item.message.id.as_deref() == Some(id);
+        let mut cancelled = self.extract(|item| item.is_parked() && has_id(item));
+        cancelled.extend(self.extract(|item| item.is_waiting() && has_id(item)));
+        self.books.cancelled += cancelled.len() as u64;
+        self.forget_ids(&cancelled);
+        self.admit_overdue();
+        cancelled
+    }
+
+    fn forget_ids(&mut self, removed: &[Seen]) {
+        removed.iter().flat_map(|message| &message.id).for_each(|id| _ = self.windows.remove(id));
+    }
+
+    /// Whether it has this job, waiting or lent.
+    pub fn has(&self, job: usize) -> bool {
+        self.items.iter().any(|item| item.message.job.id == job)
+    }
+
+    /// Removes a request that waits.
+    pub fn withdraw(&mut self, job: usize) {
+        self.books.withdrawn +=
+            self.extract(|item| item.is_waiting() && item.message.job.id == job).len() as u64;
+    }
+
+    /// Sets the ready messages that are `chosen` on their way, and returns each with its place.
+    pub fn start_redrive(&mut self, chosen: impl Fn(&Seen) -> bool) -> Vec<(u64, Seen)> {
+        let ready = self.items.iter_mut().filter(|item| item.state == State::Ready && chosen(&item.message));
+        let leave = |item: &mut Item| {
+            item.state = State::Leaving { keeps_room: false };
+            (item.place, item.message.clone())
+        };
+        let letters = ready.map(leave).collect();
+        self.admit_overdue();
+        letters
+    }
+
+    pub fn end_redrive(&mut self, place: u64, has_gone: bool) {
+        let index = self.index(place);
+        if has_gone {
+            self.books.redriven += 1;
+            self.items.remove(index);
+        } else {
+            self.items[index].state = State::Ready;
+        }
+        self.tidy();
     }
 
     /// Takes the parked messages, and the rest too if `all`.

@@ -48,6 +48,10 @@ impl Topology {
         }
     }
 
+    pub fn matches(&self, exchange: &str, binding: &Binding, key: &str) -> bool {
+        matches(self.exchanges[exchange].kind, binding, key, &Headers::new())
+    }
+
     /// The names of the queues that get a message.
     pub fn route(&self, exchange: &str, key: &str, headers: &Headers) -> BTreeSet<String> {
         let (mut queues, mut visited) = (BTreeSet::new(), BTreeSet::new());

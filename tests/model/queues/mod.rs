@@ -1,6 +1,8 @@
 //! Queues with every mix of options give what the naive model gives, and keep the same books.
 
-mod inputs;
+mod declare;
+mod handle;
+pub mod inputs;
 mod publish;
 mod receive;
 #[cfg(feature = "durable")]
@@ -9,13 +11,15 @@ mod restart;
 use std::time::Duration;
 
 use leveret::{
-    Backoff, Broker, BrokerBuilder, Error, Exchange, ExchangeKind, ManualClock, Message, Queue, Resource,
+    Binding, Broker, BrokerBuilder, Error, Exchange, ExchangeKind, ManualClock, Message, Queue, Resource,
 };
 use proptest::sample::Index;
 
 use crate::check;
 use crate::naive::{self, ExchangeOptions, Id, Job, Options, Seen};
+pub use declare::with_options;
 use inputs::{Case, EXCHANGES, Plan, Slot, Step};
+pub(crate) use receive::settle;
 use receive::{Held, Reader};
 
 #[test]
@@ -93,12 +97,14 @@ impl World {
                 let declared = self.declare(slot, &plan);
                 self.slots.insert(slot, declared);
             }
-            Step::Bind(slot, binding) => self.bind(self.slots[slot].0, binding),
+            Step::Bind(slot, binding) => self.bind(self.slots[slot].0, binding, None),
+            Step::BindMap(slot, binding, group) => self.bind(self.slots[slot].0, binding, Some(group)),
             Step::Unbind(index) => self.unbind(index),
             Step::Publish(way, draft, properties) => self.publish(way, draft, properties),
-            Step::PublishBatch(drafts) => self.publish_batch(&drafts),
+            Step::PublishBatch(slot, drafts) => self.publish_batch(slot, &drafts),
             Step::Receive(slot, max) => self.receive(slot, max),
             Step::Settle(index, outcome) => self.settle(index, outcome),
+            Step::Handle(slot, outcomes) => self.handle(slot, &outcomes),
             Step::Split(index) => self.split(index),
             Step::Get(slot) | Step::Purge(slot) | Step::TakeAll(slot) if self.hides_messages(slot) => {}
             Step::Get(slot) => self.get(slot),
@@ -109,6 +115,18 @@ impl World {
             }
             Step::TakeAll(slot) => {
                 self.compare(slot, |real| see_all(&real.take_all()), |naive| naive.take(true))
+            }
+            Step::Cancel(slot, id) => {
+                self.compare(slot, |real| see_all(&real.cancel(id).unwrap()), |naive| naive.cancel(id));
+            }
+            Step::Redrive(slot) => {
+                let id = self.slots[slot].0;
+                let (count, expected) = (self.queues[id].redrive(), self.naive.redrive(id));
+                assert!(count == expected || self.naive.is_unsure, "{count} redriven, not {expected}");
+            }
+            Step::SetPaused(slot, paused) => {
+                let real = if paused { Queue::pause } else { Queue::resume };
+                self.compare(slot, real, |naive| naive.set_paused(paused));
             }
             Step::Tick => {
                 // In two parts, so that dead letters that wait for room are tried between whole seconds.
@@ -147,43 +165,18 @@ impl World {
         let (id, reader) =
             (self.naive.declare(queue.name(), options.clone()), Reader::new(&queue, *prefetch));
         self.queues.push(queue);
-        bindings.iter().for_each(|binding| self.bind(id, *binding));
+        bindings.iter().for_each(|binding| self.bind(id, *binding, None));
         (id, reader)
     }
 
     fn declare_for_real(&self, slot: Slot, options: &Options) -> Queue<Job> {
-        let seconds = Duration::from_secs;
-        let backoff = Backoff::exponential(seconds(options.backoff), seconds(Options::MAX_BACKOFF));
-        let mut builder = match options.temporary {
+        let builder = match options.temporary {
             true => self.broker.temporary_queue(),
             false => self.broker.queue(format!("q{slot}")),
         };
-        builder = builder.capacity(options.capacity).overflow(options.overflow);
-        builder = builder.max_attempts(options.max_attempts).backoff(backoff.jitter(false));
-        if let Some(max) = options.max_delayed {
-            builder = builder.max_delayed(max);
-        }
-        if let Some(ttl) = options.ttl {
-            builder = builder.ttl(seconds(ttl));
-        }
-        if let Some(max) = options.max_priority {
-            builder = builder.max_priority(max);
-        }
-        if let Some((exchange, key)) = options.dead_letter {
-            builder = key
-                .into_iter()
-                .fold(builder.dead_letter(exchange), |builder, key| builder.dead_letter_key(key));
-        }
-        if let Some(max) = options.max_weight {
-            builder = builder.max_weight(max, |job: &Job| job.weight);
-        }
-        if options.ordered {
-            builder = builder.ordered_by(|job| job.group);
-        }
+        let builder = with_options(builder, options, |job| *job);
         #[cfg(feature = "durable")]
-        if options.durable {
-            builder = builder.durable();
-        }
+        let builder = if options.durable { builder.durable() } else { builder };
         builder.declare().unwrap()
     }
 
@@ -197,11 +190,14 @@ impl World {
         drop(reader);
     }
 
-    fn bind(&mut self, id: Id, (exchange, pattern): (usize, &str)) {
+    fn bind(&mut self, id: Id, (exchange, pattern): (usize, &str), mapping: Option<u8>) {
         let (queue, exchange) = (&self.queues[id], &self.exchanges[exchange]);
-        assert_eq!(queue.bind(exchange, pattern).is_err(), self.naive.closed);
+        assert_eq!(bind(queue, exchange, pattern.into(), mapping).is_err(), self.naive.closed);
         if !self.naive.closed {
-            self.naive.topology.bind(exchange.name(), &Resource::Queue(queue.name().into()), &pattern.into());
+            self.naive.bind(
+                (exchange.name().into(), Resource::Queue(queue.name().into()), pattern.into()),
+                mapping,
+            );
         }
     }
 
@@ -228,7 +224,8 @@ impl World {
     fn check_balance(&self) {
         for stats in self.queues.iter().map(Queue::stats) {
             let lost = stats.discarded + stats.expired + stats.dropped + stats.purged;
-            let kept = stats.dead_lettered + stats.taken + stats.held() as u64;
+            let lost = lost + stats.cancelled + stats.duplicates;
+            let kept = stats.dead_lettered + stats.taken + stats.redriven + stats.held() as u64;
             assert_eq!(stats.accepted, stats.acked + lost + kept, "{stats:?}");
         }
     }
@@ -240,9 +237,22 @@ fn start(builder: &BrokerBuilder) -> (Broker, [Exchange<Job>; 2]) {
     (broker, exchanges)
 }
 
+fn bind(
+    queue: &Queue<Job>,
+    exchange: &Exchange<Job>,
+    binding: Binding,
+    mapping: Option<u8>,
+) -> leveret::Result<()> {
+    match mapping {
+        Some(group) => queue.bind_map(exchange, binding, move |job| naive::map(group, job)),
+        None => queue.bind(exchange, binding),
+    }
+}
+
 fn see(message: &Message<Job>) -> Seen {
     Seen {
         job: *message.body(),
+        id: message.id().map(Into::into),
         exchange: message.exchange().into(),
         key: message.routing_key().into(),
         priority: message.priority(),

@@ -5,7 +5,7 @@ use std::time::Duration;
 use leveret::{Error, Overflow};
 
 use super::World;
-use super::inputs::{Draft, Properties, Way};
+use super::inputs::{Draft, Properties, Slot, Way};
 use crate::naive::{Job, Refusal, Seen};
 
 impl World {
@@ -17,6 +17,7 @@ impl World {
         };
         Seen {
             job: Job { id: self.jobs, group: draft.group, weight: draft.weight },
+            id: properties.id.map(Into::into),
             exchange: exchange.into(),
             key: key.into(),
             priority: properties.priority,
@@ -47,6 +48,9 @@ impl World {
                 if let Some(delay) = properties.delay {
                     builder = builder.delay(Duration::from_secs(delay));
                 }
+                if let Some(id) = properties.id {
+                    builder = builder.id(id);
+                }
                 if properties.mandatory {
                     builder = builder.mandatory();
                 }
@@ -54,7 +58,7 @@ impl World {
             }
         };
         match (outcome, self.naive.publish(&message, properties.is_some_and(|it| it.mandatory))) {
-            (Ok(receipt), Ok(expected)) => assert_eq!((receipt.queued, receipt.dropped), expected),
+            (Ok(receipt), Ok(expected)) => assert_eq!(receipt, expected),
             (Err(refused), Err(reasons)) => {
                 check_reason(refused.error(), &reasons);
                 assert_eq!(refused.into_body(), job);
@@ -63,24 +67,29 @@ impl World {
         }
     }
 
-    pub fn publish_batch(&mut self, drafts: &[Draft]) {
+    pub fn publish_batch(&mut self, slot: Option<Slot>, drafts: &[Draft]) {
         // A batch that waits for the disk comes in whole, ahead of the dead letters that it causes.
         let live = || self.naive.queues.iter().filter(|queue| !queue.deleted).map(|queue| &queue.options);
         let evicts = live().any(|it| it.overflow == Overflow::DropOldest && it.dead_letter.is_some());
         let most = if evicts && live().any(|it| it.durable) { 1 } else { usize::MAX };
         let drafts = &drafts[..drafts.len().min(most)];
 
-        let compose = |draft: &Draft| self.compose(Way::Handle, *draft, Properties::default());
+        let compose = |draft: &Draft| {
+            self.compose(slot.map_or(Way::Handle, Way::Straight), *draft, Properties::default())
+        };
         let messages: Vec<_> = drafts.iter().map(compose).collect();
         let pairs: Vec<_> = messages.iter().map(|message| (message.key.clone(), message.job)).collect();
-        let outcome = self.exchanges[0].publish_batch(pairs.clone());
+        let outcome = match slot {
+            Some(slot) => self.queues[self.slots[slot].0].send_batch(pairs.iter().map(|(_, job)| *job)),
+            None => self.exchanges[0].publish_batch(pairs.clone()),
+        };
 
         let (mut queued, mut dropped, mut unroutable) = (0, 0, 0);
         for (index, message) in messages.iter().enumerate() {
             match self.naive.publish(message, false) {
                 _ if self.naive.is_unsure => return,
-                Ok((0, 0)) => unroutable += 1,
-                Ok(receipt) => (queued, dropped) = (queued + receipt.0, dropped + receipt.1),
+                Ok(receipt) if receipt.is_unroutable() => unroutable += 1,
+                Ok(receipt) => (queued, dropped) = (queued + receipt.queued, dropped + receipt.dropped),
                 Err(reasons) => {
                     let stopped = outcome.unwrap_err();
                     check_reason(stopped.error(), &reasons);

@@ -48,12 +48,14 @@ macro_rules! settle {
             Outcome::Requeue => $held.requeue(),
             Outcome::Retry => $held.retry(),
             Outcome::RetryAfter(wait) => $held.retry_after(Duration::from_secs(wait)),
+            Outcome::Postpone(wait) => $held.postpone(Duration::from_secs(wait)),
             Outcome::Reject => $held.reject(),
             Outcome::Discard => $held.discard(),
             Outcome::Drop => drop($held),
         }
     };
 }
+pub(crate) use settle;
 
 impl World {
     pub fn receive(&mut self, slot: Slot, max: Option<usize>) {
@@ -97,8 +99,15 @@ impl World {
     /// Takes up to `wanted` messages from the model, and checks the error if leveret gave none.
     fn lend<R>(&mut self, id: Id, wanted: usize, received: Result<R, RecvError>) -> Option<(R, Vec<Loan>)> {
         let naive = &mut self.naive.queues[id];
-        let loans: Vec<_> = std::iter::from_fn(|| naive.lend()).take(wanted).collect();
+        let mut loans: Vec<_> = std::iter::from_fn(|| naive.lend()).take(wanted).collect();
         naive.admit_overdue();
+        // A durable queue goes on filling a batch, with the messages that the batch has made room for.
+        while let Some(loan) = (naive.options.durable && loans.len() < wanted).then(|| naive.lend()).flatten()
+        {
+            loans.push(loan);
+            loans.extend(std::iter::from_fn(|| naive.lend()).take(wanted - loans.len()));
+            naive.admit_overdue();
+        }
         if let Err(error) = &received {
             assert_eq!(loans, [], "got {error:?}");
             assert_eq!(*error == RecvError::Closed, naive.has_ended(), "got {error:?}");
@@ -126,7 +135,11 @@ impl World {
                 assert_eq!(vec![(&see(delivery), delivery.attempt())], expected);
             }
             Form::Many(batch) => {
-                assert_eq!(Vec::from_iter(batch.bodies()), Vec::from_iter(loans.map(|loan| &loan.0.job)));
+                let shown =
+                    batch.messages().map(|it| (**it.body(), it.routing_key().to_owned(), it.attempt()));
+                let expected =
+                    loans.map(|(message, _, attempt)| (message.job, message.key.clone(), *attempt));
+                assert_eq!(Vec::from_iter(shown), Vec::from_iter(expected));
             }
         }
         self.held.push(held);
@@ -166,7 +179,7 @@ impl World {
         self.settle_naively(held.queue, &held.loans, outcome);
     }
 
-    fn settle_naively(&mut self, id: Id, loans: &[Loan], outcome: Outcome) {
+    pub fn settle_naively(&mut self, id: Id, loans: &[Loan], outcome: Outcome) {
         let naive = &mut self.naive.queues[id];
         loans.iter().for_each(|(_, place, _)| naive.settle(*place, outcome));
         naive.tidy();

@@ -6,7 +6,7 @@ use leveret::Broker;
 
 use super::inputs::{self, Plan, SLOTS};
 use super::receive::Reader;
-use super::{World, play, start};
+use super::{World, bind, play, start};
 use crate::check;
 use crate::naive::Outcome;
 
@@ -47,8 +47,10 @@ impl World {
                 self.slots.insert(slot, declared);
             }
         }
-        for (exchange, queue, binding) in &self.naive.topology.bindings {
-            self.broker.bind(queue.name(), exchange, binding).unwrap();
+        for ((exchange, queue, binding), mapping) in self.naive.links() {
+            let (id, _) = self.slots.iter().find(|(id, _)| self.queues[*id].name() == queue.name()).unwrap();
+            let exchange = self.exchanges.iter().find(|handle| handle.name() == exchange).unwrap();
+            bind(&self.queues[*id], exchange, binding, mapping).unwrap();
         }
     }
 }
