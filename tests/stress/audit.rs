@@ -10,8 +10,9 @@ use crate::station::{Fate, Plan, Record, Sighting};
 
 pub fn check_balance(stats: &QueueStats) {
     let lost = stats.discarded + stats.expired + stats.dropped + stats.purged;
-    let kept = stats.dead_lettered + stats.taken + stats.held() as u64;
-    assert_eq!(stats.accepted, stats.acked + lost + kept, "{stats:?}");
+    let unwanted = stats.cancelled + stats.withdrawn + stats.duplicates;
+    let kept = stats.dead_lettered + stats.redriven + stats.taken + stats.held() as u64;
+    assert_eq!(stats.accepted, stats.acked + lost + unwanted + kept, "{stats:?}");
 }
 
 /// Returns every message that was published.
@@ -56,7 +57,7 @@ impl Round<'_> {
         let mut open = routed.clone();
         for sighting in log {
             assert!(open.contains(&sighting.tag), "a duplicate or a stranger: {sighting:?} in {plan:?}");
-            if !matches!(sighting.fate, Fate::Returned | Fate::Rejected) {
+            if !matches!(sighting.fate, Fate::Returned | Fate::Postponed | Fate::Rejected) {
                 open.remove(&sighting.tag);
             }
         }
@@ -72,6 +73,7 @@ impl Round<'_> {
             ("acked", rise(|it| it.acked), noted(Fate::Acked) + noted(Fate::Heard)),
             ("discarded", rise(|it| it.discarded), noted(Fate::Discarded)),
             ("taken", rise(|it| it.taken), noted(Fate::Taken)),
+            ("cancelled", rise(|it| it.cancelled), noted(Fate::Cancelled)),
             ("dead-lettered", rise(|it| it.dead_lettered), dead.len()),
             ("purged", rise(|it| it.purged), *purged as usize),
             ("lost", rise(|it| it.expired + it.dropped + it.purged), open.len()),
@@ -91,8 +93,10 @@ impl Round<'_> {
 /// A message is out with one consumer at a time, and its attempts count up to the limit at most.
 fn check_attempts(plan: &Plan, log: &[Sighting]) {
     let mut deliveries = HashMap::new();
-    for sighting in log.iter().filter(|sighting| sighting.fate != Fate::Taken) {
-        let count = *deliveries.entry(sighting.tag).and_modify(|count| *count += 1).or_insert(1);
+    for sighting in log.iter().filter(|sighting| sighting.fate.is_delivery()) {
+        let spent = deliveries.entry(sighting.tag).or_insert(0);
+        let count = *spent + 1;
+        *spent += u32::from(sighting.fate != Fate::Postponed);
         assert_eq!(sighting.attempt.unwrap_or(count), count, "{sighting:?} in {plan:?}");
         assert!(count <= plan.max_attempts, "{sighting:?} in {plan:?}");
     }
@@ -101,7 +105,7 @@ fn check_attempts(plan: &Plan, log: &[Sighting]) {
 fn check_order(plan: &Plan, log: &[Sighting]) {
     let (mut by_consumer, mut by_key, mut seen) = (HashMap::new(), HashMap::new(), HashSet::new());
     for sighting @ Sighting { tag, consumer, fate, .. } in log {
-        if tag.delay.is_some() || *fate == Fate::Taken {
+        if tag.delay.is_some() || !fate.is_delivery() {
             continue;
         }
         // Each consumer gets first deliveries in the order in which each publisher sent them.

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Duration;
 
 use futures_lite::{StreamExt, future};
-use leveret::{Batch, Consumer, Delivery, Listener, Message, Queue, RecvError, Workers};
+use leveret::{Batch, Consumer, Delivery, Failure, Listener, Message, Queue, RecvError, Workers};
 
 use crate::job::{Job, panic_on_purpose, survive};
 use crate::rig::Stage;
@@ -17,6 +17,8 @@ pub enum Kind {
     Select,
     Listener,
     Callbacks,
+    /// An async handler.
+    Handlers,
     /// It cancels many of its receives.
     Task,
     /// It settles on other tasks, within a prefetch limit.
@@ -24,12 +26,13 @@ pub enum Kind {
 }
 
 impl Kind {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Thread,
         Self::Batches,
         Self::Select,
         Self::Listener,
         Self::Callbacks,
+        Self::Handlers,
         Self::Task,
         Self::Stream,
     ];
@@ -68,6 +71,15 @@ pub fn start(stage: &Stage, queue: &Queue<Job>, plan: &Plan, log: &Log) -> Vec<R
                 Running::Thread(thread::spawn(move || actor.listen(listener)))
             }
             Kind::Callbacks => Running::Workers(queue.handle(2, move |job| actor.callback(job)).unwrap()),
+            Kind::Handlers => {
+                let handler = async move |job: &Message<Job>| {
+                    if fastrand::bool() {
+                        future::yield_now().await;
+                    }
+                    actor.callback(job)
+                };
+                Running::Task(stage.tasks.spawn(queue.handle_async(3, handler).unwrap().run()))
+            }
             Kind::Task => Running::Task(stage.tasks.spawn(actor.impatiently(queue.subscribe().unwrap()))),
             Kind::Stream => Running::Task(stage.tasks.spawn(actor.by_stream(queue.subscribe().unwrap()))),
         }
@@ -93,6 +105,7 @@ macro_rules! failures {
             (Fate::Returned, <$held>::requeue as fn($held)),
             (Fate::Returned, <$held>::retry),
             (Fate::Returned, |held| held.retry_after(Duration::from_micros(200))),
+            (Fate::Postponed, |held| held.postpone(Duration::from_micros(fastrand::u64(..200)))),
             (Fate::Returned, drop),
             (Fate::Rejected, <$held>::reject),
             (Fate::Discarded, <$held>::discard),
@@ -105,7 +118,7 @@ impl Actor {
         self.has_failures && fastrand::u8(..8) == 0
     }
 
-    fn choose<D>(&self, ack: fn(D), failures: [Way<D>; 6]) -> Way<D> {
+    fn choose<D>(&self, ack: fn(D), failures: [Way<D>; 7]) -> Way<D> {
         match self.fails() {
             false => (Fate::Acked, ack),
             true if self.has_panics && fastrand::u8(..4) == 0 => (Fate::Returned, |_held| panic_on_purpose()),
@@ -125,14 +138,16 @@ impl Actor {
     }
 
     fn in_batches(self, mut consumer: Consumer<Job>) {
-        while let Ok(batch) = consumer.recv_batch(fastrand::usize(1..40)) {
+        let linger = || Duration::from_micros(fastrand::choice([0, 0, 100]).unwrap());
+        while let Ok(batch) = consumer.recv_batch_within(fastrand::usize(1..40), linger()) {
             if fastrand::bool() {
                 batch.into_iter().for_each(|delivery| self.decide(delivery)());
                 continue;
             }
             let (fate, settle) = self.choose(Batch::ack, failures!(Batch<Job>));
-            for job in batch.bodies() {
-                self.log.push(Sighting { tag: job.tag, fate, consumer: None, attempt: None, origin: None });
+            for job in batch.messages() {
+                let (tag, attempt) = (job.body().tag, Some(job.attempt()));
+                self.log.push(Sighting { tag, fate, consumer: None, attempt, origin: None });
             }
             survive(|| settle(batch));
         }
@@ -165,13 +180,21 @@ impl Actor {
         }
     }
 
-    fn callback(&self, job: &Message<Job>) -> Result<(), &'static str> {
-        let fails = self.fails();
-        self.log.note(job, if fails { Fate::Returned } else { Fate::Acked }, None, None);
-        if fails && self.has_panics && fastrand::bool() {
+    fn callback(&self, job: &Message<Job>) -> Result<(), Failure> {
+        let (text, wait) = ("failed on purpose", Duration::from_micros(200));
+        let (fate, result) = match self.fails().then(|| fastrand::u8(..5)) {
+            None => (Fate::Acked, Ok(())),
+            Some(0) => (Fate::Returned, Err(text.into())),
+            Some(1) => (Fate::Returned, Err(Failure::retry_after(wait, text))),
+            Some(2) => (Fate::Postponed, Err(Failure::postpone(wait))),
+            Some(3) => (Fate::Rejected, Err(Failure::reject(text))),
+            Some(_) => (Fate::Discarded, Err(Failure::discard(text))),
+        };
+        self.log.note(job, fate, None, Some(job.attempt()));
+        if fate == Fate::Returned && self.has_panics && fastrand::bool() {
             panic_on_purpose();
         }
-        if fails { Err("failed on purpose") } else { Ok(()) }
+        result
     }
 
     async fn impatiently(self, mut consumer: Consumer<Job>) {

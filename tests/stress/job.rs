@@ -15,6 +15,8 @@ pub struct Tag {
     pub is_red: bool,
     /// Its ordering key.
     pub group: u8,
+    /// Many messages share each id.
+    pub id: Option<u8>,
     pub priority: u8,
     pub ttl: Option<Duration>,
     pub delay: Option<Duration>,

@@ -13,6 +13,7 @@ mod consumers;
 mod job;
 mod publishers;
 mod rig;
+mod services;
 mod station;
 
 use std::alloc::System;

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use futures_lite::{FutureExt, future};
-use leveret::{Error, MessageBuilder, PublishError, Receipt};
+use leveret::{BatchError, BatchReceipt, Error, MessageBuilder, PublishError, Receipt};
 
 use crate::job::{Job, Tag, forgive, survive};
 use crate::rig::Stage;
@@ -61,7 +61,7 @@ impl Publisher {
         if has_properties {
             let mut span = || (random.u8(..4) == 0).then(|| Duration::from_micros(random.u64(1..2000)));
             (tag.ttl, tag.delay) = (span(), span());
-            tag.priority = random.u8(..3);
+            (tag.priority, tag.id) = (random.u8(..3), Some(random.u8(..4)));
         }
         let is_fragile = self.stage.has_panics && random.u8(..32) == 0;
         Job { tag, is_fragile, census: Arc::clone(&self.stage.census) }
@@ -76,7 +76,7 @@ impl Publisher {
         let (stage, way) = (self.stage.clone(), self.random.u8(..8));
         if way == 0 {
             let (tags, batch) = self.batch();
-            let outcome = survive(|| stage.jobs.publish_batch(batch).unwrap().published);
+            let outcome = survive(|| count_published(stage.jobs.publish_batch(batch)));
             return self.note_batch(tags, outcome);
         }
         let job = self.job(way < 3);
@@ -97,7 +97,7 @@ impl Publisher {
         let (stage, way, is_impatient) = (self.stage.clone(), self.random.u8(..8), self.random.u8(..4) == 0);
         if way == 0 {
             let (tags, batch) = self.batch();
-            let publish = async { stage.jobs.publish_batch_async(batch).await.unwrap().published };
+            let publish = async { count_published(stage.jobs.publish_batch_async(batch).await) };
             let outcome = attempt(publish, is_impatient).await;
             return self.note_batch(tags, outcome);
         }
@@ -134,15 +134,32 @@ impl Publisher {
 fn with_properties(stage: &Stage, job: Job) -> MessageBuilder<'_, Job> {
     let tag = job.tag;
     let builder = stage.jobs.message(tag.key(), job).priority(tag.priority);
+    let builder = tag.id.map(|id| id.to_string()).into_iter().fold(builder, MessageBuilder::id);
     let builder = tag.ttl.into_iter().fold(builder, MessageBuilder::ttl);
     tag.delay.into_iter().fold(builder, MessageBuilder::delay)
 }
 
 fn is_published(outcome: Result<Receipt, PublishError<Job>>, may_be_full: bool) -> bool {
     if let Err(refused) = &outcome {
-        assert!(may_be_full && matches!(refused.error(), Error::Full { .. }), "{refused}");
+        let is_full = matches!(refused.error(), Error::Full { .. });
+        assert!(may_be_full && is_full || has_panicked(refused.error()), "{refused}");
     }
     outcome.is_ok()
+}
+
+fn count_published(outcome: Result<BatchReceipt, BatchError<Job>>) -> usize {
+    match outcome {
+        Ok(receipt) => receipt.published,
+        Err(stopped) => {
+            assert!(has_panicked(stopped.error()), "{stopped}");
+            stopped.published()
+        }
+    }
+}
+
+/// Whether a weigher or a mapping panicked on purpose, which is with no message.
+fn has_panicked(error: &Error) -> bool {
+    matches!(error, Error::Panicked { text, .. } if text.contains("no message"))
 }
 
 /// `None` if it panicked or, being impatient, was dropped after one turn of waiting.

@@ -11,10 +11,10 @@ use tokio::runtime::{self, Runtime};
 
 use crate::STUCK;
 use crate::audit::{self, Round};
-use crate::churn;
 use crate::job::Job;
 use crate::publishers::{Publisher, Sent};
 use crate::station::{Plan, Station};
+use crate::{churn, services};
 
 const STATIONS: usize = 5;
 const PUBLISHERS: usize = 4;
@@ -103,6 +103,8 @@ impl Rig {
             scope.spawn(|| until_over(&|| stations.iter().for_each(Station::tend)));
             scope.spawn(|| until_over(&|| churn::probe_bindings(stage)));
             scope.spawn(|| until_over(&|| churn::get_in_the_way(stage)));
+            let check = services::CHECKS[self.rounds as usize % services::CHECKS.len()];
+            scope.spawn(move || check(stage));
             let publishers: Vec<_> = (0..PUBLISHERS)
                 .map(|index| Publisher::new(stage, index, self.rounds << 32, self.random.fork()))
                 .map(|publisher| scope.spawn(|| publisher.run()))

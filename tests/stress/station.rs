@@ -16,6 +16,8 @@ pub struct Plan {
     /// `None` for a temporary queue.
     pub name: Option<String>,
     pub pattern: &'static str,
+    /// Whether a mapping, and not the pattern, chooses its messages.
+    pub is_mapped: bool,
     pub capacity: usize,
     pub overflow: Overflow,
     pub ttl: Option<Duration>,
@@ -37,6 +39,7 @@ impl Plan {
         Self {
             name: None,
             pattern: "job.*",
+            is_mapped: false,
             capacity,
             overflow: Overflow::Block,
             ttl: None,
@@ -59,6 +62,7 @@ impl Plan {
         Self {
             name: Some(name),
             pattern: random.choice(["job.*", "#.red"]).unwrap(),
+            is_mapped: random.u8(..3) == 0,
             capacity: random.choice([1, 4, 32, 256, 10_000]).unwrap(),
             overflow: random.choice(overflows).unwrap(),
             ttl: has_ttl.then(|| Duration::from_micros(random.u64(100..5000))),
@@ -82,9 +86,17 @@ pub enum Fate {
     Discarded,
     /// Requeued, retried or dropped.
     Returned,
+    Postponed,
     Rejected,
     /// Taken out while parked.
     Taken,
+    Cancelled,
+}
+
+impl Fate {
+    pub fn is_delivery(self) -> bool {
+        !matches!(self, Self::Taken | Self::Cancelled)
+    }
 }
 
 #[derive(Debug)]
@@ -134,8 +146,13 @@ impl Station {
     pub fn open(stage: &Stage, exchange: &Exchange<Job>, plan: Plan) -> Self {
         let builder =
             plan.name.as_ref().map_or(stage.broker.temporary_queue(), |name| stage.broker.queue(name));
-        let mut builder = builder
-            .bind(exchange, plan.pattern)
+        let takes_blue = plan.pattern == "job.*";
+        let mut builder = match plan.is_mapped {
+            true => builder
+                .bind_map(exchange, "job.*", move |job| (takes_blue || job.tag.is_red).then(|| job.clone())),
+            false => builder.bind(exchange, plan.pattern),
+        };
+        builder = builder
             .capacity(plan.capacity)
             .overflow(plan.overflow)
             .max_attempts(plan.max_attempts)
@@ -163,21 +180,36 @@ impl Station {
         Self { plan, before: queue.stats(), queue, consumers, log, purged: AtomicU64::new(0) }
     }
 
-    /// Keeps parked messages from filling the queue for good.
+    /// Keeps parked messages from filling the queue for good, and gets in its consumers' way.
     pub fn tend(&self) {
         match fastrand::u8(..8) {
             0 if self.plan.is_meddled_with => {
                 _ = self.purged.fetch_add(self.queue.purge().unwrap() as u64, Relaxed)
             }
             1 | 2 if self.plan.is_meddled_with => _ = self.queue.replay_parked(),
+            3 if self.plan.has_failures => {
+                self.queue.pause();
+                std::thread::yield_now();
+                self.queue.resume();
+            }
+            4 if self.plan.has_failures => {
+                self.note_removed(
+                    self.queue.cancel(&fastrand::u8(..4).to_string()).unwrap(),
+                    Fate::Cancelled,
+                );
+            }
             _ if self.plan.has_failures => self.take_parked(),
             _ => {}
         }
     }
 
     pub fn take_parked(&self) {
-        for message in self.queue.take_parked() {
-            self.log.note(&message, Fate::Taken, None, None);
+        self.note_removed(self.queue.take_parked(), Fate::Taken);
+    }
+
+    fn note_removed(&self, messages: Vec<Message<Job>>, fate: Fate) {
+        for message in messages {
+            self.log.note(&message, fate, None, None);
             survive(|| drop(message));
         }
     }
