@@ -217,7 +217,7 @@ mod tests {
     #[test]
     fn the_hash_of_an_id_never_changes() {
         let IdHash { identity, rest } = IdHash::of("evt_1042");
-        assert_eq!((identity.get(), rest), (0, 0));
+        assert_eq!((identity.get(), rest), (4_623_354_500_285_960_318, 1_974_951_685));
     }
 
     #[test]
