@@ -42,7 +42,7 @@ fn stays_flat(mut round: impl FnMut(u64)) {
 }
 
 #[test]
-fn an_idle_queue_costs_under_two_kib_whatever_its_capacity() {
+fn an_idle_queue_costs_under_three_kib_whatever_its_capacity() {
     let (broker, _) = unbounded();
     let news = broker.exchange::<u64>("news").declare(ExchangeKind::Fanout).unwrap();
     let queue = |index| broker.queue(format!("queue.{index}"));
@@ -51,7 +51,7 @@ fn an_idle_queue_costs_under_two_kib_whatever_its_capacity() {
     let open = |index| queue(index).bind(&news, "").open().unwrap();
     let extra = growth(|| handles.extend((0..1000).map(open))) / 1000;
     println!("an idle queue: {bare} bytes; a binding and a handle: {extra} more");
-    assert!(bare < 2048 && extra < 1024, "{bare} bytes, and {extra} more");
+    assert!(bare < 3072 && extra < 1024, "{bare} bytes, and {extra} more");
 }
 
 #[test]

@@ -80,8 +80,8 @@ pub(super) fn incoming(properties: &BasicProperties) -> Draft {
     draft.priority = properties.priority().unwrap_or(0);
     draft.spans.ttl = millis.map(Duration::from_millis);
     *draft.properties_mut() = Properties {
-        headers,
-        id: text(properties.message_id()),
+        headers: headers.into(),
+        id: properties.message_id().as_ref().map(|id| id.as_str().into()),
         correlation_id: text(properties.correlation_id()),
         reply_to: text(properties.reply_to()),
         ..Properties::default()

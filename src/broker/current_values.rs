@@ -77,7 +77,7 @@ impl<T: Clone + Send + Sync + 'static> Exchange<T> {
             ..hub.defaults.queue.for_temporary_queue()
         };
         let (queue, retained, (watcher, end)) = hub.change(|editor| -> Result<_> {
-            let (retained, name) = (self.retained(editor)?, Resource::Queue(editor.unused_queue_name()));
+            let (retained, name) = (self.retained(editor)?, Resource::queue(&editor.unused_queue_name()));
             bindings.iter().try_for_each(|binding| editor.vet_binding(self.name(), &name, binding))?;
             editor.declare_queue(name.name(), options)?;
             let queue = typed_queue(hub, editor, editor.queue(name.name())?, &mut Parts::default())?;

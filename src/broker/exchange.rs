@@ -2,9 +2,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Broker, MessageBuilder};
-use crate::consume::Listener;
 use crate::error::{BatchError, Error, PublishError, Resource, Result};
-use crate::options::Overflow;
 use crate::publish::{Address, Outgoing, PublishOptions, Publisher, Router, publish_batch};
 use crate::routing::Binding;
 use crate::stats::{BatchReceipt, Receipt};
@@ -195,34 +193,6 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     #[inline]
     pub fn message<'a>(&'a self, key: &'a str, body: T) -> MessageBuilder<'a, T> {
         MessageBuilder::new(self.publisher(key), body)
-    }
-
-    /// Listens through a temporary queue of its own, which goes when the listener is dropped.
-    ///
-    /// The queue has the broker's default capacity and overflow, so a listener that stalls will hold
-    /// publishers up. Where it must not, use [`listen_latest`](Self::listen_latest).
-    ///
-    /// # Errors
-    ///
-    /// Those of [`Queue::bind`](crate::Queue::bind).
-    pub fn listen(&self, binding: impl Into<Binding>) -> Result<Listener<T>> {
-        self.broker.temporary_queue().bind(self, binding).declare()?.listen()
-    }
-
-    /// Like [`listen`](Self::listen), keeping only the latest `capacity` messages, so that it never
-    /// slows a publisher. [`Listener::missed`] counts the others.
-    ///
-    /// # Errors
-    ///
-    /// Those of [`listen`](Self::listen), and [`Error::InvalidOption`] for a capacity of 0.
-    pub fn listen_latest(&self, binding: impl Into<Binding>, capacity: usize) -> Result<Listener<T>> {
-        if capacity == 0 {
-            let (subject, problem) =
-                ("`listen_latest`".into(), "0 would drop every message; keep at least 1");
-            return Err(Error::InvalidOption { subject, option: "capacity", problem });
-        }
-        let queue = self.broker.temporary_queue().capacity(capacity).overflow(Overflow::DropOldest);
-        queue.bind(self, binding).declare()?.listen()
     }
 
     /// Makes this exchange route on what `source` matches. Diamonds and cycles are fine: a queue

@@ -43,7 +43,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// Sets one header.
     #[inline]
     pub fn header(self, name: impl Into<String>, value: impl Into<HeaderValue>) -> Self {
-        self.with(|properties| _ = properties.headers.insert(name, value))
+        self.with(|properties| properties.headers.set(name.into().into(), value.into()))
     }
 
     /// Sets several headers, such as those of a message that is being passed on.
@@ -51,7 +51,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
         self,
         headers: impl IntoIterator<Item = (impl Into<String>, impl Into<HeaderValue>)>,
     ) -> Self {
-        self.with(|properties| properties.headers.extend(headers))
+        headers.into_iter().fold(self, |message, (name, value)| message.header(name, value))
     }
 
     /// Higher goes first, in queues that have a [`max_priority`](crate::QueueBuilder::max_priority).
@@ -92,6 +92,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     }
 
     /// Gives it an id. The broker only carries it.
+    #[inline]
     pub fn id(self, id: impl Into<String>) -> Self {
         self.with(|properties| properties.id = Some(id.into().into()))
     }

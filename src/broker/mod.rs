@@ -7,6 +7,7 @@ mod ending;
 mod exchange;
 mod exchange_builder;
 mod idle;
+mod listening;
 mod mapped;
 mod message_builder;
 mod queue;

@@ -352,7 +352,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
         });
         let mut backlog = backlog.transpose()?;
         let queue = hub.change(|editor| -> Result<_> {
-            let name = self.name.take().unwrap_or_else(|| editor.unused_queue_name());
+            let name = self.name.take().unwrap_or_else(|| editor.unused_queue_name().to_string());
+            editor.give_own_queue(&name);
             let destination = Resource::Queue(name);
             for PendingBinding { owner, exchange, binding, .. } in &self.bindings {
                 check_exchange(owner, exchange, &self.broker, editor)?;

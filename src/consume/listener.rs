@@ -9,7 +9,7 @@ use super::shared::ConsumerShared;
 use super::subscription::{Subscription, Take};
 use crate::error::{RecvError, Result};
 use crate::message::Message;
-use crate::queue::{Interest, Queue, Unacked, UnackedBatch};
+use crate::queue::{Interest, Queue, Reader, Unacked, UnackedBatch};
 use crate::topology::Hub;
 
 /// Receives from one queue with no acknowledgements, as from a channel: a message that has been
@@ -38,6 +38,10 @@ impl<T: Send + 'static> Listener<T> {
     pub(crate) fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>) -> Result<Self> {
         Ok(Self { subscription: Subscription::new(hub, queue, true)? })
     }
+
+    pub(crate) fn of_log(hub: &Arc<Hub>, reader: Arc<Reader<T>>) -> Self {
+        Self { subscription: Subscription::of_log(hub, reader) }
+    }
 }
 
 receiver!(Listener gives Message by OneMessage, Vec<Message<T>>, by MessagesUpTo, iterates as Messages);
@@ -55,7 +59,10 @@ impl<T: Send + 'static> Take<T> for OneMessage {
 
     #[inline(always)]
     fn take_from_outbox(self, shared: &Arc<ConsumerShared<T>>) -> Option<Message<T>> {
-        shared.queue.take_from_outbox(true).map(|unacked| unacked.message.disclaimed())
+        match &shared.reader {
+            Some(reader) => reader.take_copy().map(|unacked| unacked.message),
+            None => shared.queue.take_from_outbox(true).map(|unacked| unacked.message.disclaimed()),
+        }
     }
 
     #[inline]

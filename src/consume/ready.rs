@@ -41,10 +41,7 @@ impl ReadyChannel {
         }
         if self.receiver.is_empty() {
             let sleeper = Some((&self.waker, Interest::Stream));
-            if !matches!(
-                shared.queue.take(&shared.taker, &mut None, 0, &mut self.place, sleeper),
-                Err(Miss::Empty)
-            ) {
+            if !matches!(shared.take(&mut None, 0, &mut self.place, sleeper), Err(Miss::Empty)) {
                 self.waker.wake_by_ref();
             }
         }

@@ -7,7 +7,7 @@ macro_rules! receiver {
         impl<T: Send + 'static> $name<T> {
             /// The name of its queue.
             pub fn queue(&self) -> &str {
-                &self.subscription.shared.queue.spec.name
+                &self.subscription.shared.spec().name
             }
 
             /// Waits for the next message, parking the thread.
@@ -112,7 +112,7 @@ macro_rules! receiver {
 
             /// How many messages its queue has dropped or evicted for want of room, since it was declared.
             pub fn missed(&self) -> u64 {
-                self.subscription.shared.queue.missed()
+                self.subscription.shared.missed()
             }
         }
 

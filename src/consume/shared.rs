@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::task::{Poll, Waker, ready};
 
 use crate::error::RecvError;
-use crate::queue::{Entry, Interest, Miss, Outcome, Place, Queue, Sink, Taker, Unacked};
+use crate::queue::{Entry, Interest, Miss, Outcome, Place, Queue, QueueSpec, Reader, Sink, Taker, Unacked};
 use crate::topology::Hub;
 
 pub(crate) struct ConsumerShared<T> {
     pub queue: Arc<Queue<T>>,
+    /// The listener's place, if `queue` is a log.
+    pub reader: Option<Arc<Reader<T>>>,
     pub taker: Taker,
     /// Kept alive so that a late `reject` still finds its dead-letter exchange.
     pub hub: Arc<Hub>,
@@ -27,13 +29,41 @@ pub(super) enum Waiting<'a> {
 
 impl<T: Send + 'static> ConsumerShared<T> {
     pub fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>, taker: Taker) -> Arc<Self> {
-        Arc::new(Self { queue: Arc::clone(queue), taker, hub: Arc::clone(hub) })
+        Arc::new(Self { queue: Arc::clone(queue), reader: None, taker, hub: Arc::clone(hub) })
     }
 
     /// A hint, which takes no lock.
     #[inline]
     pub(super) fn is_worth_trying(&self) -> bool {
-        self.taker.window.as_ref().is_none_or(|window| !window.is_full()) && self.queue.is_maybe_ready()
+        self.taker.window.as_ref().is_none_or(|window| !window.is_full()) && self.is_maybe_ready()
+    }
+
+    #[inline]
+    fn is_maybe_ready(&self) -> bool {
+        self.reader.as_ref().map_or_else(|| self.queue.is_maybe_ready(), |reader| reader.is_maybe_ready())
+    }
+
+    /// [`Queue::take`], for a queue or a log.
+    #[inline]
+    pub(super) fn take(
+        &self,
+        sink: &mut impl Sink<T>,
+        max: usize,
+        place: &mut Place,
+        sleeper: Option<(&Waker, Interest)>,
+    ) -> Result<usize, Miss> {
+        match &self.reader {
+            None => self.queue.take(&self.taker, sink, max, place, sleeper),
+            Some(reader) => reader.take(sink, max, place, sleeper),
+        }
+    }
+
+    pub(super) fn spec(&self) -> &QueueSpec {
+        self.reader.as_ref().map_or(&self.queue.spec, |reader| &reader.spec)
+    }
+
+    pub(super) fn missed(&self) -> u64 {
+        self.reader.as_ref().map_or_else(|| self.queue.missed(), |reader| reader.missed())
     }
 
     /// Puts up to `max` messages in `sink`. This is the one loop under every receive.
@@ -50,13 +80,13 @@ impl<T: Send + 'static> ConsumerShared<T> {
             Waiting::Task(waker, interest) => (Some((waker, interest)), Some(waker)),
         };
         // A waker must be cloned before the lock is taken, so it is offered only if a message is unlikely.
-        let mut may_sleep = !self.queue.is_maybe_ready();
+        let mut may_sleep = !self.is_maybe_ready();
         // A thread fills its batch from the disk. A task takes what is in memory, if anything is.
         let reads_disk = task.is_none() && self.queue.parts.store.is_some();
         let mut taken = 0;
         loop {
             let sleeper = sleeper.filter(|_| may_sleep && taken == 0);
-            match self.queue.take(&self.taker, sink, max - taken, place, sleeper) {
+            match self.take(sink, max - taken, place, sleeper) {
                 Ok(count) if (reads_disk || count >= Queue::<T>::FULL_SLICE) && taken + count < max => {
                     taken += count;
                 }

@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::ready::ReadyChannel;
 use super::shared::{ConsumerShared, Waiting};
 use crate::error::{RecvError, Result};
-use crate::queue::{Interest, Place, Queue, Sink, Taker};
+use crate::queue::{Interest, Place, Queue, Reader, Sink, Taker};
 use crate::sync::{AdaptiveSkip, Budget, SpinWait, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
@@ -42,9 +42,29 @@ pub(super) trait Take<T: Send + 'static>: Copy {
 impl<T: Send + 'static> Subscription<T> {
     pub fn new(hub: &Arc<Hub>, queue: &Arc<Queue<T>>, acks_at_once: bool) -> Result<Self> {
         queue.add_consumer()?;
+        Ok(Self::of(ConsumerShared::new(hub, queue, Taker { acks_at_once, ..Taker::default() })))
+    }
+
+    pub fn of_log(hub: &Arc<Hub>, reader: Arc<Reader<T>>) -> Self {
+        let (queue, taker) = (Arc::clone(&reader.log), Taker { acks_at_once: true, ..Taker::default() });
+        Self::of(Arc::new(ConsumerShared { queue, reader: Some(reader), taker, hub: Arc::clone(hub) }))
+    }
+
+    fn of(shared: Arc<ConsumerShared<T>>) -> Self {
         let (place, ready, budget, spinning) = Default::default();
-        let shared = ConsumerShared::new(hub, queue, Taker { acks_at_once, ..Taker::default() });
-        Ok(Self { shared, place, ready, budget, spinning })
+        Self { shared, place, ready, budget, spinning }
+    }
+
+    /// Goes on in the listener's own queue, if its log has been split. Returns whether it has.
+    #[cold]
+    fn follow_split(&mut self) -> bool {
+        let Some(queue) = self.shared.reader.as_ref().and_then(|reader| reader.own_queue()) else {
+            return false;
+        };
+        self.stop_waiting();
+        self.shared =
+            ConsumerShared::new(&self.shared.hub, &queue, Taker { acks_at_once: true, ..Taker::default() });
+        true
     }
 
     /// Deliveries that are already out do not count against the new taker's window.
@@ -129,7 +149,10 @@ impl<T: Send + 'static> Subscription<T> {
         max: usize,
         waiting: Waiting<'_>,
     ) -> Poll<Result<(), RecvError>> {
-        let outcome = self.shared.poll_take(sink, max, &mut self.place, waiting);
+        let mut outcome = self.shared.poll_take(sink, max, &mut self.place, waiting);
+        if matches!(outcome, Poll::Ready(Err(_))) && self.follow_split() {
+            outcome = self.shared.poll_take(sink, max, &mut self.place, waiting);
+        }
         self.arm_ready_channel(!matches!(outcome, Poll::Ready(Ok(()))));
         outcome
     }
@@ -142,9 +165,10 @@ impl<T: Send + 'static> Subscription<T> {
         timeout: Duration,
         interrupted: &dyn Fn() -> bool,
     ) -> Result<(), RecvError> {
-        let mut spin = SpinWait::default();
+        let (mut spin, has_copies) =
+            (SpinWait::default(), self.shared.reader.as_ref().is_some_and(|reader| reader.has_copies()));
         loop {
-            if self.shared.is_worth_trying()
+            if (has_copies || self.shared.is_worth_trying())
                 && let Poll::Ready(outcome) = self.poll_take(sink, max, Waiting::No)
             {
                 return outcome;
@@ -193,6 +217,14 @@ impl<T: Send + 'static> Subscription<T> {
 impl<T: Send + 'static> Drop for Subscription<T> {
     fn drop(&mut self) {
         self.stop_waiting();
+        if let Some(reader) = &self.shared.reader {
+            self.shared.hub.change(|editor| {
+                _ = reader.stop_listening().then(|| editor.delete_queue(&reader.spec.name, None))
+            });
+            if !self.follow_split() {
+                return;
+            }
+        }
         let ConsumerShared { queue, hub, .. } = &*self.shared;
         if queue.remove_consumer() && queue.spec.options.auto_delete {
             hub.delete_if_unused(&queue.spec, || false);

@@ -224,6 +224,7 @@ impl Controls {
 /// `None` for a queue in memory that has no type yet, and is therefore empty. A durable queue with no
 /// type is an error, because its messages wait on disk, unread.
 fn find_typed(hub: &Hub, name: &str) -> Result<Option<(Arc<dyn AnyQueue>, Redriver)>> {
+    hub.give_own_queue(name);
     hub.read(|topology| match topology.queue(name)? {
         node if node.spec.options.durable && node.erased().is_none() => {
             Err(Error::NeedsCodec(Resource::queue(name)))

@@ -74,7 +74,7 @@ pub(super) fn encode_details(envelope: &Envelope) -> Result<Vec<u8>, CodecError>
         headers: encode_headers(headers, 0)?,
         ttl,
         delay,
-        id: id.clone(),
+        id: id.as_deref().map(Into::into),
         correlation_id: correlation_id.clone(),
         reply_to: reply_to.clone(),
         deaths: history.deaths.iter().map(death).collect(),
@@ -97,8 +97,8 @@ pub(super) fn decode(stored: &StoredMessage<'_>) -> Result<Envelope, CodecError>
             mut bytes => cbor::read(&mut bytes)?,
         };
     let properties = Properties {
-        headers: decode_headers(headers),
-        id,
+        headers: decode_headers(headers).into(),
+        id: id.map(|id| id.into_string().into()),
         correlation_id,
         reply_to,
         ..Properties::default()

@@ -7,14 +7,15 @@ use std::time::Duration;
 use super::address::{Address, Span, Spans};
 use super::claim::Claim;
 use super::history::History;
-use super::{Headers, RequestMark, Trace};
+use super::text::Text;
+use super::{HeaderList, RequestMark, Trace};
 use crate::timer::{Date, Nanos};
 
 /// What a publisher may say about a message, but for its priority and its spans.
 #[derive(Clone, Default, PartialEq)]
 pub(crate) struct Properties {
-    pub headers: Headers,
-    pub id: Option<Box<str>>,
+    pub headers: HeaderList,
+    pub id: Option<Text<40>>,
     pub correlation_id: Option<Box<str>>,
     pub reply_to: Option<Box<str>>,
     pub claim: Option<Claim>,
@@ -25,7 +26,7 @@ pub(crate) struct Properties {
 #[derive(Clone, Default)]
 struct Extra {
     /// The key and then the exchange, when they do not fit in the address.
-    long_address: Option<Box<str>>,
+    long_address: Option<Text<96>>,
     /// When they do not fit in the address.
     spans: Spans,
     properties: Properties,
@@ -36,7 +37,7 @@ struct Extra {
 }
 
 static NO_PROPERTIES: Properties = Properties {
-    headers: Headers::new(),
+    headers: HeaderList::new(),
     id: None,
     correlation_id: None,
     reply_to: None,
@@ -127,30 +128,34 @@ impl Envelope {
         Draft::BLANK.seal(exchange, key)
     }
 
-    /// Like `*self = Self::new(..)`, without the copy.
+    /// Like `*self = Self::new(..)`, without the copy, for an envelope that has no properties.
     #[inline]
     pub fn reset(&mut self, exchange: &str, key: &str) {
-        *self = Self::BLANK;
-        if !self.address.write(exchange, key) {
-            self.extra_mut().long_address = Some([key, exchange].concat().into());
+        self.address = Address::BLANK;
+        if self.address.write(exchange, key) {
+            return self.extra = None;
         }
+        match self.extra.as_mut().and_then(Arc::get_mut) {
+            Some(extra) => extra,
+            None => Arc::make_mut(self.extra.insert(Arc::default())),
+        }
+        .long_address = Some(Text::concat(key, exchange));
     }
 
     /// Changes the exchange, the key and the spans, and nothing else.
     #[inline]
     pub fn readdress(&mut self, exchange: &str, key: &str, spans: Spans) {
-        let long_address = (!self.address.write(exchange, key)).then(|| [key, exchange].concat().into());
+        let long_address = (!self.address.write(exchange, key)).then(|| Text::concat(key, exchange));
         if long_address.is_some() || self.extra.as_ref().is_some_and(|extra| extra.long_address.is_some()) {
             self.extra_mut().long_address = long_address;
         }
         self.set_spans(spans);
     }
 
-    #[cold]
     fn take_long_address(&mut self, bare: &Self) {
-        match self.extra {
-            None => self.extra.clone_from(&bare.extra),
-            Some(_) => self.readdress(bare.exchange(), bare.key(), Spans::NONE),
+        match (&self.extra, &bare.extra) {
+            (Some(_), Some(theirs)) => self.extra_mut().long_address.clone_from(&theirs.long_address),
+            _ => self.extra.clone_from(&bare.extra),
         }
     }
 
@@ -201,8 +206,12 @@ impl Envelope {
         same_bytes(self.key_bytes(), key)
     }
 
+    #[inline]
     pub fn key(&self) -> &str {
-        str::from_utf8(self.key_bytes()).expect("copied whole from a str")
+        match self.extra.as_ref().and_then(|extra| extra.long_address.as_ref()) {
+            Some(long) => &long[..self.address.key_len()],
+            None => str::from_utf8(self.key_bytes()).expect("copied whole from a str"),
+        }
     }
 
     pub fn exchange(&self) -> &str {

@@ -3,10 +3,12 @@
 mod address;
 mod claim;
 mod envelope;
+mod header_list;
 mod headers;
 mod history;
 mod hooks;
 mod request;
+mod text;
 mod trace;
 
 use std::fmt;
@@ -15,6 +17,7 @@ use std::time::Duration;
 pub(crate) use address::Spans;
 pub(crate) use claim::{Claim, Claimant, Fate};
 pub(crate) use envelope::{Draft, Envelope, Properties, same_bytes};
+pub(crate) use header_list::HeaderList;
 pub use headers::{HeaderValue, Headers};
 pub(crate) use history::History;
 pub use history::{Death, DeathReason, Obstacle, Parking};
@@ -79,7 +82,7 @@ impl<T> Message<T> {
 
     /// One of its headers.
     pub fn header(&self, name: &str) -> Option<&HeaderValue> {
-        self.headers().get(name)
+        self.envelope.properties().headers.get(name)
     }
 
     /// The priority that the publisher gave, or 0. A queue's lower maximum does not change it.

@@ -10,13 +10,14 @@ use super::plan::Plan;
 use super::reserved::Reserved;
 use super::route::{Destination, Route};
 use crate::message::Envelope;
-use crate::queue::{Services, Verdict};
+use crate::queue::Verdict;
 use crate::stats::Receipt;
 use crate::sync::Deferred;
+use crate::topology::Hub;
 
 /// One try at admitting one message.
 pub(super) struct Admission<'a, T: Send + 'static> {
-    pub services: &'a Services,
+    pub hub: &'a Hub,
     pub route: &'a Arc<Route<T>>,
     pub envelope: &'a Envelope,
     pub origin: Origin<'a>,
@@ -39,6 +40,7 @@ impl<T: Send + 'static> Admission<'_, T> {
             plan.now = Some(published);
         }
         plan.prepare(self.route, self.route.tap.filter(|_| self.skips_tap), self.envelope, message)?;
+        self.split_logs(&plan)?;
         if plan.queues > 1 {
             if self.is_only_try {
                 self.check_for_full_queue(&plan)?;
@@ -55,6 +57,20 @@ impl<T: Send + 'static> Admission<'_, T> {
             self.reserved.push(self.route, self.envelope, message, plan);
         }
         Ok(receipt)
+    }
+
+    /// Splits a log that cannot hold the message. The route is then out of date.
+    #[inline]
+    fn split_logs(&self, plan: &Plan) -> Result<(), Refusal> {
+        for step in &plan.steps {
+            if let Destination::Queue(log) = &self.route.destinations[step.position]
+                && log.must_split_for(&step.stamp, self.envelope)
+            {
+                self.hub.change(|editor| editor.split_log(&**log));
+                return Err(Refusal::Stale);
+            }
+        }
+        Ok(())
     }
 
     fn check_for_full_queue(&self, plan: &Plan) -> Result<(), Refusal> {
@@ -95,7 +111,7 @@ impl<T: Send + 'static> Admission<'_, T> {
     #[inline]
     fn involve_store(&mut self, plan: &mut Plan) -> Result<Action, Refusal> {
         let has_records = plan.stored().next().is_some();
-        match (&self.origin, &self.services.storage) {
+        match (&self.origin, &self.hub.services.storage) {
             (Origin::Publisher(_), _)
                 if has_records || !self.reserved.is_empty() && !plan.steps.is_empty() =>
             {

@@ -11,7 +11,7 @@ use super::reserved::Reserved;
 use super::route::Route;
 use super::router::Routes;
 use crate::error::{BatchError, Error};
-use crate::message::{Envelope, Headers, same_bytes};
+use crate::message::{Envelope, HeaderList, same_bytes};
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::{drop_each, yield_sometimes};
 use crate::timer::Caller;
@@ -199,15 +199,13 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
             self.current += usize::from(self.runs[self.current].1 == 0);
             let (key, len) = &mut self.runs[self.current];
             let key = K::as_ref(key);
-            let Some(found) = routes.find(key, &Headers::new()).ok().filter(|found| found.route.is_plain)
+            let Some(found) = routes.find(key, HeaderList::none()).ok().filter(|found| found.route.is_plain)
             else {
                 return;
             };
-            let count = self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone);
-            if count == 0 {
-                return;
-            }
-            let these = BatchReceipt::of(count, Receipt::taken_by(found.route.destinations.len()));
+            let pushed = self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone);
+            let Some((count, each)) = pushed else { return };
+            let these = BatchReceipt::of(count, each);
             found.route.count_forwarded(count);
             routes.count(key, these);
             *receipt += these;
@@ -217,7 +215,7 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
 }
 
 impl<T: Send + 'static> Clones<T> {
-    /// Pushes up to `len` of `bodies` to every queue of a plain route. Returns how many.
+    /// Pushes up to `len` of `bodies` to every queue of a plain route. Returns how many, and the receipt for each.
     #[inline]
     fn push_run(
         &mut self,
@@ -226,7 +224,7 @@ impl<T: Send + 'static> Clones<T> {
         bodies: &mut vec::IntoIter<T>,
         mut len: usize,
         clone: &impl Fn(&T) -> T,
-    ) -> usize {
+    ) -> Option<(usize, Receipt)> {
         let rows = route.destinations.len() - 1;
         if rows > 0 && self.next == self.columns {
             drop_each(self.slots.drain(..).flatten());
@@ -237,7 +235,8 @@ impl<T: Send + 'static> Clones<T> {
         }
         if self.next < self.columns {
             // The route may have changed since the clones were made.
-            len = if self.slots.len() == rows * self.columns { self.columns - self.next } else { return 0 };
+            len =
+                if self.slots.len() == rows * self.columns { self.columns - self.next } else { return None };
         }
         with_inboxes(route, len, |inboxes, count| {
             let Some((first, others)) = inboxes.split_first_mut() else { return };

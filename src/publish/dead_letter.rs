@@ -122,6 +122,9 @@ impl<T: Send + 'static> Move<'_, T> {
     /// Routes by the envelope's own exchange, open or closed, internal or not.
     fn route(&self, message: &mut Outgoing<T>, deferred: &mut Deferred) -> Result<(), Undelivered> {
         let (hub, envelope, history) = (self.hub, self.envelope, self.envelope.history());
+        if envelope.exchange().is_empty() {
+            hub.give_own_queue(envelope.key());
+        }
         loop {
             let routed = hub.read(|topology| {
                 let (router, mut found) = (Router::<T>::of(topology, envelope.exchange())?, Found::default());
@@ -181,7 +184,7 @@ impl<T: Send + 'static> Move<'_, T> {
         let kept = self.kept.as_ref().filter(|_| route.destinations.iter().any(is_in_memory));
         let claimed = kept.map(|kept| kept.claim(self.envelope));
         let admission = Admission {
-            services: &self.hub.services,
+            hub: self.hub,
             route,
             envelope: claimed.as_ref().unwrap_or(self.envelope),
             origin: Origin::DeadLetter { stored_as: self.source.stored_as(self.entry) },

@@ -66,6 +66,11 @@ impl RoomWaiter {
         Self { queue, need, ticket: None, waker: None, promised: SmallVec::new() }
     }
 
+    /// The queue to name in an error. For a log, that is the queue of its slowest listener.
+    pub fn full_queue(&self) -> Arc<dyn AnyQueue> {
+        self.queue.slowest_reader().unwrap_or_else(|| Arc::clone(&self.queue))
+    }
+
     pub fn leave(&mut self) {
         self.ticket.take().into_iter().for_each(|ticket| self.queue.stop_waiting_for_room(ticket, self.need));
     }
@@ -149,7 +154,7 @@ pub(super) struct QueueOffer<'a, T> {
 impl<T: Send + 'static> Offer for QueueOffer<'_, T> {
     #[inline]
     fn receivers(&self) -> usize {
-        1
+        self.guard.receivers()
     }
 
     #[inline]

@@ -9,6 +9,7 @@ use super::outgoing::Outgoing;
 use super::route::Route;
 use crate::message::Envelope;
 use crate::queue::{FanoutBuffer, InboxGuard, Queue};
+use crate::stats::Receipt;
 use crate::sync::{AdaptiveSkip, Deferred};
 
 /// How many messages a fanout buffer must take to repay starting it.
@@ -16,52 +17,54 @@ const WORTH_A_BUFFER: usize = 4;
 /// Bounds the memory that a stopped fanout buffer keeps for its envelopes.
 const MAX_BUFFERED: usize = 1024;
 
-/// Returns whether the queue took the body.
+/// `None` if the queue did not take the body.
 #[inline(always)]
 pub(super) fn push_to_one<T: Send + 'static>(
     queue: &Queue<T>,
     envelope: &Envelope,
     body: &mut Option<T>,
-) -> bool {
+) -> Option<Receipt> {
     if !queue.takes_plain() {
-        return false;
+        return None;
     }
     let mut inbox = queue.lock_inbox();
     if inbox.room(1) == 0 {
-        return false;
+        return None;
     }
     inbox.push(body, envelope);
+    let receipt = Receipt::taken_by(inbox.receivers());
     if inbox.has_sleepers() {
         inbox.unlock_and_wake().run();
     }
-    true
+    Some(receipt)
 }
 
 /// Locks all of a plain route's queues, and lets `push` use the least of their room, up to `wanted`.
-/// Returns that room.
+/// Returns that room and the receipt for each message, or `None` if some queue has granted no room.
 #[inline]
 pub(super) fn with_inboxes<T: Send + 'static>(
     route: &Route<T>,
     wanted: usize,
     push: impl FnOnce(&mut [InboxGuard<'_, T>], usize),
-) -> usize {
+) -> Option<(usize, Receipt)> {
     let (mut inboxes, mut room) = (SmallVec::<[_; 16]>::with_capacity(route.destinations.len()), wanted);
     for queue in route.queues() {
         let mut inbox = queue.lock_inbox();
         room = inbox.room(room);
         if room == 0 {
-            return 0;
+            return None;
         }
         inboxes.push(inbox);
     }
     push(&mut inboxes, room);
+    let receipt = Receipt::taken_by(inboxes.iter().map(InboxGuard::receivers).sum());
     let mut deferred = Deferred::default();
     inboxes
         .drain(..)
         .filter(InboxGuard::has_sleepers)
         .for_each(|inbox| deferred.append(inbox.unlock_and_wake()));
     deferred.run();
-    room
+    Some((room, receipt))
 }
 
 /// What publishing to several queues keeps from one message to the next.
@@ -69,17 +72,19 @@ pub(super) struct Fanout<T> {
     buffer: Option<Arc<FanoutBuffer<T>>>,
     /// The route that `buffer` may still be open for.
     open_for: Option<Arc<Route<T>>>,
+    /// What each message in `buffer` gets.
+    receipt: Receipt,
     buffering: AdaptiveSkip,
 }
 
 impl<T> Default for Fanout<T> {
     fn default() -> Self {
-        Self { buffer: None, open_for: None, buffering: AdaptiveSkip::default() }
+        Self { buffer: None, open_for: None, receipt: Receipt::default(), buffering: AdaptiveSkip::default() }
     }
 }
 
 impl<T: Send + 'static> Fanout<T> {
-    /// Returns whether the queues took the message. If not, the message keeps any clones made here.
+    /// `None` if the queues did not take the message, which then keeps any clones made here.
     #[inline(never)]
     pub fn push(
         &mut self,
@@ -88,16 +93,16 @@ impl<T: Send + 'static> Fanout<T> {
         message: &mut Outgoing<T>,
         is_only_try: bool,
         clone: impl Fn(&T) -> T,
-    ) -> bool {
+    ) -> Option<Receipt> {
         let is_open_for_route = self.open_for.as_ref().is_some_and(|other| Arc::ptr_eq(other, route));
         let open = self.buffer.as_ref().filter(|buffer| is_open_for_route && buffer.has_room());
-        if open.is_none() && is_only_try && with_inboxes(route, 1, |_, _| {}) == 0 {
-            return false;
+        if open.is_none() && is_only_try {
+            with_inboxes(route, 1, |_, _| {})?;
         }
         message.clone_for(route.destinations.len(), clone);
-        let (body, Some(copies)) = (&mut message.body, &mut message.copies) else { return false };
+        let (body, copies) = (&mut message.body, message.copies.as_mut()?);
         if open.is_some_and(|buffer| buffer.push(body, &mut copies.clones, envelope)) {
-            return true;
+            return Some(self.receipt);
         }
         if let Some(buffer) = self.open_for.take().and(self.buffer.as_ref()) {
             self.buffering.record(buffer.len() >= WORTH_A_BUFFER);
@@ -111,6 +116,7 @@ impl<T: Send + 'static> Fanout<T> {
                 self.open_for = Some(Arc::clone(route));
             }
         };
-        with_inboxes(route, wanted, push) > 0
+        (_, self.receipt) = with_inboxes(route, wanted, push)?;
+        Some(self.receipt)
     }
 }

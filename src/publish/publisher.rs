@@ -15,7 +15,7 @@ use super::reserved::Reserved;
 use super::route::Destination;
 use super::router::{DirectRoute, FoundRoute, Router, Routes, Scratch};
 use crate::error::{Error, PublishError, Resource};
-use crate::message::{Headers, Spans};
+use crate::message::{HeaderList, Spans};
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::{Deferred, poll_yield, run_blocking};
 use crate::timer::Caller;
@@ -97,8 +97,6 @@ pub(super) struct Attempt<'a, T: Send + 'static> {
 
 /// Stands for the first attempt on a broker with hooks, which must run before any attempt is made.
 const NOT_TRIED: Result<Receipt, Refusal> = Err(Refusal::Stale);
-
-static NO_HEADERS: Headers = Headers::new();
 
 impl<'a, T: Send + 'static> Publisher<'a, T> {
     /// `clone` does what the address's own function does, in a form that can be inlined.
@@ -289,13 +287,14 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
         Attempt { options, waiter, reserved }: Attempt<'_, T>,
         clone: impl Fn(&T) -> T,
     ) -> Result<Receipt, Refusal> {
-        let headers = options.as_ref().map_or(&NO_HEADERS, |options| &options.draft.properties().headers);
+        let headers =
+            options.as_ref().map_or(HeaderList::none(), |options| &options.draft.properties().headers);
         let FoundRoute { route, envelope, scratch } = routes.find(self.key, headers)?;
-        let (services, origin) = (&*self.hub.services, Origin::Publisher(waiter));
+        let origin = Origin::Publisher(waiter);
         let (mut mandatory, mut is_plain) =
             (false, matches!(origin, Origin::Publisher(None)) && reserved.is_empty());
         let mut admission = Admission {
-            services,
+            hub: self.hub,
             route,
             envelope,
             origin,
@@ -312,7 +311,9 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
                     (options.skips_tap, options.timeout == Some(Duration::ZERO));
                 mandatory = options.mandatory && !(options.needs_only_a_match && route.has_foreign());
                 admission.is_mandatory = mandatory;
-                is_plain &= options.draft.spans == Spans::NONE && !options.skips_tap;
+                is_plain &= options.draft.spans == Spans::NONE
+                    && !options.skips_tap
+                    && options.draft.properties().claim.is_none();
                 options.draft.with_envelope(envelope, |envelope| {
                     push(Admission { envelope, ..admission }, is_plain, message, scratch, clone)
                 })
@@ -347,22 +348,19 @@ fn push<T: Send + 'static>(
 ) -> Result<Receipt, Refusal> {
     let Admission { route, envelope, is_only_try, .. } = admission;
     match (&route.destinations[..], scratch) {
-        ([Destination::Queue(queue)], _) if is_plain && push_to_one(queue, envelope, &mut message.body) => {
-            Ok(Receipt::taken_by(1))
-        }
+        ([Destination::Queue(queue)], _) if is_plain => match push_to_one(queue, envelope, &mut message.body)
+        {
+            Some(receipt) => Ok(receipt),
+            None => admit(admission, message),
+        },
         ([_, _, ..], Some(Scratch { fanout, copies })) => {
             // The message borrows the shard's memory for copies, and keeps that memory if it has to wait.
             message.copies = message.copies.take().or(copies.take());
             // A fanout buffer keeps its envelopes after their messages have gone.
-            let is_pushed = is_plain
-                && route.is_plain
-                && !envelope.is_awaited()
-                && fanout.push(route, envelope, message, is_only_try, clone);
-            let receipt = if is_pushed {
-                Receipt::taken_by(route.destinations.len())
-            } else {
-                admit(admission, message)?
-            };
+            let may_push = is_plain && route.is_plain && !envelope.is_awaited();
+            let pushed =
+                may_push.then(|| fanout.push(route, envelope, message, is_only_try, clone)).flatten();
+            let receipt = pushed.map_or_else(|| admit(admission, message), Ok)?;
             *copies = message.copies.take().map(|mut used| (used.clear(), used).1);
             Ok(receipt)
         }

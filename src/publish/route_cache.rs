@@ -15,7 +15,7 @@ use super::repeat_filter::RepeatFilter;
 use super::resolve::resolve;
 use super::route::Route;
 use crate::error::{Error, Result};
-use crate::message::{Envelope, Headers};
+use crate::message::{Envelope, HeaderList};
 use crate::routing::Target;
 use crate::topology::{ExchangeSpec, Found, Hub};
 
@@ -73,7 +73,7 @@ impl<T: Send + 'static> RouteCache<T> {
         hub: &Arc<Hub>,
         exchange: &ExchangeSpec,
         key: &str,
-        headers: &Headers,
+        headers: &HeaderList,
     ) -> Result<(&Envelope, &Arc<Route<T>>), Box<Error>> {
         let generation = exchange.generation();
         if generation != self.generation {
@@ -113,7 +113,7 @@ impl<T: Send + 'static> RouteCache<T> {
         hub: &Arc<Hub>,
         exchange: &ExchangeSpec,
         key: &str,
-        headers: &Headers,
+        headers: &HeaderList,
     ) -> Result<usize, Box<Error>> {
         Error::check_length("routing key", key)?;
         self.known[0].envelope.reset(&exchange.name, key);
@@ -155,8 +155,11 @@ impl<T: Send + 'static> RouteCache<T> {
         hub: &Arc<Hub>,
         exchange: &ExchangeSpec,
         key: &str,
-        headers: &Headers,
+        headers: &HeaderList,
     ) -> Result<usize, Box<Error>> {
+        if exchange.name.is_empty() {
+            hub.give_own_queue(key);
+        }
         hub.read(|topology| {
             topology.check_open()?;
             topology.check_exchange(exchange)?;

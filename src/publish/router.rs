@@ -9,7 +9,7 @@ use super::route::Route;
 use super::route_cache::RouteCache;
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
-use crate::message::{Envelope, Headers};
+use crate::message::{Envelope, HeaderList};
 use crate::queue::Queue;
 use crate::stats::{BatchReceipt, ExchangeStats};
 use crate::sync::{Guard, Shards};
@@ -130,7 +130,7 @@ pub(super) struct FoundRoute<'a, T> {
 
 impl<T: Send + 'static> Routes<'_, T> {
     #[inline(always)]
-    pub fn find(&mut self, key: &str, headers: &Headers) -> Result<FoundRoute<'_, T>, Box<Error>> {
+    pub fn find(&mut self, key: &str, headers: &HeaderList) -> Result<FoundRoute<'_, T>, Box<Error>> {
         match self {
             Self::Exchange { hub, exchange, shard, .. } => {
                 let Shard { cache, scratch } = &mut **shard;

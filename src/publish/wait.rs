@@ -76,7 +76,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
         let mut deadline = Deadline::new(&self.hub.services.clocks, first_wait);
         let mut outcome = deadline.wait(caller, |waker| poll(&mut waiter, waker)).await;
         if outcome.is_none() && timeout > first_wait {
-            waiter.queue.warn_of_blocked_publisher(&self.full_error(&waiter, LONG, caller));
+            waiter.full_queue().warn_of_blocked_publisher(&self.full_error(&waiter, LONG, caller));
             deadline.extend(timeout - first_wait);
             outcome = deadline.wait(caller, |waker| poll(&mut waiter, waker)).await;
         }
@@ -91,10 +91,11 @@ impl<T: Send + 'static> Publisher<'_, T> {
 
     #[cold]
     fn full_error(self, waiter: &RoomWaiter, waited: Duration, caller: Caller) -> Error {
-        let spec = waiter.queue.spec();
+        let queue = waiter.full_queue();
+        let spec = queue.spec();
         let bindings = if spec.options.temporary { self.hub.bindings_to(&spec.name) } else { Vec::new() };
         let blocked_thread = caller == Caller::Thread && !waited.is_zero();
-        waiter.queue.full_error(
+        queue.full_error(
             waiter.need,
             waited,
             FullDetails { bindings, blocked_thread, ..FullDetails::default() },

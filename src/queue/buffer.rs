@@ -5,6 +5,7 @@ use std::{iter, mem};
 
 use super::{Entry, Unacked};
 use crate::message::{Envelope, Message};
+use crate::sync::catch_panic;
 
 /// Neighbouring messages that share an envelope and have the sequence numbers `next..end`.
 struct Run {
@@ -157,6 +158,23 @@ impl<T> MessageBuffer<T> {
         }
     }
 
+    /// Takes out the messages whose sequence numbers are below `seq`.
+    #[inline]
+    pub fn split_before(&mut self, seq: u64) -> Self {
+        let earlier = self.runs.iter().take_while(|run| run.next < seq);
+        let (count, mut before) =
+            (earlier.map(|run| (run.end.min(seq) - run.next) as usize).sum(), Self::default());
+        if count > 0 {
+            self.move_to(&mut before, count);
+        }
+        before
+    }
+
+    /// Whether dropping the messages runs no user code.
+    pub fn is_plain_data(&self) -> bool {
+        self.is_empty() || !mem::needs_drop::<T>() && self.runs.iter().all(|run| run.envelope.is_bare())
+    }
+
     /// Also rewinds the buffer to the start of its memory.
     pub fn clear(&mut self) {
         self.bodies.clear();
@@ -172,6 +190,26 @@ impl<T> MessageBuffer<T> {
     fn shrink(&mut self) {
         self.bodies.shrink_to_fit();
         self.runs.shrink_to_fit();
+    }
+}
+
+impl<T: Clone> MessageBuffer<T> {
+    /// Adds clones of the messages of `source` from the sequence number `from`. Returns how many are left
+    /// out because their `Clone` panicked. `source` has consecutive sequence numbers.
+    pub fn extend_with_clones(&mut self, source: &Self, mut from: u64) -> u64 {
+        let (Some(first), mut failures) = (source.first_seq(), 0) else { return 0 };
+        while from < first + source.len() as u64 {
+            let (before, bodies) = (self.len(), source.bodies.range((from - first) as usize..));
+            reserve(&mut self.bodies, bodies.len());
+            let outcome = catch_panic(|| self.bodies.extend(bodies.cloned()));
+            let end = from + (self.len() - before) as u64;
+            for run in source.runs.iter().filter(|run| run.next.max(from) < run.end.min(end)) {
+                let start = run.next.max(from);
+                self.add_run(&run.envelope, start, (run.end.min(end) - start) as usize);
+            }
+            (from, failures) = (end + 1, failures + u64::from(outcome.is_err()));
+        }
+        failures
     }
 }
 

@@ -50,6 +50,14 @@ impl Load {
         self.counts[need.line()] -= 1;
         self.weight -= need.weight as u128;
     }
+
+    pub fn add_plain(&mut self, count: usize) {
+        self.counts[0] += count;
+    }
+
+    pub fn remove_plain(&mut self, count: usize) {
+        self.counts[0] -= count;
+    }
 }
 
 /// What a queue does with a message that is offered to it.
@@ -200,6 +208,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         self.options().overflow != Overflow::DropOldest
             || self.state.phase != Phase::Open
             || self.state.is_winding_down
+            || self.state.is_filling
             || (0..SLICE).any(|_| self.awaits_moves() || !self.evict_one())
     }
 

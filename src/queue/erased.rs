@@ -1,6 +1,7 @@
 //! What the rest of the broker does to a queue without knowing the queue's type.
 
 use std::any::Any;
+use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
@@ -10,19 +11,23 @@ use crate::options::DeleteIf;
 use crate::stats::QueueStats;
 use crate::sync::{Deferred, Ticket};
 
+/// A method's default is for the [reader](super::Reader) of a log, which has no delayed or parked message
+/// and no publisher of its own. Whoever wants to do more to a reader first has the log split.
 pub(crate) trait AnyQueue: Any + Send + Sync {
     fn spec(&self) -> &QueueSpec;
 
     fn stats(&self) -> QueueStats;
 
     /// Takes note of what has changed outside the queue's lock, and wakes whom that concerns.
-    fn refresh(&self);
+    fn refresh(&self) {}
 
     /// How long until a delay or a backoff next ends.
-    fn next_due(&self) -> Option<Duration>;
+    fn next_due(&self) -> Option<Duration> {
+        None
+    }
 
     /// A closed queue in memory cannot be paused.
-    fn set_paused(&self, is_paused: bool);
+    fn set_paused(&self, _is_paused: bool) {}
 
     fn advance_to(&self, phase: Phase, deferred: &mut Deferred);
 
@@ -35,31 +40,65 @@ pub(crate) trait AnyQueue: Any + Send + Sync {
     fn stop_waiting_for_idle(&self, ticket: Ticket);
 
     /// Has the publishers that wait for room route their messages again.
-    fn alert_publishers(&self, deferred: &mut Deferred);
+    fn alert_publishers(&self, _deferred: &mut Deferred) {}
 
-    fn stop_waiting_for_room(&self, ticket: Ticket, need: Need);
+    fn stop_waiting_for_room(&self, _ticket: Ticket, _need: Need) {}
 
     fn full_error(&self, need: Need, waited: Duration, details: FullDetails) -> Error;
 
     fn warn_of_blocked_publisher(&self, error: &Error);
 
-    #[cfg(feature = "dashboard")]
-    fn purge(&self) -> Result<usize>;
+    /// The listener that holds up a log's publishers. `None` for any other queue.
+    fn slowest_reader(&self) -> Option<Arc<dyn AnyQueue>> {
+        None
+    }
+
+    /// Gives each reader of a log an ordinary queue, and returns those queues. It runs under the topology's lock.
+    fn split(&self, deferred: &mut Deferred) -> Vec<Arc<dyn AnyQueue>>;
 
     #[cfg(feature = "dashboard")]
-    fn replay_parked(&self) -> usize;
+    fn purge(&self) -> Result<usize> {
+        Ok(0)
+    }
+
+    #[cfg(feature = "dashboard")]
+    fn replay_parked(&self) -> usize {
+        0
+    }
 
     /// The oldest parked messages, each with how long it has been parked in this run of the program.
     #[cfg(feature = "dashboard")]
-    fn peek_parked(&self, max: usize) -> Vec<(crate::Message<()>, Option<Duration>)>;
+    fn peek_parked(&self, _max: usize) -> Vec<(crate::Message<()>, Option<Duration>)> {
+        Vec::new()
+    }
 
     /// How many messages are parked for each cause, in no order.
     #[cfg(feature = "dashboard")]
-    fn parked_causes(&self) -> Vec<((crate::DeathReason, crate::Obstacle), usize)>;
+    fn parked_causes(&self) -> Vec<((crate::DeathReason, crate::Obstacle), usize)> {
+        Vec::new()
+    }
 
     /// The error of the latest retry.
     #[cfg(feature = "dashboard")]
-    fn last_error(&self) -> Option<String>;
+    fn last_error(&self) -> Option<String> {
+        None
+    }
+}
+
+impl DeleteIf {
+    /// Fails unless a queue with these statistics may be deleted.
+    pub(super) fn check(self, queue: &str, stats: &QueueStats) -> Result<()> {
+        let held = stats.held() - stats.unsettled;
+        match self {
+            Self::Unused | Self::UnusedAndEmpty if stats.consumers > 0 => {
+                Err(Error::InUse(Resource::queue(queue)))
+            }
+            Self::Empty | Self::UnusedAndEmpty if held > 0 => {
+                Err(Error::NotEmpty { queue: queue.into(), held })
+            }
+            _ => Ok(()),
+        }
+    }
 }
 
 impl<T: Send + 'static> Queue<T> {
@@ -120,14 +159,7 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
 
     fn delete(&self, condition: Option<DeleteIf>, deferred: &mut Deferred) -> Result<usize> {
         self.update_deferring(deferred, |guard| {
-            let (name, stats) = (&self.spec.name, guard.stats());
-            if stats.consumers > 0 && matches!(condition, Some(DeleteIf::Unused | DeleteIf::UnusedAndEmpty)) {
-                return Err(Error::InUse(Resource::queue(name)));
-            }
-            let held = stats.held() - stats.unsettled;
-            if held > 0 && matches!(condition, Some(DeleteIf::Empty | DeleteIf::UnusedAndEmpty)) {
-                return Err(Error::NotEmpty { queue: name.to_string(), held });
-            }
+            condition.map(|condition| condition.check(&self.spec.name, &guard.stats())).transpose()?;
             guard.advance_to(Phase::Deleted);
             if guard.state.len() > 0 {
                 guard.defer(|queue, _| queue.drop_all());
@@ -179,8 +211,16 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
 
     fn warn_of_blocked_publisher(&self, error: &Error) {
         self.warn(super::Concern::Blocked, |queue, suppressed| {
-            tracing::warn!(target: "leveret", queue, suppressed, "a publisher is blocked: {error}");
+            super::report::warn_of_blocked_publisher(queue, suppressed, error);
         });
+    }
+
+    fn slowest_reader(&self) -> Option<Arc<dyn AnyQueue>> {
+        Queue::slowest_reader(self)
+    }
+
+    fn split(&self, deferred: &mut Deferred) -> Vec<Arc<dyn AnyQueue>> {
+        self.split_log(deferred)
     }
 
     #[cfg(feature = "dashboard")]

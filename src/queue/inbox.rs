@@ -40,6 +40,13 @@ impl<T: Send + 'static> Queue<T> {
         self.is_plain
     }
 
+    /// Whether this is a log, and the message is more than a log can hold.
+    #[inline]
+    pub fn must_split_for(&self, stamp: &Stamp, envelope: &Envelope) -> bool {
+        self.spec.is_log
+            && (*stamp != Stamp::PLAIN || envelope.is_claimed() || envelope.request::<T>().is_some())
+    }
+
     pub fn erased(&self) -> Arc<dyn AnyQueue> {
         self.this.upgrade().expect("the caller holds the queue")
     }
@@ -64,7 +71,10 @@ impl<T: Send + 'static> Queue<T> {
     fn allow_plain(&self, state: &mut State<T>) {
         if self.is_plain && state.phase == Phase::Open && state.publishers[0].sleeping() == 0 {
             self.count_outbox(state);
-            state.plain_room = self.room(state).min(state.buffers.make_back_room());
+            state.plain_room = match state.log {
+                Some(_) => self.log_room(state),
+                None => self.room(state).min(state.buffers.make_back_room()),
+            };
         }
     }
 }
@@ -103,6 +113,10 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
     }
 
+    pub fn receivers(&self) -> usize {
+        self.state.receivers
+    }
+
     pub fn queue(&self) -> &Queue<T> {
         self.queue
     }
@@ -128,8 +142,10 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
         self.state.reserved.remove(stamp.need());
         self.state.committing -= 1;
-        if self.state.phase == Phase::Deleted {
-            self.defer(|queue, _| queue.drop_all());
+        match self.state.phase {
+            Phase::Deleted if self.state.log.is_some() => self.fill_split_queues(),
+            Phase::Deleted => self.defer(|queue, _| queue.drop_all()),
+            _ => {}
         }
     }
 }
@@ -166,11 +182,17 @@ impl<T: Send + 'static> InboxGuard<'_, T> {
     #[inline(always)]
     fn use_room(&mut self, count: usize) -> u64 {
         if self.state.buffers.back.is_empty() {
-            self.queue.maybe_ready.store(true, Relaxed);
+            self.queue.hints.maybe_ready.store(true, Relaxed);
         }
         self.state.plain_room -= count;
         self.state.next_seq += count as u64;
         self.state.next_seq - count as u64
+    }
+
+    /// For how many queues this queue stands in a receipt.
+    #[inline]
+    pub fn receivers(&self) -> usize {
+        self.state.receivers
     }
 
     #[inline(always)]

@@ -39,6 +39,7 @@ mod fanout;
 mod identity;
 mod inbox;
 mod latest;
+mod log;
 mod outbox;
 #[cfg(feature = "durable")]
 mod read_ahead;
@@ -72,6 +73,7 @@ pub(crate) use erased::AnyQueue;
 pub(crate) use fanout::FanoutBuffer;
 pub(crate) use identity::Identity;
 pub(crate) use inbox::InboxGuard;
+pub(crate) use log::{Reader, can_share_log};
 pub(crate) use report::Concern;
 #[cfg(feature = "durable")]
 pub(crate) use restore::Restored;
@@ -90,6 +92,7 @@ use crate::options::QueueOptions;
 use crate::sync::{AtomicBool, Lock};
 use crate::timer::{Clocks, Nanos};
 use alarm::AlarmIds;
+use log::LogMarks;
 use outbox::Outbox;
 use report::Throttle;
 use state::State;
@@ -120,6 +123,8 @@ pub(crate) struct QueueSpec {
     /// Unlike the id, this is never given to another queue.
     pub serial: u64,
     pub options: QueueOptions,
+    /// Whether the queue is a [log](log) that listeners share.
+    pub is_log: bool,
 }
 
 pub(crate) type Measure<T, R> = Box<dyn Fn(&T) -> R + Send + Sync>;
@@ -169,11 +174,17 @@ pub(crate) enum Phase {
     Deleted,
 }
 
+/// What consumers read without a lock.
+struct Hints {
+    /// Whether the state may have a message to give, or the queue has ended.
+    maybe_ready: AtomicBool,
+    log: LogMarks,
+}
+
 pub(crate) struct Queue<T> {
     state: CachePadded<Lock<State<T>>>,
     outbox: CachePadded<Outbox<T>>,
-    /// Whether the state may have a message to give, or the queue has ended. Spinning consumers read it.
-    maybe_ready: CachePadded<AtomicBool>,
+    hints: CachePadded<Hints>,
     /// Whether pushing a plain message is worth a try: the queue is plain, and no publisher waits.
     takes_plain: AtomicBool,
     /// No option of the queue gives a message any bookkeeping, so a message with no TTL or delay is plain.
@@ -212,7 +223,10 @@ impl<T: Send + 'static> Queue<T> {
         Arc::new_cyclic(|this| Self {
             state: CachePadded::new(Lock::new(State::new(&spec.options, phase))),
             outbox: CachePadded::default(),
-            maybe_ready: CachePadded::new(AtomicBool::new(phase != Phase::Open)),
+            hints: CachePadded::new(Hints {
+                maybe_ready: AtomicBool::new(phase != Phase::Open),
+                log: LogMarks::default(),
+            }),
             takes_plain: AtomicBool::new(is_plain),
             is_plain,
             ttl: spec.options.ttl.map(Nanos::from),

@@ -58,7 +58,7 @@ impl<T: Send + 'static> Queue<T> {
     /// Whether a consumer that has found nothing might find something now.
     #[inline]
     pub fn is_maybe_ready(&self) -> bool {
-        self.maybe_ready.load(Relaxed) || self.has_outbox()
+        self.hints.maybe_ready.load(Relaxed) || self.has_outbox()
     }
 
     /// Brings the state's count of the outbox up to date.
@@ -103,7 +103,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         let counts = state.counts();
         let is_simple = state.buffers.len() > 0
             && state.phase == Phase::Open
-            && !(state.is_paused || state.watches_acks)
+            && !(state.is_paused || state.is_filling || state.watches_acks)
             && counts.available + counts.due + state.publishers[0].sleeping() == 0;
         if is_simple {
             let mut buffer = self.queue.outbox.buffer.lock();
@@ -111,7 +111,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             mem::swap(&mut *buffer, state.buffers.oldest());
             (state.in_outbox, state.is_outbox_open) = (buffer.len(), true);
             self.queue.outbox.len.store(buffer.len(), Relaxed);
-            self.queue.maybe_ready.store(state.buffers.len() > 0, Relaxed);
+            self.queue.hints.maybe_ready.store(state.buffers.len() > 0, Relaxed);
         }
     }
 }

@@ -6,6 +6,7 @@ use parking_lot::Mutex;
 
 use super::Queue;
 use super::ending::UNSETTLED_LIMIT;
+use crate::error::Error;
 use crate::events::Event;
 use crate::message::{Obstacle, Parking};
 use crate::sync::contain;
@@ -95,4 +96,8 @@ pub(super) fn warn_of_loss(queue: &str, messages: usize) {
             "the broker was dropped with messages still in a queue; call `shutdown` first to drain them"
         );
     });
+}
+
+pub(super) fn warn_of_blocked_publisher(queue: &str, suppressed: u64, error: &Error) {
+    tracing::warn!(target: "leveret", queue, suppressed, "a publisher is blocked: {error}");
 }

@@ -11,6 +11,7 @@ use super::dead_letter::Moves;
 use super::ending::Standstill;
 use super::fanout::FanoutLink;
 use super::identity::Identities;
+use super::log::Log;
 use super::schedule::{Counts, Schedule};
 use super::waiters::Consumers;
 use super::{Goal, Phase, Queue};
@@ -25,11 +26,16 @@ pub(super) struct State<T> {
     /// How many more plain messages may be pushed with no other check.
     pub plain_room: usize,
     pub next_seq: u64,
+    /// For how many queues this queue stands in a receipt: one, or the readers of a log.
+    pub receivers: usize,
     pub fanout: Option<FanoutLink<T>>,
     pub consumers: Consumers,
     pub buffers: Buffers<T>,
     /// Made on first need.
     pub schedule: Option<Box<Schedule<T>>>,
+    pub log: Option<Box<Log<T>>>,
+    /// Whether the queue comes from a log that was split, and has yet to get its listener's unread messages.
+    pub is_filling: bool,
     /// How many messages the outbox had when it was last counted.
     pub in_outbox: usize,
     pub is_outbox_open: bool,
@@ -47,8 +53,8 @@ pub(super) struct State<T> {
     pub gathering: AdaptiveSkip,
     /// Publishers that wait for room, each with its message's weight. See [`Need::line`](super::Need).
     pub publishers: [WaitList<usize>; 2],
-    /// Room set aside for woken publishers, messages on their way to the disk, and parked dead letters
-    /// that are being tried again.
+    /// Room set aside for woken publishers, messages on their way to the disk, parked dead letters
+    /// that are being tried again, and the chunks of a log.
     pub reserved: Load,
     /// How many messages are on their way to the disk.
     pub committing: usize,
@@ -76,6 +82,9 @@ impl<T> State<T> {
         Self {
             plain_room: 0,
             next_seq: 0,
+            receivers: 1,
+            log: None,
+            is_filling: false,
             fanout: None,
             consumers: Consumers::default(),
             buffers: Buffers::default(),
@@ -141,6 +150,8 @@ pub(crate) struct QueueGuard<'a, T> {
     pub(super) is_behind: bool,
     /// How many messages the overflow policy has lost, for one event on unlocking.
     pub(super) dropped: u32,
+    /// Whether the caller takes one message at a time, so that the outbox would serve it.
+    pub(super) fills_outbox: bool,
 }
 
 impl<T: Send + 'static> Queue<T> {
@@ -195,7 +206,15 @@ impl<'a, T: Send + 'static> QueueGuard<'a, T> {
     pub(super) fn of(queue: &'a Queue<T>, mut state: Guard<'a, State<T>>, now: Option<Time>) -> Self {
         state.plain_room = 0;
         queue.recall_outbox(&mut state);
-        Self { queue, state, deferred: Deferred::default(), now, is_behind: false, dropped: 0 }
+        Self {
+            queue,
+            state,
+            deferred: Deferred::default(),
+            now,
+            is_behind: false,
+            dropped: 0,
+            fills_outbox: false,
+        }
     }
 
     /// The caller must run the result once it holds no lock.
@@ -211,7 +230,11 @@ impl<'a, T: Send + 'static> QueueGuard<'a, T> {
     /// Eviction comes first: of a message that is both overdue and one too many, RabbitMQ says that it
     /// was one too many.
     pub(super) fn maintain(&mut self) {
-        let mut is_done = self.evict_excess();
+        let mut is_done = true;
+        match self.state.log {
+            Some(_) => self.maintain_log(),
+            None => is_done = self.evict_excess(),
+        }
         // Only a change that has read the clock can have added something that is due.
         if self.now.is_some() && !self.is_behind {
             self.run_due();

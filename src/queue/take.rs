@@ -95,19 +95,35 @@ impl<T: Send + 'static> Queue<T> {
         place: &mut Place,
         sleeper: Option<(&Waker, Interest)>,
     ) -> Result<usize, Miss> {
-        let sleeper = sleeper.map(|(waker, interest)| (waker.clone(), interest));
-        let mut state = self.state.lock();
-        if self.is_plain && !cfg!(leveret_loom) {
-            state = self.let_buffer_fill(state);
-        }
-        let mut guard = self.catch_up(state, None);
-        let mut outcome = match &taker.window {
+        self.take_with(taker, place, sleeper, self.is_plain, |guard| match &taker.window {
             Some(window) if window.is_full() => Err(Miss::Empty),
             Some(window) => {
                 guard.take(taker, sink, max.min(window.free())).inspect(|count| window.occupy(*count))
             }
-            None => guard.take(taker, sink, max),
-        };
+            None => {
+                guard.fills_outbox = max == 1;
+                guard.take(taker, sink, max)
+            }
+        })
+    }
+
+    /// All that surrounds a `take` from the locked queue: ending, going to sleep, and waking others.
+    #[inline]
+    pub(super) fn take_with(
+        &self,
+        taker: &Taker,
+        place: &mut Place,
+        sleeper: Option<(&Waker, Interest)>,
+        may_gather: bool,
+        take: impl FnOnce(&mut QueueGuard<'_, T>) -> Result<usize, Miss>,
+    ) -> Result<usize, Miss> {
+        let sleeper = sleeper.map(|(waker, interest)| (waker.clone(), interest));
+        let mut state = self.state.lock();
+        if may_gather && !cfg!(leveret_loom) {
+            state = self.let_buffer_fill(state);
+        }
+        let mut guard = self.catch_up(state, None);
+        let mut outcome = take(&mut guard);
         if matches!(outcome, Err(Miss::Empty)) {
             outcome = Err(guard.ending_for(taker).map_or(Miss::Empty, Miss::Ended));
         }
@@ -122,7 +138,7 @@ impl<T: Send + 'static> Queue<T> {
             }
         }
         guard.maintain();
-        if max == 1 && taker.window.is_none() {
+        if guard.fills_outbox {
             guard.fill_outbox();
         }
         let QueueGuard { state, mut deferred, .. } = guard;
@@ -176,6 +192,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     fn find_next(&mut self) -> Result<Next, Miss> {
         if self.hands_out_nothing() {
             return Err(Miss::Empty);
+        } else if self.state.is_filling {
+            return Err(Miss::Unfinished);
         }
         let state = &mut *self.state;
         let scheduled = state.schedule.as_mut().map_or(Ok(None), |schedule| schedule.next(SLICE));

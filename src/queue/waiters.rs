@@ -40,6 +40,15 @@ impl Consumers {
         self.are_sleeping
     }
 
+    pub fn lines_for_messages(&mut self) -> &mut [WaitList] {
+        &mut self.lines[..STALLED]
+    }
+
+    /// Follows the waking of consumers.
+    pub fn note_sleepers(&mut self) {
+        self.are_sleeping = self.lines_for_messages().iter().any(|line| line.sleeping() > 0);
+    }
+
     pub fn is_any_waiting(&self) -> bool {
         self.lines.iter().any(|line| line.sleeping() > 0)
     }
@@ -163,14 +172,17 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         let has_ended = self.has_ended();
         let is_done = !(has_ended || self.state.consumers.are_sleeping) || self.wake_sleepers(has_ended);
         let maybe_ready = has_ended || self.available() > 0;
-        if self.queue.maybe_ready.load(Relaxed) != maybe_ready {
-            self.queue.maybe_ready.store(maybe_ready, Relaxed);
+        if self.queue.hints.maybe_ready.load(Relaxed) != maybe_ready {
+            self.queue.hints.maybe_ready.store(maybe_ready, Relaxed);
         }
         is_done
     }
 
     /// A stream may never come for its message, so a message wakes a `recv` call as well as a stream.
     fn wake_sleepers(&mut self, has_ended: bool) -> bool {
+        if self.state.log.is_some() && !has_ended {
+            return self.wake_readers();
+        }
         if let Some(schedule) = &mut self.state.schedule {
             // A message that is behind its key should wake nobody.
             _ = schedule.next(SLICE);
@@ -185,7 +197,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         ]) {
             is_done &= (0..SLICE).any(|_| line.expected() >= wanted || !line.wake_first(&mut self.deferred));
         }
-        consumers.are_sleeping = consumers.lines[..STALLED].iter().any(|line| line.sleeping() > 0);
+        consumers.note_sleepers();
         self.plan_stream_check(wanted);
         is_done
     }

@@ -10,6 +10,8 @@ mod targets;
 mod topic;
 mod trie;
 
+use std::borrow::Borrow;
+
 use foldhash::HashMap;
 
 pub use binding::{Binding, BindingInfo, HeaderMatch, MatchMode};
@@ -78,12 +80,12 @@ impl Index {
 
     /// Appends the targets of the matching bindings, in no order and perhaps more than once.
     #[inline]
-    pub fn find(&self, key: &str, headers: &Headers, found: &mut Vec<Target>) {
+    pub fn find(&self, key: &str, headers: &dyn Borrow<Headers>, found: &mut Vec<Target>) {
         match self {
             Self::Fanout(all) => all.append_to(found),
             Self::Direct(by_key) => by_key.get(key).into_iter().for_each(|targets| targets.append_to(found)),
             Self::Topic(index) => index.find(key, found),
-            Self::Headers(index) => index.find(headers, found),
+            Self::Headers(index) => index.find(headers.borrow(), found),
         }
     }
 }

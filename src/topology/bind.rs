@@ -82,6 +82,7 @@ impl Editor<'_> {
     ) -> Result<()> {
         self.vet_binding(source, destination, &binding)?;
         self.check_open()?;
+        self.give_own_queue_to(destination);
         let (id, target) = (self.exchange_id(source)?, self.target(destination)?);
         let is_mapped = matches!(way, Way::Mapped(_));
         if !is_mapped {
@@ -97,11 +98,11 @@ impl Editor<'_> {
             #[cfg(feature = "amqp")]
             Way::Tap => self.exchanges[id].tap = Some(target),
             Way::Plain if self.exchanges[id].tap == Some(target) => {}
-            Way::Plain => self.exchanges[id].index.add(&binding, target),
+            Way::Plain => self.add_to_index(id, &binding, target),
             Way::Mapped(object) => {
                 let mapping =
                     self.insert_foreign(Some(target), object.take().expect("a mapping is bound once"));
-                self.exchanges[id].index.add(&binding, mapping);
+                self.add_to_index(id, &binding, mapping);
                 self.exchanges[id].mappings.insert((target, binding.clone()), mapping);
             }
         }
@@ -109,13 +110,29 @@ impl Editor<'_> {
             self.tell_store_of_binding(id, target, &binding);
             self.services.feeds.emit(|| Event::Bound(self.binding_info(id, target, &binding)));
         }
-        self.alternate_of(&self.exchanges[id].spec).into_iter().for_each(|alternate| self.cut_off(alternate));
         self.sources_of(target).insert(id);
         self.touch(id);
         Ok(())
     }
 
+    fn give_own_queue_to(&mut self, destination: &Resource) {
+        if let Resource::Queue(name) = destination {
+            self.give_own_queue(name);
+        }
+    }
+
+    pub(super) fn add_to_index(&mut self, source: usize, binding: &Binding, target: Target) {
+        self.exchanges[source].index.add(binding, target);
+        self.alternate_of(&self.exchanges[source].spec)
+            .into_iter()
+            .for_each(|alternate| self.cut_off(alternate));
+        self.touch(source);
+    }
+
     fn remove_from_index(&mut self, source: usize, target: Target, binding: &Binding) {
+        if self.unbind_from_log(source, target, binding) {
+            return;
+        }
         let exchange = &mut self.exchanges[source];
         let mapping = (!exchange.mappings.is_empty())
             .then(|| exchange.mappings.remove(&(target, binding.clone())))
@@ -162,6 +179,7 @@ impl Editor<'_> {
     /// Like RabbitMQ, this succeeds if the binding or either of its ends is missing.
     pub fn unbind(&mut self, source: &str, destination: &Resource, binding: &Binding) -> Result<()> {
         self.vet_binding(source, destination, binding)?;
+        self.give_own_queue_to(destination);
         if let (Ok(id), Ok(target)) = (self.exchange_id(source), self.target(destination))
             && self.cut(id, target, Some(binding))
         {

@@ -67,6 +67,7 @@ impl Topology {
                     .into_iter()
                     .for_each(|queue| deferred.push(move |deferred| queue.alert_publishers(deferred)));
             } else if let Some(node) = self.exchanges.get(target.id()) {
+                more.extend(node.logs.values().flatten());
                 more.extend(node.bindings.keys().copied().chain(self.alternate_of(&node.spec)));
             }
         });

@@ -1,14 +1,15 @@
 //! Bringing exchanges and queues into being. Declaring again, the same way, changes nothing.
 
-use std::hash::{BuildHasher, RandomState};
+use std::fmt::Write;
 use std::sync::{Arc, OnceLock};
 
-use super::{ExchangeNode, ExchangeSpec, QueueNode, Topology, TypeTag, is_reserved};
+use arrayvec::ArrayString;
+
+use super::{ExchangeNode, ExchangeSpec, QueueNode, Role, Topology, TypeTag, is_reserved};
 use crate::error::{Error, Resource, Result};
 use crate::events::Event;
 use crate::options::{ExchangeOptions, QueueOptions};
 use crate::queue::QueueSpec;
-use crate::resource::TEMPORARY_PREFIX;
 use crate::routing::Index;
 use crate::sync::{AtomicBool, AtomicU64};
 
@@ -56,7 +57,7 @@ impl Topology {
             .for_each(|name| _ = self.alternate_users.entry(name.clone()).or_default().insert(id));
         self.missing_dead_letter_exchanges.remove(name);
         self.exchange_ids.insert(Arc::clone(&spec.name), id);
-        let (mappings, bindings, sources, routers) = Default::default();
+        let (mappings, logs, bindings, sources, routers) = Default::default();
         self.exchanges.insert(ExchangeNode {
             spec,
             index,
@@ -64,6 +65,7 @@ impl Topology {
             retained: None,
             remembered,
             mappings,
+            logs,
             bindings,
             sources,
             routers,
@@ -98,21 +100,8 @@ impl Topology {
 
     pub fn declare_queue(&mut self, name: &str, options: QueueOptions) -> Result<&QueueNode> {
         if !self.vet_queue(name, &options)? {
-            self.generation += 1;
-            let spec = Arc::new(QueueSpec {
-                name: name.into(),
-                id: self.queues.vacant_key(),
-                serial: self.generation,
-                options,
-            });
-            let node = QueueNode {
-                spec: Arc::clone(&spec),
-                typed: OnceLock::new(),
-                #[cfg(feature = "dashboard")]
-                redriver: OnceLock::new(),
-                is_routed_by_name: false.into(),
-                sources: Default::default(),
-            };
+            let spec = self.new_queue_spec(name.into(), options, false);
+            let node = QueueNode::new(&spec, Role::Queue);
             self.queue_ids.insert(Arc::clone(&spec.name), self.queues.insert(node));
             self.note_usable(spec.id);
             self.services.feeds.emit(|| Event::Declared(Resource::queue(name)));
@@ -141,9 +130,28 @@ impl Topology {
         Some((self.missing_dead_letter_exchanges.remove(name)?.to_string(), name.into()))
     }
 
-    /// A name for a temporary queue. It is random, so that it stays unique among several processes.
-    pub fn unused_queue_name(&self) -> String {
-        format!("{TEMPORARY_PREFIX}{:016x}{:x}", RandomState::new().hash_one(()), self.generation)
+    /// For the next queue node that is inserted.
+    pub(super) fn new_queue_spec(
+        &mut self,
+        name: Arc<str>,
+        options: QueueOptions,
+        is_log: bool,
+    ) -> Arc<QueueSpec> {
+        Arc::new(QueueSpec {
+            name,
+            id: self.queues.vacant_key(),
+            serial: self.take_serial(),
+            options,
+            is_log,
+        })
+    }
+
+    /// A name for a temporary queue.
+    pub fn unused_queue_name(&self) -> ArrayString<48> {
+        let mut name = ArrayString::new();
+        name.push_str(&self.temporary_prefix);
+        _ = write!(name, "{:x}", self.generation);
+        name
     }
 
     /// Fails if an exchange of this name exists and carries another type. For alternate and

@@ -28,8 +28,14 @@ impl Topology {
 
     /// The queues and exchanges that are bound, in place of what stands for them in an index.
     fn bound_ends(&self, targets: &[Target]) -> impl Iterator<Item = Target> {
-        targets.iter().filter_map(|target| {
+        let end = |target: &Target| {
             if target.is_foreign() { self.foreign_at(*target).queue } else { Some(*target) }
+        };
+        targets.iter().filter_map(end).flat_map(|end| {
+            match end.is_queue() && self.queue_at(end).spec.is_log {
+                true => self.readers_of(end).collect(),
+                false => vec![end],
+            }
         })
     }
 

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Weak};
 
-use super::{ExchangeNode, Hub, Topology, Typed};
+use super::{ExchangeNode, Hub, QueueNode, Topology, Typed};
 use crate::queue::{AnyQueue, QueueSpec};
 use crate::routing::{BindingInfo, Target};
 use crate::stats::{ExchangeInfo, ExchangeStats, LinkInfo, QueueInfo, QueueStats};
@@ -11,7 +11,11 @@ use crate::stats::{ExchangeInfo, ExchangeStats, LinkInfo, QueueInfo, QueueStats}
 impl Topology {
     /// The queues that have a type, which are the only ones that can hold a message.
     pub fn typed_queues(&self) -> impl Iterator<Item = (Arc<QueueSpec>, Arc<dyn AnyQueue>)> {
-        self.queues.iter().filter_map(|(_, node)| Some((Arc::clone(&node.spec), Arc::clone(node.erased()?))))
+        self.named_queues().filter_map(|node| Some((Arc::clone(&node.spec), Arc::clone(node.erased()?))))
+    }
+
+    fn named_queues(&self) -> impl Iterator<Item = &QueueNode> {
+        self.queues.iter().map(|(_, node)| node).filter(|node| !node.spec.is_log)
     }
 }
 
@@ -43,11 +47,7 @@ impl Hub {
     pub fn queues(&self) -> Vec<QueueInfo> {
         // Reading a queue's counters may expire its messages, so it waits until after unlocking.
         let mut queues: Vec<_> = self.read(|topology| {
-            topology
-                .queues
-                .iter()
-                .map(|(_, node)| (Arc::clone(&node.spec), node.typed.get().cloned()))
-                .collect()
+            topology.named_queues().map(|node| (Arc::clone(&node.spec), node.typed.get().cloned())).collect()
         });
         queues.sort_unstable_by(|(a, _), (b, _)| a.name.cmp(&b.name));
         let describe = |(spec, typed): (Arc<QueueSpec>, Option<Typed>)| QueueInfo {

@@ -17,6 +17,7 @@ mod explanation;
 mod foreign;
 mod hub;
 mod list;
+mod logs;
 mod remembered;
 mod route;
 mod types;
@@ -24,6 +25,7 @@ mod types;
 mod watch;
 
 use std::any::{Any, TypeId, type_name};
+use std::hash::{BuildHasher, RandomState};
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::{Arc, OnceLock};
 
@@ -39,6 +41,7 @@ pub(crate) use route::Found;
 use crate::error::{Error, Resource, Result};
 use crate::options::{ExchangeKind, ExchangeOptions};
 use crate::queue::{AnyQueue, Phase, Queue, QueueSpec, Services};
+use crate::resource::TEMPORARY_PREFIX;
 use crate::routing::{Binding, Index, Target};
 use crate::stats::ExchangeStats;
 use crate::sync::{AtomicBool, AtomicU64};
@@ -149,6 +152,8 @@ pub(crate) struct ExchangeNode {
     remembered: Option<Index>,
     /// For each mapped binding, the target that stands in the index in place of the queue.
     mappings: HashMap<(Target, Binding), Target>,
+    /// The logs that listeners share, by binding. The index has each log in place of its listeners.
+    logs: HashMap<Binding, Vec<Target>>,
     /// Never holds an empty set.
     bindings: HashMap<Target, HashSet<Binding>>,
     /// The exchanges bound to this one.
@@ -178,8 +183,22 @@ type Typed = (TypeTag, Arc<dyn AnyQueue>);
 #[cfg(feature = "dashboard")]
 pub(crate) type Redriver = fn(&Arc<Hub>, Arc<dyn AnyQueue>) -> usize;
 
+#[derive(PartialEq)]
+enum Role {
+    Queue,
+    /// A [log](logs) that listeners share. It has no name and is in no listing.
+    Log {
+        bound_readers: usize,
+    },
+    /// A listener's place in a log. `log` is `None` once the listener's exchange has been deleted.
+    Reader {
+        log: Option<Target>,
+    },
+}
+
 pub(crate) struct QueueNode {
     pub spec: Arc<QueueSpec>,
+    role: Role,
     /// Made by the first typed call.
     typed: OnceLock<Typed>,
     /// Set along with `typed`.
@@ -192,6 +211,18 @@ pub(crate) struct QueueNode {
 }
 
 impl QueueNode {
+    fn new(spec: &Arc<QueueSpec>, role: Role) -> Self {
+        Self {
+            spec: Arc::clone(spec),
+            role,
+            typed: OnceLock::new(),
+            #[cfg(feature = "dashboard")]
+            redriver: OnceLock::new(),
+            is_routed_by_name: false.into(),
+            sources: HashSet::default(),
+        }
+    }
+
     /// The queue as one of `T`. If it has no type yet, `make` gives it this one.
     pub fn typed<T: Send + 'static>(
         &self,
@@ -199,7 +230,9 @@ impl QueueNode {
     ) -> Result<Arc<Queue<T>>> {
         let (tag, queue) = self.typed.get_or_init(|| (TypeTag::of::<T>(), make(&self.spec)));
         tag.admit(TypeTag::of::<T>(), || Resource::queue(&self.spec.name))?;
-        Ok((Arc::clone(queue) as Arc<dyn Any + Send + Sync>).downcast().expect("the tag names its type"))
+        Ok((Arc::clone(queue) as Arc<dyn Any + Send + Sync>)
+            .downcast()
+            .expect("whoever names a reader has its log split first"))
     }
 
     pub fn erased(&self) -> Option<&Arc<dyn AnyQueue>> {
@@ -220,6 +253,8 @@ pub(crate) struct Topology {
     /// For each name that a queue gave as its dead-letter exchange while nothing had that name, the queue.
     missing_dead_letter_exchanges: HashMap<String, Arc<str>>,
     changes: changes::Changes,
+    /// Starts the name of each temporary queue. It is random, so that names stay unique among several processes.
+    temporary_prefix: String,
     phase: Phase,
     /// Rises with every change.
     generation: u64,
@@ -239,6 +274,7 @@ impl Topology {
             queue_ids,
             alternate_users,
             changes,
+            temporary_prefix: format!("{TEMPORARY_PREFIX}{:016x}", RandomState::new().hash_one(())),
             phase: Phase::Open,
             generation: 0,
             services,

@@ -1,5 +1,6 @@
 //! Following bindings from an exchange to the queues that get a message.
 
+use std::borrow::Borrow;
 use std::sync::atomic::Ordering::Relaxed;
 
 use foldhash::HashSet;
@@ -36,7 +37,7 @@ impl Topology {
         &self,
         exchange: &ExchangeSpec,
         key: &str,
-        headers: &Headers,
+        headers: &dyn Borrow<Headers>,
         found: &mut Found,
     ) -> Result<()> {
         self.route_watched(exchange, key, headers, found, |_, _| {})
@@ -48,7 +49,7 @@ impl Topology {
         &self,
         exchange: &ExchangeSpec,
         key: &str,
-        headers: &Headers,
+        headers: &dyn Borrow<Headers>,
         found: &mut Found,
         mut watch: impl FnMut(usize, &[Target]),
     ) -> Result<()> {
@@ -78,7 +79,7 @@ impl Topology {
         &self,
         id: usize,
         key: &str,
-        headers: &Headers,
+        headers: &dyn Borrow<Headers>,
         found: &mut Found,
         watch: &mut impl FnMut(usize, &[Target]),
     ) {
@@ -122,7 +123,7 @@ impl Topology {
         &self,
         origin: usize,
         key: &str,
-        headers: &Headers,
+        headers: &dyn Borrow<Headers>,
         found: &mut Found,
         watch: &mut impl FnMut(usize, &[Target]),
     ) {
