@@ -169,7 +169,7 @@ impl<T: Send + 'static> HeldMessage for Published<T> {
         let Some(route) = route.ok().filter(|route| !route.destinations.is_empty()) else { return false };
         let (Message { body, envelope }, mut deferred) = (self.message, Deferred::default());
         let admission = Admission {
-            services: &hub.services,
+            hub,
             route: &route,
             envelope: &envelope,
             origin: Origin::Holder { published: self.at },

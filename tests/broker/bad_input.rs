@@ -188,7 +188,7 @@ fn an_option_that_cannot_work_says_what_would() -> Outcome {
     );
     assert_eq!(
         start(&shared, usize::MAX),
-        r#"queue "jobs": workers is over 4,096, and each is a thread; use fewer, or tasks with `subscribe`"#
+        r#"queue "jobs": workers is over 4,096, and each is a thread; use fewer, or tasks with `handle_async`"#
     );
     assert_eq!(
         start(&exclusive, 2),
@@ -411,7 +411,7 @@ fn every_error_converts_even_if_the_body_is_neither_sync_nor_debug() -> Outcome 
                 &|| Ok(news.publish("", Awkward::default()).map(drop)?),
                 &|| Ok(news.publish_batch([("", Awkward::default())]).map(drop)?),
                 &|| Ok(jobs.try_recv().map(drop)?),
-                &|| Ok(news.listen("").map(drop)?),
+                &|| Ok(news.bind(&news, "")?),
             ];
             assert!(calls.iter().all(|call| message(call()).contains("the broker is closed")));
         }};

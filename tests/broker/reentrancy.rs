@@ -187,8 +187,9 @@ fn a_panic_in_clone_publishes_nothing_and_leaves_the_exchange_working() -> Outco
         }
     }
     without_hanging(|| {
-        let news = fanout(&Broker::new(), "news");
-        let mut listeners = [news.listen("")?, news.listen("")?, news.listen("")?];
+        let broker = Broker::new();
+        let news = fanout(&broker, "news");
+        let mut listeners = [(); 3].map(|()| listen_alone(&broker, &news));
         let publishes: [&dyn Fn(); 3] =
             [&|| _ = news.publish("", Fragile(0)), &|| _ = news.message("", Fragile(0)).publish(), &|| {
                 _ = news.publish_batch([("", Fragile(0)), ("", Fragile(9))])

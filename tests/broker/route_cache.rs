@@ -124,7 +124,7 @@ fn far_more_publishers_than_processors_are_all_routed_and_counted() -> Outcome {
     }
     let broker = Broker::new();
     let news = fanout(&broker, "news");
-    let mut listeners = [news.listen("")?, news.listen("")?];
+    let mut listeners = [(); 2].map(|()| listen_alone(&broker, &news));
     let publish = |index: usize| {
         let (broker, news) = (broker.clone(), news.clone());
         background(move || match index % 3 {

@@ -45,8 +45,8 @@ fn the_body_moves_into_one_queue_and_is_cloned_for_each_other() -> Outcome {
             Self(Arc::clone(&self.0))
         }
     }
-    let news = fanout(&Broker::new(), "news");
-    let mut listeners = Vec::new();
+    let broker = Broker::new();
+    let (news, mut listeners) = (fanout(&broker, "news"), Vec::new());
     for queues in 0..20_usize {
         let clones = Tally::new();
         let body = || Cloned(Arc::clone(&clones));
@@ -57,7 +57,7 @@ fn the_body_moves_into_one_queue_and_is_cloned_for_each_other() -> Outcome {
             (clones.get(), Arc::strong_count(&clones) - 1),
             (4 * queues.saturating_sub(1), 4 * queues)
         );
-        listeners.push(news.listen("")?);
+        listeners.push(listen_alone(&broker, &news));
     }
     Ok(())
 }

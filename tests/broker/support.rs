@@ -35,6 +35,11 @@ pub fn fanout<T: Clone + Send + 'static>(broker: &Broker, name: &str) -> Exchang
 }
 
 /// A plain queue on a broker of its own, holding these bodies.
+/// A listener whose copies are made by the publisher, and not read from a log.
+pub fn listen_alone<T: Clone + Send + 'static>(broker: &Broker, exchange: &Exchange<T>) -> Listener<T> {
+    broker.temporary_queue().bind(exchange, "").declare().unwrap().listen().unwrap()
+}
+
 pub fn queue_of<T: Send + 'static>(bodies: impl IntoIterator<Item = T>) -> Queue<T> {
     let queue = Broker::new().queue("jobs").declare().unwrap();
     fill(&queue, bodies);

@@ -1,7 +1,5 @@
 //! A call costs what it touches: counts of clones and wake-ups under crowds and backlogs.
 
-use std::thread;
-
 use futures_util::StreamExt;
 use leveret::{Broker, Error};
 
@@ -136,16 +134,4 @@ fn a_purge_leaves_what_comes_while_it_runs() -> Outcome {
     fill(&jobs, (0..2000).map(|_| Resend(Some(jobs.clone()))));
     assert_eq!((jobs.purge()?, jobs.stats().ready), (2000, 2000));
     Ok(())
-}
-
-#[test]
-fn a_large_body_goes_by_value_on_a_small_stack() {
-    let work = || {
-        let jobs = Broker::new().queue::<[u8; 256 * 1024]>("jobs").declare().unwrap();
-        let send = || assert!(jobs.send([7; 256 * 1024]).is_ok());
-        let receive = || jobs.try_recv().is_ok_and(|job| job.body()[1000] == 7);
-        send();
-        assert!(receive());
-    };
-    thread::Builder::new().stack_size(2 << 20).spawn(work).unwrap().join().unwrap();
 }

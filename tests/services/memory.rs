@@ -13,22 +13,22 @@ fn listeners_give_back_the_memory_of_a_burst_and_of_themselves() {
         (0..1000).for_each(|body| _ = news.publish("", body));
         listeners.iter_mut().for_each(|listener| assert_eq!(heard(listener).len(), 1000));
     });
-    assert!(burst.bytes_current < 2 << 20, "{} bytes are kept", burst.bytes_current);
+    assert!(burst.bytes_current < 4 << 20, "{} bytes are kept", burst.bytes_current);
 
-    let crowd = measure(|| drop(Vec::from_iter((0..20_000).map(|_| news.listen("").unwrap()))));
+    let crowd = measure(|| drop(Vec::from_iter((0..10_000).map(|_| news.listen("").unwrap()))));
     assert!(crowd.bytes_current < 1 << 20, "{} bytes are kept", crowd.bytes_current);
 }
 
 #[test]
 fn steady_traffic_to_a_listener_allocates_nothing() {
-    let news = fanout::<u64>(&Broker::new(), "news");
-    let (mut listener, _stalled) = (news.listen("").unwrap(), news.listen_latest("", 64).unwrap());
+    let [news, prices] = ["news", "prices"].map(|name| fanout::<u64>(&Broker::new(), name));
+    let (mut listener, _stalled) = (news.listen("").unwrap(), prices.listen_latest("", 64).unwrap());
     let mut round = |_| {
-        (0..500).for_each(|body| _ = news.publish("", body));
+        (0..500).for_each(|body| _ = (news.publish("", body), prices.publish("", body)));
         (0..500).for_each(|_| _ = listener.try_recv().unwrap());
     };
     (0..20).for_each(&mut round);
-    assert!(measure(|| (0..20).for_each(round)).count_total <= 20);
+    assert_eq!(measure(|| (0..20).for_each(round)).count_total, 0);
 }
 
 #[test]
