@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
-use crate::timer::{Time, Timer};
+use crate::timer::{self, Clocks, Time, Timer};
 
 /// Nanoseconds since 1970.
 pub(super) type Date = u64;
@@ -14,6 +14,7 @@ const NOISE: u64 = 250_000_000;
 
 pub(super) struct Calendar {
     timer: Arc<Timer>,
+    is_manual: bool,
     zero: AtomicU64,
 }
 
@@ -22,15 +23,14 @@ pub(super) struct Calendar {
 pub(super) struct Epoch(pub Date);
 
 impl Calendar {
-    pub fn new(timer: &Arc<Timer>) -> Self {
-        Self { timer: Arc::clone(timer), zero: 0.into() }
+    pub fn new(clocks: &Clocks) -> Self {
+        Self { timer: Arc::clone(clocks.timer()), is_manual: clocks.is_manual(), zero: 0.into() }
     }
 
     /// The epoch follows the system's date when that is set. It ignores noise, which would swap
     /// deadlines that are close together.
     pub fn epoch(&self) -> Epoch {
-        let since_1970 = self.timer.started().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
-        let (fresh, known) = (Time(0).after(since_1970).0, self.zero.load(Relaxed));
+        let (fresh, known) = (self.timer.origin().0.get(), self.zero.load(Relaxed));
         if known.abs_diff(fresh) <= NOISE {
             return Epoch(known);
         }
@@ -39,7 +39,11 @@ impl Calendar {
     }
 
     pub fn now(&self) -> Date {
-        self.date(self.timer.now())
+        if self.is_manual {
+            self.date(self.timer.now())
+        } else {
+            timer::Date::from(SystemTime::now()).0.get()
+        }
     }
 
     pub fn date(&self, time: Time) -> Date {

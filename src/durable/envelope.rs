@@ -66,6 +66,9 @@ enum ReasonName {
 
 /// The bytes for [`StoredMessage::details`].
 pub(super) fn encode_details(envelope: &Envelope) -> Result<Vec<u8>, CodecError> {
+    if envelope.is_bare() && envelope.spans() == Spans::NONE {
+        return Ok(Vec::new());
+    }
     // No `..`, so that a new property cannot be left out of the store.
     let Properties { headers, id, correlation_id, reply_to, claim: _, due_date: _ } = envelope.properties();
     let (Spans { ttl, delay }, history) = (envelope.spans(), envelope.history());
@@ -91,11 +94,13 @@ pub(super) fn decode(stored: &StoredMessage<'_>) -> Result<Envelope, CodecError>
     let (exchange, key) = (str::from_utf8(stored.exchange)?, str::from_utf8(stored.key)?);
     Error::check_length("exchange name", exchange)?;
     Error::check_length("routing key", key)?;
+    let mut draft = Draft::BLANK;
+    draft.priority = stored.priority;
+    if stored.details.is_empty() {
+        return Ok(draft.seal(exchange, key));
+    }
     let Details { headers, ttl, delay, id, correlation_id, reply_to, deaths, last_error } =
-        match stored.details {
-            [] => Details::default(),
-            mut bytes => cbor::read(&mut bytes)?,
-        };
+        cbor::read(&mut { stored.details })?;
     let properties = Properties {
         headers: decode_headers(headers).into(),
         id: id.map(|id| id.into_string().into()),
@@ -103,8 +108,7 @@ pub(super) fn decode(stored: &StoredMessage<'_>) -> Result<Envelope, CodecError>
         reply_to,
         ..Properties::default()
     };
-    let mut draft = Draft::BLANK;
-    (draft.priority, draft.spans) = (stored.priority, Spans { ttl, delay });
+    draft.spans = Spans { ttl, delay };
     if properties != Properties::default() {
         *draft.properties_mut() = properties;
     }

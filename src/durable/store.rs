@@ -47,7 +47,7 @@ pub(crate) fn open(path: &Path, clocks: &Clocks) -> Result<Arc<dyn Storage>> {
 
 /// `path` names `disk` in errors.
 pub(super) fn open_on(disk: Arc<dyn Disk>, path: &Path, clocks: &Clocks) -> Result<Arc<dyn Storage>> {
-    let (timer, calendar) = (clocks.timer(), Calendar::new(clocks.timer()));
+    let (timer, calendar) = (clocks.timer(), Calendar::new(clocks));
     version::prepare(&disk, calendar.now()).map_err(|error| match error {
         OpenError::NewerFormat(found) => {
             StorageError::NewerFormat { folder: path.into(), found, supported: version::VERSION }

@@ -22,6 +22,7 @@ mod plan;
 mod publisher;
 mod repeat_filter;
 mod reserved;
+mod reserved_run;
 mod resolve;
 mod retained;
 mod route;

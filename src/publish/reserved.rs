@@ -5,11 +5,13 @@
 
 use std::any::Any;
 use std::sync::Arc;
+use std::vec;
 
 use super::offer::Action;
 use super::outgoing::Outgoing;
 use super::plan::Plan;
-use super::route::Route;
+use super::reserved_run::ReservedRun;
+use super::route::{Destination, Route};
 use crate::error::Error;
 use crate::message::{Envelope, Message};
 use crate::queue::{Record, RecordIds, Reservation, Services};
@@ -27,12 +29,19 @@ struct ReservedMessage<T> {
     plan: Plan,
 }
 
+#[allow(clippy::large_enum_variant, reason = "the larger variant is the more common")]
+enum Part<T> {
+    One(ReservedMessage<T>),
+    Run(ReservedRun<T>),
+}
+
 /// Admitted messages that are stored together or not at all. Dropping them gives their room back.
 pub(crate) struct Reserved<T: Send + 'static>(Option<Box<Contents<T>>>);
 
 struct Contents<T: Send + 'static> {
-    messages: Vec<ReservedMessage<T>>,
+    parts: Vec<Part<T>>,
     records: Vec<Record>,
+    count: usize,
     bytes: usize,
 }
 
@@ -44,7 +53,7 @@ impl<T: Send + 'static> Default for Reserved<T> {
 
 impl<T: Send + 'static> Default for Contents<T> {
     fn default() -> Self {
-        Self { messages: Vec::new(), records: Vec::new(), bytes: 0 }
+        Self { parts: Vec::new(), records: Vec::new(), count: 0, bytes: 0 }
     }
 }
 
@@ -55,9 +64,7 @@ impl<T: Send + 'static> Reserved<T> {
     }
 
     pub fn is_full(&self) -> bool {
-        self.0
-            .as_ref()
-            .is_some_and(|contents| contents.messages.len() >= MAX_MESSAGES || contents.bytes >= MAX_BYTES)
+        self.0.as_ref().is_some_and(|contents| contents.count >= MAX_MESSAGES || contents.bytes >= MAX_BYTES)
     }
 
     #[inline(never)]
@@ -68,19 +75,45 @@ impl<T: Send + 'static> Reserved<T> {
         message: &mut Outgoing<T>,
         mut plan: Plan,
     ) {
-        let Contents { messages, records, bytes } = &mut **self.0.get_or_insert_default();
+        let Contents { parts, records, count, bytes } = &mut **self.0.get_or_insert_default();
+        *count += 1;
         records.extend(plan.take_records().inspect(|record| *bytes += record.bytes.len()));
         let copies =
             message.copies.take_if(|copies| !(copies.clones.is_empty() && copies.foreign.is_empty()));
         let message = Outgoing { body: message.body.take(), copies };
         // The time of the stamps will be long past when the queues are next locked.
         plan.now = None;
-        messages.push(ReservedMessage {
+        parts.push(Part::One(ReservedMessage {
             route: Arc::clone(route),
             envelope: envelope.clone(),
             message,
             plan,
-        });
+        }));
+    }
+
+    /// Takes up to `len` of `bodies`, if `route` leads to one durable queue alone. Returns how many. It
+    /// leaves room for one more message, whose admission then finds that a commit is due.
+    pub(super) fn push_run(
+        &mut self,
+        route: &Route<T>,
+        envelope: &Envelope,
+        bodies: &mut vec::IntoIter<T>,
+        len: usize,
+    ) -> usize {
+        let ([Destination::Queue(queue)], 2..) = (&route.destinations[..], len) else { return 0 };
+        if queue.parts.store.is_none() || self.is_full() {
+            return 0;
+        }
+        let contents = &mut **self.0.get_or_insert_default();
+        let limits = (len.min(MAX_MESSAGES - 1 - contents.count), MAX_BYTES - contents.bytes);
+        let Some(run) = ReservedRun::reserve(queue, envelope, bodies, limits, &mut contents.records) else {
+            self.0.take_if(|contents| contents.count == 0);
+            return 0;
+        };
+        let count = run.len();
+        (contents.count, contents.bytes) = (contents.count + count, contents.bytes + run.bytes());
+        contents.parts.push(Part::Run(run));
+        count
     }
 
     /// Waits until these messages, and all earlier changes, are on disk. The first poll hands the
@@ -108,22 +141,43 @@ impl<T: Send + 'static> Contents<T> {
     /// Gives back the room, and returns the messages.
     fn cancel(&mut self) -> Vec<Message<T>> {
         let mut deferred = Deferred::default();
-        self.messages.iter_mut().for_each(|reserved| reserved.apply(Action::Unreserve, &mut deferred));
+        for part in &mut self.parts {
+            match part {
+                Part::One(reserved) => reserved.apply(Action::Unreserve, &mut deferred),
+                Part::Run(run) => run.unreserve(&mut deferred),
+            }
+        }
         deferred.run();
-        let take_back =
-            |ReservedMessage { mut message, envelope, .. }| Message { body: message.take_back(), envelope };
-        self.messages.drain(..).map(take_back).collect()
+        let mut messages = Vec::new();
+        for part in self.parts.drain(..) {
+            match part {
+                Part::One(ReservedMessage { mut message, envelope, .. }) => {
+                    messages.push(Message { body: message.take_back(), envelope });
+                }
+                Part::Run(run) => messages.extend(run.into_messages()),
+            }
+        }
+        messages
     }
 }
 
 impl<T: Send + 'static> Reservation for Contents<T> {
     fn complete(&mut self, mut ids: RecordIds, deferred: &mut Deferred) {
-        for reserved in &mut self.messages {
-            reserved.plan.set_record_ids(&mut ids);
-            reserved.apply(Action::PushReserved, deferred);
+        for part in &mut self.parts {
+            match part {
+                Part::One(reserved) => {
+                    reserved.plan.set_record_ids(&mut ids);
+                    reserved.apply(Action::PushReserved, deferred);
+                }
+                Part::Run(run) => run.complete(&mut ids, deferred),
+            }
         }
-        let messages = std::mem::take(&mut self.messages);
-        deferred.push(|_| messages.into_iter().for_each(|mut reserved| reserved.message.clear()));
+        let clear = |part: Part<T>| match part {
+            Part::One(mut reserved) => reserved.message.clear(),
+            Part::Run(run) => run.clear(),
+        };
+        let parts = std::mem::take(&mut self.parts);
+        deferred.push(move |_| parts.into_iter().for_each(clear));
     }
 }
 

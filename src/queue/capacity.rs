@@ -117,6 +117,15 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
     }
 
+    /// How many messages with no delay would be taken now, as far as can be told without their weights.
+    pub fn likely_room(&self) -> usize {
+        match self.verdict(Need::default()) {
+            Verdict::Take if self.options().overflow == Overflow::DropOldest => usize::MAX,
+            Verdict::Take if self.options().max_weight.is_none() => self.queue.room(&self.state),
+            _ => 0,
+        }
+    }
+
     pub fn would_block(&self, need: Need) -> bool {
         self.state.phase == Phase::Open && self.verdict(need) == Verdict::Wait
     }
