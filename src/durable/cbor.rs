@@ -1,5 +1,7 @@
 //! The codec that durable queues use unless given another.
 
+use std::cell::Cell;
+
 use ciborium::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -11,6 +13,9 @@ pub(super) const CONTENT_TYPE: &str = "application/cbor";
 
 /// Tag 262 in IANA's registry of CBOR tags.
 const EMBEDDED_JSON: [u8; 3] = [0xd9, 0x01, 0x06];
+
+/// Each thread that decodes keeps up to this much scratch space, since fresh pages cost more than decoding.
+const KEPT_SCRATCH: usize = 1 << 20;
 
 /// CBOR (RFC 8949) through serde. It holds NaN, 128-bit integers, bytes and map keys of any type,
 /// and names each field, so that a type can gain `#[serde(default)]` fields.
@@ -84,9 +89,17 @@ fn embed_json(body: &impl Serialize) -> Option<Vec<u8>> {
 
 /// Reads one value, and leaves in `bytes` what follows it.
 pub(super) fn read<T: DeserializeOwned>(bytes: &mut &[u8]) -> Result<T, CodecError> {
-    // A type that asks to borrow a string gets an error unless the string fits in here.
-    let mut scratch = smallvec::SmallVec::<[u8; 512]>::from_elem(0, bytes.len());
-    ciborium::de::from_reader_with_buffer(bytes, &mut scratch).map_err(|error| match error {
+    thread_local!(static SCRATCH: Cell<Vec<u8>> = const { Cell::new(Vec::new()) });
+    // A type that asks to borrow a string gets an error unless the string fits in the scratch space.
+    let mut scratch = SCRATCH.try_with(Cell::take).unwrap_or_default();
+    if scratch.len() < bytes.len() {
+        scratch = vec![0; bytes.len()];
+    }
+    let value = ciborium::de::from_reader_with_buffer(bytes, &mut scratch);
+    if scratch.len() <= KEPT_SCRATCH {
+        _ = SCRATCH.try_with(|kept| kept.set(scratch));
+    }
+    value.map_err(|error| match error {
         ciborium::de::Error::Semantic(_, cause) => cause.into(),
         ciborium::de::Error::RecursionLimitExceeded => "it nests more than 256 deep".into(),
         ciborium::de::Error::Io(_) | ciborium::de::Error::Syntax(_) => "it is not well-formed CBOR".into(),

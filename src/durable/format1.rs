@@ -13,6 +13,7 @@ use super::cbor;
 use super::decode::stored_content_type;
 use super::envelope::Reason;
 use super::layout::{StoredMessage, StoredState};
+use super::log::wire::SmallBytes;
 use super::log::{Disk, DiskFile, Kind, Log, NewRecord, damaged, is_damage};
 use crate::codec::CodecError;
 use crate::message::Obstacle;
@@ -220,7 +221,7 @@ enum ObstacleName {
     Panicked,
 }
 
-fn convert_state(mut standing: &[u8]) -> Result<Vec<u8>, CodecError> {
+fn convert_state(mut standing: &[u8]) -> Result<SmallBytes, CodecError> {
     let Standing(attempts, was_abandoned, expires, due, parking, last_error) = cbor::read(&mut standing)?;
     let parked = parking.map(|Parking(Reason(reason), obstacle)| (reason, obstacle));
     let last_error = last_error.as_deref();

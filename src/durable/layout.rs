@@ -3,7 +3,7 @@
 //! `docs/storage-format.md` describes the same bytes in words.
 
 use super::calendar::Date;
-use super::log::wire::{Cursor, put_number, put_slice};
+use super::log::wire::{Cursor, SmallBytes, put_number, put_slice};
 use crate::message::{DeathReason, Obstacle};
 use crate::queue::IdHash;
 
@@ -41,18 +41,25 @@ pub(super) struct StoredMessage<'a> {
 
 impl<'a> StoredMessage<'a> {
     pub fn encode(&self) -> Vec<u8> {
-        let slices = [self.content_type, self.exchange, self.key, self.details];
-        let size = 40 + slices.iter().map(|slice| slice.len()).sum::<usize>() + self.body.len();
-        let mut bytes = Vec::with_capacity(size);
+        self.append_to(self.body.to_vec())
+    }
+
+    /// Makes the payload from a codec's bytes, in place of `self.body`. The body comes first in the payload,
+    /// so that it need not be copied.
+    pub fn append_to(&self, mut bytes: Vec<u8>) -> Vec<u8> {
+        let (start, slices) = (bytes.len(), [self.content_type, self.exchange, self.key, self.details]);
+        bytes.reserve_exact(48 + slices.iter().map(|slice| slice.len()).sum::<usize>());
         bytes.extend([flags([self.has_crashed, self.expires.is_some(), self.due.is_some()]), self.priority]);
         put_dates(&mut bytes, [Some(self.stored), self.expires, self.due]);
         slices.into_iter().for_each(|slice| put_slice(&mut bytes, slice));
-        bytes.extend_from_slice(self.body);
+        bytes.extend((start as u32).to_le_bytes());
         bytes
     }
 
-    pub fn decode(bytes: &'a [u8]) -> Option<Self> {
-        let mut bytes = Cursor(bytes);
+    pub fn decode(payload: &'a [u8]) -> Option<Self> {
+        let (rest, body_length) = payload.split_last_chunk()?;
+        let mut bytes = Cursor(rest);
+        let body = bytes.take(u32::from_le_bytes(*body_length).into())?;
         let [has_crashed, has_expiry, has_delay] = read_flags(&mut bytes)?;
         Some(Self {
             has_crashed,
@@ -64,7 +71,7 @@ impl<'a> StoredMessage<'a> {
             exchange: bytes.slice()?,
             key: bytes.slice()?,
             details: bytes.slice()?,
-            body: bytes.0,
+            body,
         })
     }
 }
@@ -86,16 +93,17 @@ pub(super) struct StoredState<'a> {
 }
 
 impl<'a> StoredState<'a> {
-    pub fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> SmallBytes {
         let Self { attempts, was_abandoned, expires, due, is_postponed, parked, last_error } = *self;
         let has = [expires.is_some(), due.is_some(), parked.is_some(), last_error.is_some()];
-        let mut bytes = vec![flags([was_abandoned, is_postponed, has[0], has[1], has[2], has[3]])];
+        let mut bytes = SmallBytes::new();
+        bytes.push(flags([was_abandoned, is_postponed, has[0], has[1], has[2], has[3]]));
         put_number(&mut bytes, attempts.into());
         put_dates(&mut bytes, [expires, due]);
         if let Some((reason, obstacle)) = parked {
             bytes.extend([byte_of(&REASONS, reason), byte_of(&OBSTACLES, obstacle)]);
         }
-        bytes.extend_from_slice(last_error.unwrap_or_default().as_bytes());
+        last_error.into_iter().for_each(|error| bytes.extend_from_slice(error.as_bytes()));
         bytes
     }
 
@@ -166,7 +174,7 @@ fn read_flags<const N: usize>(bytes: &mut Cursor<'_>) -> Option<[bool; N]> {
     Some(std::array::from_fn(|bit| byte >> bit & 1 == 1))
 }
 
-fn put_dates<const N: usize>(bytes: &mut Vec<u8>, dates: [Option<Date>; N]) {
+fn put_dates<const N: usize>(bytes: &mut impl Extend<u8>, dates: [Option<Date>; N]) {
     dates.into_iter().flatten().for_each(|date| bytes.extend(date.to_le_bytes()));
 }
 

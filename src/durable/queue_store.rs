@@ -27,7 +27,7 @@ const READ_RETRIES: [Duration; 3] =
     [Duration::from_millis(10), Duration::from_millis(100), Duration::from_secs(1)];
 
 pub(super) struct DurableQueue<T, C> {
-    pub storage: Arc<dyn Storage>,
+    pub store: Arc<Store>,
     pub name: Arc<str>,
     /// The log's number for the queue.
     pub number: u64,
@@ -37,13 +37,9 @@ pub(super) struct DurableQueue<T, C> {
 }
 
 impl<T: Send + 'static, C: Codec<T>> DurableQueue<T, C> {
-    fn store(&self) -> &Store {
-        Store::of(&self.storage)
-    }
-
     fn encode_record(&self, body: &T, envelope: &Envelope, stamp: &Stamp) -> Result<Vec<u8>, CodecError> {
         let (body, details, calendar) =
-            (self.codec.encode(body)?, encode_details(envelope)?, &self.store().calendar);
+            (self.codec.encode(body)?, encode_details(envelope)?, &self.store.calendar);
         let size = body.len() + details.len();
         if size > MAX_RECORD {
             let cure = "store the data apart and send its name";
@@ -61,9 +57,9 @@ impl<T: Send + 'static, C: Codec<T>> DurableQueue<T, C> {
             exchange: envelope.exchange().as_bytes(),
             key: envelope.key_bytes(),
             details: &details,
-            body: &body,
+            body: &[],
         };
-        Ok(message.encode())
+        Ok(message.append_to(body))
     }
 
     /// The state of a message that waits for its turn.
@@ -71,14 +67,14 @@ impl<T: Send + 'static, C: Codec<T>> DurableQueue<T, C> {
         StoredState {
             attempts: history.failures,
             was_abandoned: history.was_abandoned,
-            expires: self.store().calendar.deadline(entry.expires),
+            expires: self.store.calendar.deadline(entry.expires),
             last_error: history.last_error.as_deref(),
             ..StoredState::default()
         }
     }
 
     fn set_state(&self, id: RecordId, state: StoredState<'_>) {
-        self.store().log.set_state((self.number, id.number()), &state.encode());
+        self.store.log.set_state((self.number, id.number()), &state.encode());
     }
 
     fn count_attempt(&self, id: RecordId, entry: &Entry, history: &History) {
@@ -94,7 +90,7 @@ impl<T: Send + 'static, C: Codec<T>> DurableQueue<T, C> {
         ids: &[RecordId],
         finish: impl Fn(&Parsed<'_>, Envelope) -> Result<R, CodecError>,
     ) -> Vec<Result<R, String>> {
-        let (store, numbers) = (self.store(), Vec::from_iter(ids.iter().map(|id| id.number())));
+        let (store, numbers) = (&*self.store, Vec::from_iter(ids.iter().map(|id| id.number())));
         let mut records = store.log.read(&numbers, READ_BYTES).or_else(|_| store.log.read(&numbers[..1], 0));
         for wait in READ_RETRIES {
             if records
@@ -121,7 +117,7 @@ impl<T: Send + 'static, C: Codec<T>> DurableQueue<T, C> {
     }
 
     fn envelope(&self, id: RecordId, parsed: &Parsed<'_>, epoch: Epoch) -> Result<Envelope, CodecError> {
-        let mut envelope = parsed.envelope(id.number() < self.store().log.crashed_below, epoch)?;
+        let mut envelope = parsed.envelope(id.number() < self.store.log.crashed_below, epoch)?;
         if self.crash_guard.has_counted(id) {
             envelope.history_mut().failures = envelope.history().failures.saturating_sub(1);
         }
@@ -145,7 +141,7 @@ impl<T: Send + 'static, C: Codec<T>> DurableQueue<T, C> {
             return Poll::Ready(());
         }
         let written = AttemptsWritten { guard: Arc::clone(&self.crash_guard), ids, waker: waker.cloned() };
-        self.store().log.submit(Vec::new(), Box::new(written), waker.is_none());
+        self.store.log.submit(Vec::new(), Box::new(written), waker.is_none());
         if waker.is_some() { Poll::Pending } else { Poll::Ready(()) }
     }
 }
@@ -160,12 +156,12 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
             .map_err(|cause| Error::Unstorable { queue: self.name.to_string(), cause: cause.into() })?;
         let id = envelope.properties().id.as_deref().filter(|_| stamp.entry.identity.is_some());
         let id_bytes =
-            id.map(|id| StoredId { hash: IdHash::of(id), accepted: self.store().calendar.now() }.encode());
+            id.map(|id| StoredId { hash: IdHash::of(id), accepted: self.store.calendar.now() }.encode());
         Ok(Record { queue_id: self.number, bytes, id_bytes })
     }
 
     fn record(&self, id: RecordId, entry: &Entry, change: Change<'_>) {
-        let Store { log, calendar, .. } = self.store();
+        let Store { log, calendar, .. } = &*self.store;
         self.crash_guard.forget(id);
         match change {
             Change::Delivered(history) => self.count_attempt(id, entry, history),
@@ -187,7 +183,7 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
     }
 
     fn forget_id(&self, number: u64) {
-        self.store().log.remove(self.number, [number]);
+        self.store.log.remove(self.number, [number]);
     }
 
     fn read(&self, ids: &[RecordId]) -> Vec<Result<Message<T>, String>> {
@@ -205,7 +201,7 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
 
     fn list_unreadable(&self, id: RecordId, cause: String) {
         let listed = self
-            .store()
+            .store
             .catalog
             .with_unreadable(&self.name, self.number, |list| list.push(id.number(), &cause));
         let Some(queue) = listed.and_then(|()| self.reroute.queue()) else { return };
@@ -227,7 +223,7 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
             None if queue.read_ahead(max) => Poll::Ready(()),
             Some(waker) if queue.is_next_on_disk() => {
                 let (reroute, waker) = (Arc::clone(&self.reroute), waker.clone());
-                self.storage.run_in_background(Box::new(move || {
+                self.store.run_in_background(Box::new(move || {
                     reroute.queue().map(|queue| queue.read_ahead(max));
                     waker.wake();
                 }));
@@ -243,6 +239,6 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
     }
 
     fn unreadable_count(&self) -> usize {
-        self.storage.dormant(&self.name).unwrap_or(0)
+        self.store.dormant(&self.name).unwrap_or(0)
     }
 }

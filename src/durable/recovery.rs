@@ -21,7 +21,7 @@ use crate::error::{Error, Result};
 use crate::events::Event;
 use crate::options::QueueOptions;
 use crate::queue::{
-    Backlog, Entry, Measures, Placement, Queue, QueueStore, RecordId, Restored, Services, Status, Storage,
+    Backlog, Entry, Measures, Placement, Queue, QueueStore, RecordId, Restored, Services, Status,
 };
 use crate::sync::{Deferred, catch_panic, contain};
 use crate::timer::{self, Nanos, Time};
@@ -29,7 +29,7 @@ use crate::topology::Hub;
 
 /// A stored queue that has been read, and not yet claimed.
 struct Recovered<T, C> {
-    storage: Arc<dyn Storage>,
+    store: Arc<Store>,
     name: Arc<str>,
     codec: Arc<C>,
     messages: Option<Restored<T>>,
@@ -49,8 +49,7 @@ pub(super) fn read<T: Send + 'static>(
     measures: &Measures<T>,
     codec: impl Codec<T>,
 ) -> Result<Box<dyn Backlog<T>>> {
-    let storage = hub.services.storage.clone().ok_or_else(|| Error::no_storage(name))?;
-    let store = Store::of(&storage);
+    let store = Store::shared(hub.services.storage.clone().ok_or_else(|| Error::no_storage(name))?);
     let mut reader = Reader {
         log: &store.log,
         codec: &codec,
@@ -71,7 +70,7 @@ pub(super) fn read<T: Send + 'static>(
     report(&hub.services, name, &unreadable);
     let first_new_id = store.log.first_new_id;
     Ok(Box::new(Recovered {
-        storage,
+        store,
         name: name.into(),
         codec: Arc::new(codec),
         messages: Some(messages),
@@ -96,7 +95,7 @@ fn report(services: &Services, queue: &str, unreadable: &UnreadableList) {
 
 impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Recovered<T, C> {
     fn claim(&mut self) -> Box<dyn QueueStore<T>> {
-        let store = Store::of(&self.storage);
+        let store = &self.store;
         let number = store.catalog.claim(&self.name, mem::take(&mut self.unreadable));
         self.is_stored = number.is_some();
         number.into_iter().for_each(|number| store.log.remove(number, self.unused_ids.drain(..)));
@@ -104,7 +103,7 @@ impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Recovered<T, C> {
         store.bindings.note_declared(&self.name, number);
         Box::new(DurableQueue {
             number,
-            storage: Arc::clone(&self.storage),
+            store: Arc::clone(store),
             name: Arc::clone(&self.name),
             codec: Arc::clone(&self.codec),
             crash_guard: Arc::clone(&self.crash_guard),
@@ -117,7 +116,7 @@ impl<T: Send + 'static, C: Codec<T>> Backlog<T> for Recovered<T, C> {
         let messages = self.messages.take_if(|_| self.is_stored);
         queue.restore(messages.unwrap_or_else(|| Restored::new(&queue.spec.options, Time(0))), deferred);
         let reroute = Arc::clone(&self.reroute);
-        let (bindings, name) = (Arc::clone(&Store::of(&self.storage).bindings), Arc::clone(&self.name));
+        let (bindings, name) = (Arc::clone(&self.store.bindings), Arc::clone(&self.name));
         deferred.push(move |_| {
             reroute.retry();
             bindings.await_renewal(&name);

@@ -92,6 +92,10 @@ impl Store {
         (&**storage as &dyn Any).downcast_ref().expect("this is the only kind of store")
     }
 
+    pub fn shared(storage: Arc<dyn Storage>) -> Arc<Self> {
+        (storage as Arc<dyn Any + Send + Sync>).downcast().expect("this is the only kind of store")
+    }
+
     fn start_threads(&self) -> io::Result<()> {
         let (log, catalog) = (Arc::clone(&self.log), Arc::downgrade(&self.catalog));
         let bindings = Arc::clone(&self.bindings);

@@ -5,10 +5,10 @@ use std::path::Path;
 use std::time::Duration;
 
 use leveret::codec::Json;
-use leveret::{Broker, DeathReason, HeaderValue, Headers, ManualClock, Obstacle, Queue};
+use leveret::{Broker, DeathReason, HeaderMatch, HeaderValue, Headers, ManualClock, Obstacle, Queue};
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Site, copy_files, seconds};
+use crate::support::{Site, copy_files, drain, seconds};
 
 const YEAR: u64 = 365 * 24 * 3600;
 
@@ -35,7 +35,7 @@ fn declare(broker: &Broker) -> (Queue<Job>, Queue<Job>) {
     (broker.queue("jobs").durable().dead_letter("").dead_letter_key("review").declare().unwrap(), review)
 }
 
-/// Uses every kind of record and every field of the format.
+/// Uses every field that format 1 has.
 fn write(site: &Site) {
     let broker = site.start();
     let (jobs, review) = declare(&broker);
@@ -93,9 +93,41 @@ fn check(site: &Site) {
     assert_eq!(jobs.try_recv().unwrap().ack_into_body(), job("delayed"));
 }
 
+fn declare_mail(broker: &Broker) -> Queue<u8> {
+    let (exchange, rule) =
+        (broker.exchange("amq.headers").open().unwrap(), HeaderMatch::any().with("tier", 1));
+    broker.queue("mail").durable().deduplicate(seconds(500 * YEAR)).bind(&exchange, rule).declare().unwrap()
+}
+
+/// Uses what format 2 has added: an id, a binding, a postponement and a replay.
+fn write_additions(site: &Site) {
+    let mail = declare_mail(&site.start());
+    mail.message(0).id("acked").publish().unwrap();
+    mail.send_batch([1, 2, 3]).unwrap();
+    mail.try_recv().unwrap().ack();
+    mail.try_recv().unwrap().postpone(seconds(100 * YEAR));
+    mail.try_recv().unwrap().reject();
+    mail.replay_parked();
+}
+
+fn check_additions(site: &Site) {
+    let broker = site.start();
+    broker.message("amq.headers", "", 4_u8).header("tier", 1).publish().unwrap();
+    let mail = declare_mail(&broker);
+    assert_eq!(mail.message(0).id("acked").publish().unwrap().duplicates, 1);
+    assert_eq!((drain(&mail), mail.stats().scheduled), (vec![3, 2, 4], 1));
+}
+
 #[test]
 fn the_fixture_of_format_1_is_read() {
     check(&Site::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/fixtures/1")));
+}
+
+#[test]
+fn the_fixture_of_format_2_is_read() {
+    let site = Site::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/fixtures/2"));
+    check(&site);
+    check_additions(&site);
 }
 
 /// Set `LEVERET_NEW_FIXTURE` to a folder to keep the store, when the format gets a new version.
@@ -103,8 +135,10 @@ fn the_fixture_of_format_1_is_read() {
 fn what_this_release_writes_is_read_the_same_way() {
     let site = Site::new();
     write(&site);
+    write_additions(&site);
     std::env::var_os("LEVERET_NEW_FIXTURE")
         .into_iter()
         .for_each(|folder| copy_files(site.path(), folder.as_ref()));
     check(&site);
+    check_additions(&site);
 }

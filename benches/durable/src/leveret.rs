@@ -2,15 +2,34 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
+use leveret::codec::{Codec, CodecError};
+use leveret::durable::Cbor;
 use leveret::{Broker, Exchange, ExchangeKind, Queue};
 
 use crate::timing::{block_on, rate, rate_on_tasks, rate_on_threads};
 use crate::{Job, Load};
 
-fn start(folder: &Path) -> Result<(Exchange<Job>, Queue<Job>)> {
+/// CBOR as SQLite gets it, with no check that it reads back the same.
+pub struct UncheckedCbor;
+
+impl Codec<Job> for UncheckedCbor {
+    fn content_type(&self) -> &str {
+        "application/cbor"
+    }
+
+    fn encode(&self, job: &Job) -> Result<Vec<u8>, CodecError> {
+        Ok(job.to_cbor())
+    }
+
+    fn decode(&self, bytes: &[u8]) -> Result<Job, CodecError> {
+        Ok(ciborium::from_reader(bytes)?)
+    }
+}
+
+fn start(folder: &Path, codec: impl Codec<Job>) -> Result<(Exchange<Job>, Queue<Job>)> {
     let broker = Broker::builder().storage(folder).capacity(usize::MAX).build()?;
     let exchange = broker.exchange("jobs").declare(ExchangeKind::Fanout)?;
-    let queue = broker.queue("jobs").durable().bind(&exchange, "").declare()?;
+    let queue = broker.queue("jobs").durable_with(codec).bind(&exchange, "").declare()?;
     Ok((exchange, queue))
 }
 
@@ -22,25 +41,25 @@ fn send(exchange: &Exchange<Job>, load: Load) -> Result<()> {
     Ok(())
 }
 
-pub fn publish(folder: &Path, load: Load) -> Result<f64> {
-    let (exchange, _) = start(folder)?;
+pub fn publish(folder: &Path, load: Load, codec: impl Codec<Job>) -> Result<f64> {
+    let (exchange, _) = start(folder, codec)?;
     rate(load.jobs, || send(&exchange, load))
 }
 
 pub fn threads(folder: &Path, threads: usize) -> Result<f64> {
-    let (exchange, _) = start(folder)?;
+    let (exchange, _) = start(folder, Cbor)?;
     rate_on_threads(threads, || send(&exchange, Load::ONE))
 }
 
 pub fn tasks(folder: &Path, tasks: usize) -> Result<f64> {
-    let (exchange, _) = start(folder)?;
+    let (exchange, _) = start(folder, Cbor)?;
     let publish = async || Ok(exchange.publish_async("", Load::ONE.job()).await.map(drop)?);
     block_on(rate_on_tasks(tasks, 1, publish))
 }
 
 /// Each batch's acks are written with the next batch.
-pub fn cycle(folder: &Path, load: Load) -> Result<f64> {
-    let (exchange, queue) = start(folder)?;
+pub fn cycle(folder: &Path, load: Load, codec: impl Codec<Job>) -> Result<f64> {
+    let (exchange, queue) = start(folder, codec)?;
     let mut consumer = queue.subscribe()?;
     rate(load.jobs, || {
         send(&exchange, load)?;
@@ -69,11 +88,11 @@ pub fn backlog(load: Load) -> Result<()> {
         Ok(())
     };
     let began = Instant::now();
-    send(&start(folder.path())?.0, load)?;
+    send(&start(folder.path(), Cbor)?.0, load)?;
     report("stored", began)?;
 
     let began = Instant::now();
-    let (_exchange, queue) = start(folder.path())?;
+    let (_exchange, queue) = start(folder.path(), Cbor)?;
     report("reopened", began)?;
     ensure!(queue.stats().ready == load.jobs, "messages went missing");
 

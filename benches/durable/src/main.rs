@@ -11,6 +11,7 @@
 //! | Contender | Encodes a job as | Syncs |
 //! | --- | --- | --- |
 //! | leveret | CBOR, which it reads back to check | Each publish or batch. Acks go with the next sync |
+//! | leveret, unchecked | CBOR, through a codec that does not read back | The same |
 //! | SQLite, in WAL mode with `synchronous=FULL` | CBOR | Each transaction, and at checkpoints |
 //! | apalis-sqlite, as it sets itself up | JSON | Nothing: it sets `synchronous=OFF` |
 //! | apalis-sqlite, put back to `synchronous=FULL` | JSON | Each push or batch, and at checkpoints |
@@ -23,9 +24,11 @@ mod rabbitmq;
 mod sqlite;
 mod timing;
 
+use ::leveret::durable::Cbor;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
+use crate::leveret::UncheckedCbor;
 use crate::timing::{RABBITMQ, compare, is_wanted};
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -73,7 +76,8 @@ fn main() -> Result<()> {
         compare(
             &format!("publishing {} of {} bytes", load.jobs, load.bytes),
             &[
-                ("leveret", &|folder| leveret::publish(folder, load)),
+                ("leveret", &|folder| leveret::publish(folder, load, Cbor)),
+                ("leveret, unchecked CBOR", &|folder| leveret::publish(folder, load, UncheckedCbor)),
                 ("SQLite", &|folder| sqlite::publish(folder, load)),
                 ("apalis-sqlite, synced", &|folder| apalis::publish(folder, load, "FULL")),
                 ("apalis-sqlite, not synced", &|folder| apalis::publish(folder, load, "OFF")),
@@ -97,7 +101,8 @@ fn main() -> Result<()> {
         compare(
             &format!("cycle: {} in, then out and acked", load.jobs),
             &[
-                ("leveret", &|folder| leveret::cycle(folder, load)),
+                ("leveret", &|folder| leveret::cycle(folder, load, Cbor)),
+                ("leveret, unchecked CBOR", &|folder| leveret::cycle(folder, load, UncheckedCbor)),
                 ("SQLite, two transactions", &|folder| sqlite::cycle(folder, load, true)),
                 ("SQLite, deleting with the next insert", &|folder| sqlite::cycle(folder, load, false)),
             ],

@@ -5,6 +5,7 @@ use std::ops::Range;
 use foldhash::{HashMap, HashSet};
 
 use super::frame::{CommitBuffer, Kind, Record, encode_ranges};
+use super::wire::{SmallBytes, put_number};
 
 /// A record that has no id yet.
 #[derive(Clone)]
@@ -24,14 +25,27 @@ pub(super) struct Move {
     pub copies: Range<u64>,
 }
 
+/// A state or a place.
+#[derive(Clone)]
+pub(super) struct Update {
+    pub id: u64,
+    pub queue: u64,
+    /// What follows the subject in the payload.
+    pub bytes: SmallBytes,
+}
+
+/// The latest update of each subject. Most are replaced or forgotten before they are written.
+pub(super) type Updates = HashMap<u64, Update>;
+
 #[derive(Default)]
 pub(super) struct Batch {
     /// Records that a publisher waits for, by rising id. They get one try.
     pub publishes: Vec<(u64, NewRecord)>,
     /// Records that are written behind, by rising id. They are tried until they are written.
     pub behind: Vec<(u64, NewRecord)>,
-    /// The latest state and the latest place of each subject. They are written behind.
-    pub updates: HashMap<(u64, Kind), (u64, NewRecord)>,
+    /// Written behind, as are the rest.
+    pub states: Updates,
+    pub places: Updates,
     pub removals: Vec<RecordKey>,
     pub moves: Vec<Move>,
 }
@@ -39,7 +53,7 @@ pub(super) struct Batch {
 impl Batch {
     /// Whether anything is to be written behind.
     pub fn has_changes(&self) -> bool {
-        self.behind.len() + self.updates.len() + self.removals.len() + self.moves.len() > 0
+        self.behind.len() + self.states.len() + self.places.len() + self.removals.len() + self.moves.len() > 0
     }
 
     /// The most ids that [`Self::encode`] needs for removals.
@@ -48,16 +62,24 @@ impl Batch {
     }
 
     pub fn forget_updates(&mut self, subject: u64) {
-        if !self.updates.is_empty() {
-            self.updates.remove(&(subject, Kind::State));
-            self.updates.remove(&(subject, Kind::Place));
+        for updates in [&mut self.states, &mut self.places].into_iter().filter(|updates| !updates.is_empty())
+        {
+            updates.remove(&subject);
         }
     }
 
     /// Removals take their ids from `next_id`, which is above the id of every record here.
     pub fn encode(&self, mut next_id: u64, buffer: &mut CommitBuffer) {
-        let mut records =
-            Vec::from_iter(self.publishes.iter().chain(&self.behind).chain(self.updates.values()));
+        let mut updates = Vec::new();
+        for (kind, of_kind) in [(Kind::State, &self.states), (Kind::Place, &self.places)] {
+            for (subject, Update { id, queue, bytes }) in of_kind {
+                let mut payload = Vec::with_capacity(10 + bytes.len());
+                put_number(&mut payload, *subject);
+                payload.extend_from_slice(bytes);
+                updates.push((*id, NewRecord { queue: *queue, kind, payload }));
+            }
+        }
+        let mut records = Vec::from_iter(self.publishes.iter().chain(&self.behind).chain(&updates));
         records.sort_by_key(|(id, _)| *id);
         for (id, NewRecord { queue, kind, payload }) in records {
             buffer.push(Record { kind: *kind, id: *id, queue: *queue, payload });
@@ -78,14 +100,12 @@ impl Batch {
     pub fn split_after_failure(&self) -> (Vec<RecordKey>, Self) {
         let (mut removals, mut rest) = (self.removals.clone(), Self::default());
         let mut removed = HashSet::from_iter(removals.iter().map(|(_, id)| *id));
-        let is_live = |removed: &HashSet<u64>, id, record: &NewRecord| {
-            !removed.contains(&id) && !removed.contains(&record.queue)
-        };
+        let is_live = |removed: &HashSet<u64>, id, queue| !removed.contains(&id) && !removed.contains(&queue);
         // Latest first, because a copy may have been moved in its turn.
         for moved in self.moves.iter().rev() {
             let copies = &self.behind[self.behind.partition_point(|(id, _)| *id < moved.copies.start)..];
             let mut copies = copies.iter().take_while(|(id, _)| *id < moved.copies.end);
-            let has_live_copy = copies.any(|(id, copy)| is_live(&removed, *id, copy));
+            let has_live_copy = copies.any(|(id, copy)| is_live(&removed, *id, copy.queue));
             if has_live_copy {
                 rest.moves.push(moved.clone());
             } else {
@@ -94,10 +114,12 @@ impl Batch {
             }
         }
         rest.moves.reverse();
-        rest.behind.extend(self.behind.iter().filter(|(id, record)| is_live(&removed, *id, record)).cloned());
-        let updates =
-            self.updates.iter().filter(|((subject, _), (_, record))| is_live(&removed, *subject, record));
-        rest.updates.extend(updates.map(|(key, update)| (*key, update.clone())));
+        rest.behind
+            .extend(self.behind.iter().filter(|(id, record)| is_live(&removed, *id, record.queue)).cloned());
+        (rest.states, rest.places) = (self.states.clone(), self.places.clone());
+        for updates in [&mut rest.states, &mut rest.places] {
+            updates.retain(|subject, update| is_live(&removed, *subject, update.queue));
+        }
         (removals, rest)
     }
 
@@ -108,7 +130,8 @@ impl Batch {
     pub fn append(&mut self, later: Self) {
         self.publishes.extend(later.publishes);
         self.behind.extend(later.behind);
-        self.updates.extend(later.updates);
+        self.states.extend(later.states);
+        self.places.extend(later.places);
         self.removals.extend(later.removals);
         self.moves.extend(later.moves);
     }

@@ -13,9 +13,9 @@ use std::time::{Duration, Instant};
 use parking_lot::MutexGuard;
 
 use super::Log;
-use super::batch::{Batch, Move, NewRecord, RecordKey};
+use super::batch::{Batch, Move, NewRecord, RecordKey, Update, Updates};
 use super::frame::{CommitBuffer, Kind};
-use super::wire::put_number;
+use super::wire::SmallBytes;
 use super::writer::Writer;
 use crate::sync::contain;
 
@@ -152,21 +152,24 @@ impl Log {
 
     /// Replaces the state of a message, or of a queue if the id is the queue's number.
     pub fn set_state(&self, key: RecordKey, state: &[u8]) {
-        self.update(key, Kind::State, state);
+        self.update(key, state, |batch| &mut batch.states);
     }
 
     /// Gives a message a place after every id so far. `note` is kept with the place.
     pub fn move_to_back(&self, key: RecordKey, note: &[u8]) {
-        self.update(key, Kind::Place, note);
+        self.update(key, note, |batch| &mut batch.places);
     }
 
-    fn update(&self, (queue, subject): RecordKey, kind: Kind, bytes: &[u8]) {
-        let mut payload = Vec::with_capacity(10 + bytes.len());
-        put_number(&mut payload, subject);
-        payload.extend_from_slice(bytes);
+    fn update(
+        &self,
+        (queue, subject): RecordKey,
+        bytes: &[u8],
+        updates: impl FnOnce(&mut Batch) -> &mut Updates,
+    ) {
+        let bytes = SmallBytes::from_slice(bytes);
         self.change(|pending| {
             let id = pending.take_ids(1);
-            pending.gathering.updates.insert((subject, kind), (id, NewRecord { queue, kind, payload }));
+            updates(&mut pending.gathering).insert(subject, Update { id, queue, bytes });
         });
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::Log;
 use super::disk::{DiskFile, damaged};
-use super::frame::{Kind, Record};
+use super::frame::Record;
 use super::index::Location;
 use super::segment::file_name;
 use super::wire::Cursor;
@@ -29,7 +29,7 @@ pub(crate) struct Found<'a> {
 
 /// Where the bytes of one record are.
 enum Source {
-    /// The record was not on disk yet.
+    /// The record was not on disk yet. The payload of a state or a place lacks its subject.
     Memory {
         id: u64,
         payload: Vec<u8>,
@@ -74,7 +74,9 @@ impl Records {
     fn update<'a>(&'a self, source: &'a Source) -> io::Result<(u64, &'a [u8])> {
         let (Source::Memory { id, .. } | Source::Disk { id, .. }) = source;
         let mut payload = Cursor(self.payload(source)?);
-        let _subject = payload.number();
+        if matches!(source, Source::Disk { .. }) {
+            let _subject = payload.number();
+        }
         Ok((*id, payload.0))
     }
 
@@ -143,14 +145,16 @@ impl Log {
         let mut entries = Vec::from_iter(ids.iter().map(|_| Entry::default()));
         let pending = self.pending.lock();
         let batches = pending.writing.as_deref().into_iter().chain([&pending.gathering]);
-        for batch in batches.filter(|batch| batch.behind.len() + batch.updates.len() > 0) {
+        for batch in batches.filter(|batch| batch.has_changes()) {
             for (&id, entry) in ids.iter().zip(&mut entries) {
                 if let Some(record) = batch.find_behind(id) {
                     entry.record = Some(Source::Memory { id, payload: record.payload.clone() });
                 }
-                for (kind, source) in [(Kind::State, &mut entry.state), (Kind::Place, &mut entry.place)] {
-                    if let Some((id, update)) = batch.updates.get(&(id, kind)) {
-                        *source = Some(Source::Memory { id: *id, payload: update.payload.clone() });
+                for (updates, source) in
+                    [(&batch.states, &mut entry.state), (&batch.places, &mut entry.place)]
+                {
+                    if let Some(update) = updates.get(&id) {
+                        *source = Some(Source::Memory { id: update.id, payload: update.bytes.to_vec() });
                     }
                 }
             }

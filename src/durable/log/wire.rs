@@ -1,14 +1,19 @@
 //! Numbers as bytes: LEB128 where they are usually small, and little-endian otherwise.
 
-pub(crate) fn put_number(bytes: &mut Vec<u8>, mut number: u64) {
+/// The bytes of a small payload, which usually needs no allocation.
+pub(crate) type SmallBytes = smallvec::SmallVec<[u8; 24]>;
+
+#[inline]
+pub(crate) fn put_number(bytes: &mut impl Extend<u8>, mut number: u64) {
     while number >= 0x80 {
-        bytes.push(number as u8 | 0x80);
+        bytes.extend([number as u8 | 0x80]);
         number >>= 7;
     }
-    bytes.push(number as u8);
+    bytes.extend([number as u8]);
 }
 
 /// Writes the length, and then the bytes.
+#[inline]
 pub(crate) fn put_slice(bytes: &mut Vec<u8>, slice: &[u8]) {
     put_number(bytes, slice.len() as u64);
     bytes.extend_from_slice(slice);
