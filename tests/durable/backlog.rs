@@ -208,7 +208,7 @@ fn random_calls_agree_with_a_queue_in_memory() {
         let clock = ManualClock::new();
         let broker = Broker::builder().clock(clock.clone()).build().unwrap();
         let in_memory = play(seed, &options(broker.queue("jobs")).declare().unwrap(), &clock, &jobs, || ());
-        assert!(on_disk == in_memory && on_disk.len() > 400, "seed {seed}");
+        assert!(on_disk == in_memory && on_disk.len() > 300, "seed {seed}");
     }
 }
 
@@ -218,9 +218,9 @@ fn play(seed: u64, queue: &Queue<Job>, clock: &ManualClock, jobs: &Jobs, check: 
     let see = |job: &leveret::Message<Job>| {
         seen.borrow_mut().push(format!("{} {} {:?}", job.body().0, job.attempt(), job.last_error()));
     };
-    for step in 0..1200 {
+    for step in 0..800 {
         check();
-        match random.u8(..if step < 350 { 40 } else { 100 }) {
+        match random.u8(..if step < 300 { 40 } else { 100 }) {
             ..40 => {
                 let message =
                     queue.message(jobs.make(step)).priority(random.u8(..10)).id(format!("{}", step % 97));

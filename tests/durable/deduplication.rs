@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use leveret::{Broker, Queue};
+use futures_lite::future::block_on;
+use futures_util::future::{join_all, try_join_all};
+use leveret::{Broker, Delivery, Queue};
 
 use crate::child::{self, Child, say};
 use crate::support::{Site, drain, durable, seconds, wait_until};
@@ -72,12 +74,12 @@ fn ids_leave_the_disk_when_their_window_has_passed() {
     let site = Site::new();
     let jobs = start(&site);
     let publishes = (0..2000).map(|id| jobs.message(0).id(id.to_string()).publish_async());
-    futures_lite::future::block_on(futures_util::future::try_join_all(publishes)).unwrap();
+    block_on(try_join_all(publishes)).unwrap();
     assert_eq!(drain(&jobs).len(), 2000);
     site.clock.advance(seconds(61));
     drop(jobs);
     let _running = site.start();
-    wait_until(|| site.size(".log") < 10_000);
+    wait_until(|| site.size(".segment") < 10_000);
 }
 
 #[test]
@@ -93,12 +95,12 @@ fn a_relay_that_is_killed_fifty_times_delivers_each_message_exactly_once() {
     if let Some(folder) = child::folder() {
         let (source, target) = declare(&Broker::builder().storage(folder).build().unwrap());
         let mut consumer = source.subscribe().unwrap();
-        while let Ok(batch) = consumer.recv_batch_timeout(8, Duration::ZERO) {
-            for job in batch {
-                target.message(*job.body()).id(job.body().to_string()).publish().unwrap();
-                say(format_args!("{}", job.body()));
-                job.ack();
-            }
+        let relay = async |job: Delivery<u32>| {
+            target.message(*job.body()).id(job.body().to_string()).publish_async().await.unwrap();
+            say(format_args!("{}", job.ack_into_body()));
+        };
+        while let Ok(batch) = consumer.recv_batch_timeout(25, Duration::ZERO) {
+            block_on(join_all(batch.into_iter().map(relay)));
         }
         return;
     }

@@ -6,7 +6,7 @@ use leveret::{Broker, Error, StorageError};
 
 use crate::support::{Site, drain, durable, send_all};
 
-const FIRST_SEGMENT: &str = "0000000001.log";
+const FIRST_SEGMENT: &str = "0000000001.segment";
 
 fn filled() -> Site {
     let site = Site::new();
@@ -44,7 +44,7 @@ fn a_format_file_that_an_editor_has_saved_is_still_read() {
 fn a_missing_emptied_cut_or_foreign_file_is_refused() {
     let site = filled();
     // The reserve holds nothing, and either copy of the manifest will do.
-    let is_needed = |name: &std::ffi::OsStr| name == "format" || name.to_string_lossy().ends_with(".log");
+    let is_needed = |name: &std::ffi::OsStr| name == "format" || name.to_string_lossy().ends_with(".segment");
     for (name, bytes) in site.files().into_iter().filter(|(name, _)| is_needed(name)) {
         let half = &bytes[..bytes.len() / 2];
         for contents in [None, Some(&[][..]), Some(&bytes[..9]), Some(half), Some(&[b'x'; 50_000])] {

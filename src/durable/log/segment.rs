@@ -11,12 +11,13 @@ use super::rising::RisingList;
 /// A record's position among the records of its segment.
 pub(super) type Slot = usize;
 
+/// The name does not end in `.log`, which would invite scripts that clean up logs.
 pub(super) fn file_name(number: u64) -> String {
-    format!("{number:010}.log")
+    format!("{number:010}.segment")
 }
 
 pub(super) fn file_number(name: &str) -> Option<u64> {
-    name.strip_suffix(".log")?.parse().ok().filter(|number| file_name(*number) == name)
+    name.strip_suffix(".segment")?.parse().ok().filter(|number| file_name(*number) == name)
 }
 
 #[derive(Default)]
