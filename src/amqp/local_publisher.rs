@@ -194,8 +194,7 @@ impl<'a, T: Send + 'static> LocalPublisher<'a, T> {
     /// Waits until every collected message is on disk.
     pub async fn commit(&mut self) -> Result<(), Error> {
         if !self.batch.is_empty() {
-            let (batch, batch_handles) =
-                (mem::replace(&mut self.batch, Reserved::default()), mem::take(&mut self.batch_handles));
+            let (batch, batch_handles) = (mem::take(&mut self.batch), mem::take(&mut self.batch_handles));
             let (hub, table) = (&self.link.bridge.hub, self.table);
             self.committing = Some(Box::pin(async move {
                 batch.commit(&hub.services, Caller::Task).await.map_err(|(error, _)| error)?;

@@ -1,6 +1,6 @@
 //! A quorum queue drops a message after 20 redeliveries. No import may use them up.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use lapin::options::{BasicGetOptions, BasicRejectOptions};
 use leveret::amqp::{Bridge, Export, Import};
@@ -70,17 +70,25 @@ fn restarts_cost_no_message_and_keep_its_key() -> Outcome {
     Ok(())
 }
 
-/// While the oldest job is unsettled, each later job needs an ack of its own.
+/// While the oldest job is unsettled, each later job needs an ack of its own. The stop follows those
+/// acks at once, before the queue has written them to its log.
 #[test]
 #[ignore = "needs RabbitMQ"]
 fn a_stop_just_after_many_acks_repeats_no_job() -> Outcome {
     for _ in 0..5 {
         let rabbit = with_quorum_jobs(200);
-        let (jobs, bridge) = import(&rabbit.url, 200)?;
+        let broker = Broker::new();
+        let jobs = broker.queue::<u32>("jobs").declare()?;
+        let bridge = broker.bridge(&rabbit.url).import(Import::to_queue("jobs", &jobs)).connect()?;
         eventually("all have come", || jobs.stats().ready == 200);
-        let oldest = jobs.try_recv()?;
-        jobs.subscribe()?.recv_batch(199)?.ack();
-        eventually("the acks have been sent", || stats(&bridge).transferred == 199);
+        let (oldest, later) = (jobs.try_recv()?, jobs.subscribe()?.recv_batch(199)?);
+        broker.close();
+        later.ack();
+        // `eventually` sleeps, which would give the queue time to catch up.
+        let start = Instant::now();
+        while stats(&bridge).transferred < 199 && start.elapsed() < PATIENCE {
+            std::thread::yield_now();
+        }
         oldest.ack();
         drop(bridge);
 
