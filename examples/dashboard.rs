@@ -28,10 +28,9 @@ fn work(millis: u64) -> impl Fn(&Message<Reading>) -> Result<(), &'static str> {
     }
 }
 
-/// The gateway is down for the first 3 s of each 30 s. Replay the parked messages while the gateway is
-/// up, and they go through.
+/// The gateway is down for the first 5 s. Replay the parked messages after that, and they go through.
 fn page_someone(start: Instant) -> Result<(), &'static str> {
-    if start.elapsed().as_secs() % 30 < 3 { Err("the pager gateway timed out") } else { Ok(()) }
+    if start.elapsed().as_secs() < 5 { Err("the pager gateway timed out") } else { Ok(()) }
 }
 
 fn main() -> anyhow::Result<()> {
