@@ -1,7 +1,7 @@
 //! Queues whose messages survive a restart or a crash.
 //!
 //! Give the broker a folder with [`storage`](crate::BrokerBuilder::storage), and declare a queue
-//! [`durable`](crate::QueueBuilder::durable). `docs/durability.md` has the guarantees and the format.
+//! [`durable`](crate::QueueBuilder::durable). `docs/durability.md` has the guarantees.
 //!
 //! ```
 //! # use leveret::Broker;

@@ -36,10 +36,10 @@ impl Child {
         Self::spawn_by(Command::new(std::env::current_exe().unwrap()), folder)
     }
 
-    /// The child can make no file larger than `bytes`.
+    /// `limit` is the arguments for the shell's `ulimit`. It counts `-f` in 512 bytes, and `-d` in KiB.
     #[cfg(unix)]
-    pub fn spawn_with_file_limit(folder: &Path, bytes: u64) -> Self {
-        let script = format!(r#"trap "" XFSZ; ulimit -f {}; exec "$0" "$@""#, bytes / 512);
+    pub fn spawn_with_limit(folder: &Path, limit: &str) -> Self {
+        let script = format!(r#"trap "" XFSZ; ulimit {limit}; exec "$0" "$@""#);
         let mut shell = Command::new("sh");
         shell.args(["-c", &script]).arg(std::env::current_exe().unwrap());
         Self::spawn_by(shell, folder)
@@ -47,7 +47,9 @@ impl Child {
 
     /// `command` must run the test binary with the arguments that it is given.
     fn spawn_by(mut command: Command, folder: &Path) -> Self {
-        command.args(["--exact", std::thread::current().name().unwrap(), "--nocapture"]).env(FOLDER, folder);
+        command
+            .args(["--exact", std::thread::current().name().unwrap(), "--nocapture", "--include-ignored"])
+            .env(FOLDER, folder);
         let mut process = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
         Self { output: BufReader::new(process.stdout.take().unwrap()), process }
     }

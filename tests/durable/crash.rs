@@ -156,6 +156,6 @@ fn a_file_that_can_grow_no_more_fails_publishes_and_loses_none_that_succeeded() 
         return say(format_args!("{n}"));
     }
     let site = Site::new();
-    let stored = Child::spawn_with_file_limit(site.path(), 1 << 20).next().unwrap().parse().unwrap();
+    let stored = Child::spawn_with_limit(site.path(), "-f 2048").next().unwrap().parse().unwrap();
     assert!(stored > 0 && drain(&site.jobs::<String>()) == Vec::from_iter((0..stored).map(body)));
 }

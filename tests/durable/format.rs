@@ -8,7 +8,7 @@ use leveret::codec::Json;
 use leveret::{Broker, DeathReason, HeaderMatch, HeaderValue, Headers, ManualClock, Obstacle, Queue};
 use serde::{Deserialize, Serialize};
 
-use crate::support::{Site, copy_files, drain, seconds};
+use crate::support::{Site, copy_files, drain, durable, seconds};
 
 const YEAR: u64 = 365 * 24 * 3600;
 
@@ -118,14 +118,34 @@ fn check_additions(site: &Site) {
     assert_eq!((drain(&mail), mail.stats().scheduled), (vec![3, 2, 4], 1));
 }
 
+fn fixture(name: &str) -> Site {
+    Site::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/fixtures").join(name))
+}
+
+/// The process sent the jobs 1, 2, 1000 and 3 as `u32`, acked the first, and died with the second in hand.
+#[test]
+fn a_crashed_store_of_format_1_is_migrated_with_its_unreadable_and_undeclared_messages() {
+    let site = fixture("1-crashed");
+    let jobs = site.jobs::<u8>();
+    let batch = jobs.subscribe().unwrap().recv_batch(9).unwrap().into_iter();
+    let got = Vec::from_iter(batch.map(|job| (job.redelivered(), job.attempt(), job.ack_into_body())));
+    assert_eq!((got, jobs.unreadable().len()), (vec![(true, 2, 2), (true, 1, 3)], 1));
+    assert!(!site.path().join("queues.redb").exists());
+    drop(jobs);
+
+    let broker = site.start();
+    assert_eq!(drain(&durable::<u32>(&broker, "jobs")), [1000]);
+    assert_eq!(drain(&durable::<String>(&broker, "forgotten")), ["letter"]);
+}
+
 #[test]
 fn the_fixture_of_format_1_is_read() {
-    check(&Site::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/fixtures/1")));
+    check(&fixture("1"));
 }
 
 #[test]
 fn the_fixture_of_format_2_is_read() {
-    let site = Site::copy_of(&Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/durable/fixtures/2"));
+    let site = fixture("2");
     check(&site);
     check_additions(&site);
 }

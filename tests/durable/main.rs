@@ -17,6 +17,7 @@ mod folder;
 mod format;
 mod in_flight;
 mod kills;
+mod memory;
 mod publishing;
 mod restart;
 mod space;

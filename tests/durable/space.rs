@@ -67,6 +67,6 @@ fn a_limit_on_the_size_of_a_file_does_not_limit_the_backlog() {
         return say(format_args!("{}", jobs.stats().acked));
     }
     let site = Site::new();
-    assert_eq!(Child::spawn_with_file_limit(site.path(), 10 << 20).next().unwrap(), "192");
+    assert_eq!(Child::spawn_with_limit(site.path(), "-f 20480").next().unwrap(), "192");
     (0..2).for_each(|_| assert_eq!(site.start().undeclared_queues()[0].messages, 0));
 }
