@@ -32,7 +32,7 @@ type Key = (u64, u64);
 const FACTS: TableDefinition<&str, u64> = TableDefinition::new("facts");
 const QUEUES: TableDefinition<u64, &str> = TableDefinition::new("queues");
 const MESSAGES: TableDefinition<Key, &[u8]> = TableDefinition::new("messages");
-const STANDINGS: TableDefinition<Key, &[u8]> = TableDefinition::new("standings");
+const STATES: TableDefinition<Key, &[u8]> = TableDefinition::new("standings");
 const PLACES: TableDefinition<Key, u64> = TableDefinition::new("places");
 
 /// The database of a store in format 1, once its checksums have been checked.
@@ -68,7 +68,7 @@ impl Database {
                 now,
                 crashed_below,
                 messages: transaction.open_table(MESSAGES)?,
-                standings: transaction.open_table(STANDINGS)?,
+                states: transaction.open_table(STATES)?,
                 places: transaction.open_table(PLACES)?,
                 unwritten: 0,
             };
@@ -107,7 +107,7 @@ struct Copier<'a> {
     now: Date,
     crashed_below: u64,
     messages: ReadOnlyTable<Key, &'static [u8]>,
-    standings: ReadOnlyTable<Key, &'static [u8]>,
+    states: ReadOnlyTable<Key, &'static [u8]>,
     places: ReadOnlyTable<Key, u64>,
     /// The bytes that have been given to the log since its last commit.
     unwritten: usize,
@@ -161,9 +161,7 @@ impl Copier<'_> {
         self.unwritten += payload.len() + size_of::<NewRecord>();
         let id =
             self.log.add(vec![NewRecord { queue, kind: Kind::Message, payload }], None).unwrap_or_default();
-        if let Some(state) =
-            self.standings.get(key)?.and_then(|standing| convert_state(standing.value()).ok())
-        {
+        if let Some(state) = self.states.get(key)?.and_then(|state| convert_state(state.value()).ok()) {
             self.unwritten += state.len();
             self.log.set_state((queue, id), &state);
         }
@@ -205,7 +203,7 @@ fn convert_message(record: &[u8], blank: StoredMessage<'_>) -> Result<Vec<u8>, C
 }
 
 #[derive(Deserialize)]
-struct Standing(u32, bool, Option<Date>, Option<Date>, Option<Parking>, Option<String>);
+struct State(u32, bool, Option<Date>, Option<Date>, Option<Parking>, Option<String>);
 
 #[derive(Deserialize)]
 struct Parking(Reason, #[serde(with = "ObstacleName")] Obstacle);
@@ -221,8 +219,8 @@ enum ObstacleName {
     Panicked,
 }
 
-fn convert_state(mut standing: &[u8]) -> Result<SmallBytes, CodecError> {
-    let Standing(attempts, was_abandoned, expires, due, parking, last_error) = cbor::read(&mut standing)?;
+fn convert_state(mut state: &[u8]) -> Result<SmallBytes, CodecError> {
+    let State(attempts, was_abandoned, expires, due, parking, last_error) = cbor::read(&mut state)?;
     let parked = parking.map(|Parking(Reason(reason), obstacle)| (reason, obstacle));
     let last_error = last_error.as_deref();
     Ok(StoredState { attempts, was_abandoned, expires, due, is_postponed: false, parked, last_error }

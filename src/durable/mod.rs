@@ -26,9 +26,9 @@ mod cbor;
 mod commit;
 mod crash_guard;
 mod decode;
-mod envelope;
 #[cfg(test)]
-mod faults;
+mod disk_failures;
+mod envelope;
 mod fingerprint;
 mod format1;
 #[cfg(test)]

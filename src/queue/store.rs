@@ -133,7 +133,7 @@ pub(crate) trait Storage: Any + Send + Sync {
     /// Why the latest commit left changes unwritten, if it did.
     fn failure(&self) -> Option<String>;
 
-    /// How many messages the store has for a queue that the queue does not know of, or `None` if the
+    /// How many stored messages of a queue are undeclared or unreadable, or `None` if the
     /// store has no such queue.
     fn dormant(&self, queue: &str) -> Option<usize>;
 
