@@ -24,16 +24,14 @@ fn send(queue: &Queue<u32>, jobs: std::ops::Range<u32>) {
 
 #[test]
 fn a_ready_message_costs_at_most_64_bytes() {
-    let kinds: [Options; 5] = [
+    let kinds: [Options; 4] = [
         |queue| queue,
         |queue| queue.max_priority(9).ttl(seconds(60)),
         |queue| queue.ordered_by(|job: &u32| *job),
         |queue| queue.max_priority(9).ordered_by(|job: &u32| job % 100),
-        |queue| queue.max_priority(9).ordered_by(|job: &u32| *job),
     ];
     let bytes = kinds.map(|options| bytes_for_each(options, send));
-    println!("{bytes:?}");
-    assert!(bytes[..4].iter().all(|bytes| *bytes <= 64), "{bytes:?}");
+    assert!(bytes.iter().all(|bytes| *bytes <= 64), "{bytes:?}");
 }
 
 #[test]
@@ -52,7 +50,6 @@ fn a_delayed_or_parked_message_costs_at_most_64_bytes() {
             queue.subscribe().unwrap().recv_batch(usize::MAX).unwrap().reject();
         },
     );
-    println!("{delayed} {parked}");
     assert!(delayed <= 64 && parked <= 64, "{delayed} and {parked}");
 }
 

@@ -8,7 +8,9 @@ use crate::support::{Site, wait_until};
 /// What an idle store may take.
 const IDLE: u64 = 4 << 20;
 
-fn declare(broker: &Broker, name: &str) -> Queue<Vec<u8>> {
+type Jobs = Queue<Vec<u8>>;
+
+fn declare(broker: &Broker, name: &str) -> Jobs {
     broker.queue(name).durable_with(Raw).declare().unwrap()
 }
 
@@ -19,7 +21,7 @@ fn send_megabytes(broker: &Broker, count: usize) {
 
 #[test]
 fn acks_a_purge_and_a_deletion_each_give_the_disk_back() {
-    let ways: [fn(&Broker, &Queue<Vec<u8>>); 3] = [
+    let ways: [fn(&Broker, &Jobs); 3] = [
         |_, jobs| std::iter::from_fn(|| jobs.try_recv().ok()).for_each(|job| job.ack()),
         |_, jobs| _ = jobs.purge().unwrap(),
         |broker, _| _ = broker.delete_queue("jobs").unwrap(),
