@@ -83,10 +83,13 @@ impl<T: Send + 'static> ConsumerShared<T> {
         let mut may_sleep = !self.is_maybe_ready();
         // A thread fills its batch from the disk. A task takes what is in memory, if anything is.
         let reads_disk = task.is_none() && self.queue.parts.store.is_some();
+        // A listener's take frees its ordering keys, and a batch has at most one message of each key.
+        let takes_once = self.taker.acks_at_once && self.queue.spec.options.ordered_by;
         let mut taken = 0;
         loop {
             let sleeper = sleeper.filter(|_| may_sleep && taken == 0);
             match self.take(sink, max - taken, place, sleeper) {
+                Ok(_) if takes_once => return Poll::Ready(Ok(())),
                 Ok(count) if (reads_disk || count >= Queue::<T>::FULL_SLICE) && taken + count < max => {
                     taken += count;
                 }

@@ -108,3 +108,11 @@ fn a_batch_shows_keys_and_headers_and_takes_an_error() -> Outcome {
     );
     Ok(())
 }
+
+#[test]
+fn a_listeners_batch_has_one_message_of_each_key_however_long_it_is() -> Outcome {
+    let rows = Broker::new().queue::<u32>("rows").ordered_by(|row| row % 600).declare()?;
+    rows.send_batch(0..1200)?;
+    assert!(rows.listen()?.recv_batch(1200)?.iter().all(|row| *row.body() < 600));
+    Ok(())
+}

@@ -68,33 +68,29 @@ fn a_listener_can_reply_after_receiving() -> Outcome {
 
 #[test]
 fn the_caller_hears_at_once_when_nobody_can_answer_any_more() -> Outcome {
-    type End = fn(&Broker, &Queue<Ask>) -> Outcome;
+    type End = fn(&Broker, &Queue<Ask>);
+    let fails_twice: End = |_, queue| {
+        for error in ["first", "second"] {
+            queue.try_recv().unwrap().with_error(error).requeue();
+        }
+    };
+    let rejects_batch: End =
+        |_, queue| queue.subscribe().unwrap().recv_batch(9).unwrap().with_error("bad").reject();
     let ends: [(End, Option<&str>, &str); 7] = [
-        (|_, queue| Ok(queue.try_recv()?.ack()), None, "1 acked"),
-        (|_, queue| Ok(queue.try_recv()?.with_error("bad").reject()), Some("bad"), "1 discarded"),
-        (|_, queue| Ok(queue.try_recv()?.with_error("bad").discard()), Some("bad"), "1 discarded"),
-        (
-            |_, queue| Ok(queue.subscribe()?.recv_batch(9)?.with_error("bad").reject()),
-            Some("bad"),
-            "1 discarded",
-        ),
-        (|_, queue| Ok(_ = queue.purge()?), None, "1 purged"),
-        (|broker, _| Ok(_ = broker.delete_queue("asks")?), None, "1 purged"),
-        (
-            |_, queue| {
-                queue.try_recv()?.with_error("first").requeue();
-                Ok(queue.try_recv()?.with_error("second").requeue())
-            },
-            Some("second"),
-            "1 discarded",
-        ),
+        (|_, queue| queue.try_recv().unwrap().ack(), None, "1 acked"),
+        (|_, queue| queue.try_recv().unwrap().with_error("bad").reject(), Some("bad"), "1 discarded"),
+        (|_, queue| queue.try_recv().unwrap().with_error("bad").discard(), Some("bad"), "1 discarded"),
+        (|_, queue| _ = queue.purge(), None, "1 purged"),
+        (|broker, _| _ = broker.delete_queue("asks"), None, "1 purged"),
+        (rejects_batch, Some("bad"), "1 discarded"),
+        (fails_twice, Some("second"), "1 discarded"),
     ];
     for (end, last_error, expected) in ends {
         let broker = Broker::new();
         let dead = broker.queue::<Ask>("dead").declare()?;
         let queue = broker.queue("asks").max_attempts(2).dead_letter("").dead_letter_key("dead").declare()?;
         let asking = ask(&queue, 1);
-        end(&broker, &queue)?;
+        end(&broker, &queue);
         let error = asking.woken_with().unwrap_err();
         assert!(matches!(error.error(), Error::Unanswered { .. }), "{error}");
         assert_eq!(

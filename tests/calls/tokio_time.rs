@@ -73,7 +73,8 @@ fn time_goes_on_when_the_broker_outlives_its_runtime() -> Outcome {
     let jobs = runtime.block_on(async { on_tokio_time() }).queue("jobs").declare()?;
     jobs.message(1).delay(ms(20)).publish()?;
     drop(runtime);
-    without_hanging(move || Ok(jobs.subscribe()?.recv()?.ack()))
+    assert_eq!(background(move || jobs.listen().unwrap().recv()).finish()?.into_body(), 1);
+    Ok(())
 }
 
 #[tokio::test]

@@ -41,7 +41,10 @@ fn ask(stage: &Stage) {
             1 => Err(Failure::retry("retried")),
             2 => Err(Failure::postpone(Duration::from_micros(50))),
             3 => Ok(()),
-            _ => Ok(request.reply(request.question().0)),
+            _ => {
+                request.reply(request.question().0);
+                Ok(())
+            }
         }
     }
     let asks = stage.broker.exchange::<Ask>("asks").declare(ExchangeKind::Fanout).unwrap();

@@ -158,6 +158,8 @@ impl Broker {
                 origin.accept(message);
                 count += 1;
             }
+            // A letter that stays may have lost its turn to a later message with its key.
+            self.is_unsure |= !goes && self.queues[source].options.ordered;
             self.queues[source].end_redrive(place, goes);
             self.carry_letters();
         }

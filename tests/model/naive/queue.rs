@@ -358,6 +358,11 @@ impl Queue {
         }
     }
 
+    #[cfg(feature = "durable")]
+    pub fn has_excess(&self) -> bool {
+        self.excess().is_some()
+    }
+
     fn evict_excess(&mut self) {
         while let Some(may_go) = self.excess() {
             let rank = |item: &Item| item.is_waiting().then(|| self.level(item));
@@ -471,9 +476,7 @@ impl Queue {
     }
 
     pub fn cancel(&mut self, id: &str) -> Vec<Seen> {
-        let has_id = |item: &Item| item.message.id.as_deref() == Some(id);
-        let mut cancelled = self.extract(|item| item.is_parked() && has_id(item));
-        cancelled.extend(self.extract(|item| item.is_waiting() && has_id(item)));
+        let cancelled = self.extract(|item| item.is_stored() && item.message.id.as_deref() == Some(id));
         self.books.cancelled += cancelled.len() as u64;
         self.forget_ids(&cancelled);
         self.admit_overdue();

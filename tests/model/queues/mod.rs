@@ -117,7 +117,14 @@ impl World {
                 self.compare(slot, |real| see_all(&real.take_all()), |naive| naive.take(true))
             }
             Step::Cancel(slot, id) => {
-                self.compare(slot, |real| see_all(&real.cancel(id).unwrap()), |naive| naive.cancel(id));
+                // Nothing promises an order, and a message that is due may join the back meanwhile.
+                let sorted =
+                    |mut messages: Vec<Seen>| (messages.sort_by_key(|it| format!("{it:?}")), messages).1;
+                self.compare(
+                    slot,
+                    |real| sorted(see_all(&real.cancel(id).unwrap())),
+                    |naive| sorted(naive.cancel(id)),
+                );
             }
             Step::Redrive(slot) => {
                 let id = self.slots[slot].0;

@@ -83,7 +83,7 @@ impl World {
                     .ok()
                     .filter(|_| may_be_short)
                     .map_or(wanted, |got| got.len().min(wanted));
-                if let Some((messages, loans)) = self.lend(id, wanted, received) {
+                if let Some((messages, loans)) = self.lend(id, wanted, received, true) {
                     assert_eq!(see_all(&messages), Vec::from_iter(loans.iter().map(|loan| loan.0.clone())));
                     self.settle_naively(id, &loans, Outcome::Ack);
                 }
@@ -97,13 +97,19 @@ impl World {
     }
 
     /// Takes up to `wanted` messages from the model, and checks the error if leveret gave none.
-    fn lend<R>(&mut self, id: Id, wanted: usize, received: Result<R, RecvError>) -> Option<(R, Vec<Loan>)> {
+    fn lend<R>(
+        &mut self,
+        id: Id,
+        wanted: usize,
+        received: Result<R, RecvError>,
+        acks_at_once: bool,
+    ) -> Option<(R, Vec<Loan>)> {
         let naive = &mut self.naive.queues[id];
+        let refills = naive.options.durable && !(acks_at_once && naive.options.ordered);
         let mut loans: Vec<_> = std::iter::from_fn(|| naive.lend()).take(wanted).collect();
         naive.admit_overdue();
         // A durable queue goes on filling a batch, with the messages that the batch has made room for.
-        while let Some(loan) = (naive.options.durable && loans.len() < wanted).then(|| naive.lend()).flatten()
-        {
+        while let Some(loan) = (refills && loans.len() < wanted).then(|| naive.lend()).flatten() {
             loans.push(loan);
             loans.extend(std::iter::from_fn(|| naive.lend()).take(wanted - loans.len()));
             naive.admit_overdue();
@@ -122,7 +128,7 @@ impl World {
         received: Result<Form, RecvError>,
         counts_against_prefetch: bool,
     ) {
-        if let Some((form, loans)) = self.lend(queue, wanted, received) {
+        if let Some((form, loans)) = self.lend(queue, wanted, received, false) {
             self.keep(Held { queue, counts_against_prefetch, loans, form });
         }
     }

@@ -42,6 +42,8 @@ impl World {
                 let (id, queue) = (self.slots[slot].0, self.declare_for_real(slot, &plan.options));
                 (self.slots[slot].1, self.queues[id]) = (Reader::new(&queue, plan.prefetch), queue);
                 self.naive.queues[id].restart();
+                // A closed queue evicts nothing, and nothing promises where its excess goes once it is restored.
+                self.naive.is_unsure |= self.naive.queues[id].has_excess();
             } else {
                 let declared = self.declare(slot, plan);
                 self.slots.insert(slot, declared);
