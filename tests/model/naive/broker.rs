@@ -169,8 +169,8 @@ impl Broker {
     /// Tries the dead letters that wait for room, then lets one second pass.
     pub fn tick(&mut self) {
         // Nothing promises just when or how often they are tried. The first matters to a target with a
-        // time to live, and the second if one move makes room for another.
-        self.retry_parked(|target| target.options.ttl.is_some());
+        // time to live or a window for ids, and the second if one move makes room for another.
+        self.retry_parked(|target| target.options.ttl.or(target.options.deduplicate).is_some());
         self.retry_parked(|_| true);
 
         self.now += 1;
