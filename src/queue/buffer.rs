@@ -5,7 +5,7 @@ use std::{iter, mem};
 
 use super::{Entry, Unacked};
 use crate::message::{Envelope, Message};
-use crate::sync::catch_panic;
+use crate::sync::{catch_panic, drop_each};
 
 /// Neighbouring messages that share an envelope and have the sequence numbers `next..end`.
 struct Run {
@@ -29,6 +29,16 @@ pub(crate) struct MessageBuffer<T> {
 impl<T> Default for MessageBuffer<T> {
     fn default() -> Self {
         Self { bodies: VecDeque::new(), runs: VecDeque::new() }
+    }
+}
+
+/// One panic in a body's `Drop` would stop the broker's work in hand, and a second would abort the process.
+impl<T> Drop for MessageBuffer<T> {
+    #[inline]
+    fn drop(&mut self) {
+        if mem::needs_drop::<T>() && !self.bodies.is_empty() {
+            drop_each(self.bodies.drain(..));
+        }
     }
 }
 

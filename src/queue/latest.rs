@@ -29,7 +29,9 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
 
     /// Makes the message in `slot` the one message of its key.
     pub(super) fn supersede(&mut self, identity: Identity, slot: Slot, envelope: &Envelope) {
-        if let Some(removed) = self.remove_waiting(Some(identity), envelope) {
+        // The key's earlier message may be out for delivery, and have left this very slot free.
+        let has_same_slot = self.state.identities().slots.get(&identity) == Some(&slot);
+        if !has_same_slot && let Some(removed) = self.remove_waiting(Some(identity), envelope) {
             self.state.books.superseded += 1;
             self.dispose(removed);
         }

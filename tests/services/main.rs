@@ -8,6 +8,7 @@ mod jobs;
 mod log;
 mod mapped;
 mod memory;
+mod races;
 mod shared_listeners;
 #[expect(dead_code, reason = "it serves the tests of the whole broker too")]
 #[path = "../broker/support.rs"]

@@ -102,7 +102,9 @@ impl<T: Send + 'static> AnyQueue for Reader<T> {
         self.log.update(|guard| {
             let cursor = &mut *self.cursor.lock();
             let QueueStats { ready, accepted, .. } = self.stats_of(guard, cursor);
-            let is_idle = ready + guard.state.committing == 0 || guard.phase() >= Phase::Stopped;
+            // Messages on their way to the disk are no work for a reader that has left.
+            let coming = if cursor.end.is_none() { guard.state.committing } else { 0 };
+            let is_idle = ready + coming == 0 || guard.phase() >= Phase::Stopped;
             let unused = match waker {
                 Some(waker) if !is_idle => {
                     cursor.idle_waiters.get_or_insert_default().sleep(ticket, waker, ())
