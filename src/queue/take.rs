@@ -10,7 +10,7 @@ use super::{
     Change, Entry, Interest, MessageBuffer, Place, Queue, QueueGuard, SLICE, Unacked, UnackedBatch, Window,
 };
 use crate::error::RecvError;
-use crate::sync::{Guard, pause};
+use crate::sync::{Guard, pause, yield_now};
 
 /// Who takes messages.
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(crate) struct Taker {
 pub(crate) enum Miss {
     /// Nothing is ready, or the prefetch window is full. A taker that gave a waker is now asleep.
     Empty,
-    /// The queue has used up one slice of work in looking. The taker should try again.
+    /// The queue has used up one slice of work in looking, or is still filling. The taker should try again.
     Unfinished,
     /// The next message needs the disk first. See [`QueueStore::prepare`](super::QueueStore::prepare).
     Unprepared,
@@ -141,11 +141,13 @@ impl<T: Send + 'static> Queue<T> {
         if guard.fills_outbox {
             guard.fill_outbox();
         }
+        let is_filling = guard.state.is_filling;
         let QueueGuard { state, mut deferred, .. } = guard;
         drop(state);
         deferred.run();
         if matches!(outcome, Err(Miss::Unfinished)) {
-            self.state.give_way();
+            // Another thread fills the queue. All the listeners of its log wait too, and would starve that thread.
+            if is_filling { yield_now() } else { self.state.give_way() }
         }
         outcome
     }

@@ -12,8 +12,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 #[cfg(leveret_loom)]
 pub(crate) use loom::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+#[cfg(leveret_loom)]
+pub(crate) use loom::thread::yield_now;
 #[cfg(not(leveret_loom))]
 pub(crate) use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
+#[cfg(not(leveret_loom))]
+pub(crate) use std::thread::yield_now;
 
 pub(crate) use adaptive_skip::AdaptiveSkip;
 pub(crate) use deferred::Deferred;
