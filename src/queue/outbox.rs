@@ -99,11 +99,13 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     /// The last step before unlocking, once the invariants hold.
     #[inline]
     pub(super) fn fill_outbox(&mut self) {
+        let hands_out = !self.hands_out_nothing();
         let state = &mut *self.state;
         let counts = state.counts();
-        let is_simple = state.buffers.len() > 0
+        let is_simple = hands_out
+            && state.buffers.len() > 0
             && state.phase == Phase::Open
-            && !(state.is_paused || state.is_filling || state.watches_acks)
+            && !(state.is_filling || state.watches_acks)
             && counts.available + counts.due + state.publishers[0].sleeping() == 0;
         if is_simple {
             let mut buffer = self.queue.outbox.buffer.lock();
