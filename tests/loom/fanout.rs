@@ -35,7 +35,7 @@ fn a_stamped_fanout_is_all_or_nothing() {
     model(|broker| race_for_the_last_place(&broker, RANKED));
 }
 
-/// Two exchanges, so that neither publisher has to leave the quick way for want of a route cache.
+/// Two exchanges, whose queues are bound in opposite orders.
 /// Returns how many messages each queue got.
 fn race_two_fanouts(broker: &Broker, options: Options, publish: fn(&Exchange<u32>, u32)) -> usize {
     let [first, last] = ["first", "last"].map(|name| options(broker.queue(name)).declare().unwrap());

@@ -9,10 +9,13 @@
 
 mod ending;
 mod fanout;
+mod logs;
 mod publishing;
 mod receiving;
 mod scheduling;
+mod services;
 mod settling;
+mod shortcuts;
 
 use std::pin::Pin;
 use std::sync::Arc;
@@ -20,7 +23,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::task::{Context, Wake, Waker};
 use std::time::Duration;
 
-use leveret::{Broker, Exchange, ExchangeKind, Queue};
+use leveret::{Broker, Exchange, ExchangeKind, ManualClock, Queue};
 use loom::thread::{self, JoinHandle};
 
 /// Any other limit would start the timer thread, which loom does not control.
@@ -28,12 +31,27 @@ const FOREVER: Duration = Duration::MAX;
 
 /// Runs `race` on a new broker, with up to 4 preemptions unless `LOOM_MAX_PREEMPTIONS` says otherwise.
 fn model(race: fn(Broker)) {
+    model_within(4, race);
+}
+
+/// For a race of three long threads, which would take minutes with more preemptions.
+fn large_model(race: fn(Broker)) {
+    model_within(2, race);
+}
+
+fn model_within(preemptions: usize, race: fn(Broker)) {
     let mut builder = loom::model::Builder::new();
-    builder.preemption_bound.get_or_insert(4);
+    builder.preemption_bound.get_or_insert(preemptions);
     builder.max_branches = 10_000;
     builder.check(move || {
         join(spawn(move || race(Broker::builder().publish_timeout(FOREVER).build().unwrap())));
     });
+}
+
+/// Its alarms ring on the thread that advances the clock, which loom does control.
+fn timed_broker() -> (Broker, ManualClock) {
+    let clock = ManualClock::new();
+    (Broker::builder().clock(clock.clone()).publish_timeout(FOREVER).build().unwrap(), clock)
 }
 
 /// Loom's own stacks are too small for a publish.

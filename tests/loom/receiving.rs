@@ -60,7 +60,7 @@ fn a_cancelled_receive_passes_its_wakeup_on() {
 }
 
 #[test]
-fn a_private_listener_gets_every_message_in_order() {
+fn a_sole_reader_of_a_log_gets_every_message_in_order() {
     model(|broker| {
         let exchange = broker.exchange("amq.fanout").open().unwrap();
         let mut listener = exchange.listen("").unwrap();
@@ -77,9 +77,8 @@ fn a_private_listener_gets_every_message_in_order() {
 }
 
 #[test]
-fn a_private_listener_frees_a_blocked_publisher() {
+fn a_listener_frees_a_blocked_publisher() {
     model(|broker| {
-        // The smallest capacity at which a listener takes all that is ready in one go.
         let queue = broker.temporary_queue().capacity(64).declare().unwrap();
         let mut listener = queue.listen().unwrap();
         (0..64).for_each(|job| _ = queue.try_send(job).unwrap());

@@ -1,31 +1,19 @@
-//! A message with a deadline, a delay, a priority or a key is taken and acknowledged under one lock,
-//! and still keeps its turn and wakes whoever waits.
+//! A message with a deadline, a delay, a priority or a key keeps its turn, and wakes whoever waits.
 
 use std::time::Duration;
 
-use leveret::{Broker, ManualClock, Queue};
+use leveret::{Broker, Queue};
 use loom::future::block_on;
 use loom::sync::Arc;
 use loom::sync::atomic::AtomicBool;
 use loom::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::{FOREVER, Waiting, drain, join, model, spawn, spawn_with};
+use crate::{FOREVER, Waiting, drain, join, model, spawn, spawn_with, timed_broker};
 
 const SECOND: Duration = Duration::from_secs(1);
 
-/// Its alarms ring on the thread that advances the clock, which loom does control.
-fn timed_broker() -> (Broker, ManualClock) {
-    let clock = ManualClock::new();
-    (Broker::builder().clock(clock.clone()).publish_timeout(FOREVER).build().unwrap(), clock)
-}
-
 fn queue_with_one_key(broker: &Broker) -> Queue<u32> {
     broker.queue("jobs").ordered_by(|_| "one key").declare().unwrap()
-}
-
-/// Moves what has been published into the schedule, from which it can be taken under one lock.
-fn schedule_arrivals(queue: &Queue<u32>) {
-    queue.stats();
 }
 
 fn take(queue: &Queue<u32>) -> u32 {
@@ -37,8 +25,6 @@ fn a_receive_sees_a_higher_priority_whose_publish_has_returned() {
     model(|broker| {
         let queue = broker.queue("jobs").max_priority(3).declare().unwrap();
         (0..2).for_each(|_| _ = queue.try_send(0).unwrap());
-        schedule_arrivals(&queue);
-        // The first receive has to collect this one, and so races the next publish for the top level.
         queue.message(1).priority(1).publish().unwrap();
         let published = Arc::new(AtomicBool::new(false));
 
@@ -113,7 +99,6 @@ fn a_take_from_the_schedule_frees_a_blocked_publisher() {
     model(|broker| {
         let queue = broker.queue("jobs").max_priority(3).capacity(1).declare().unwrap();
         queue.try_send(0).unwrap();
-        schedule_arrivals(&queue);
 
         let publisher = spawn_with(&queue, |queue| block_on(queue.send_async(1)).unwrap());
         assert_eq!(take(&queue), 0);
@@ -128,9 +113,7 @@ fn plain_messages_keep_their_places_among_those_with_a_deadline() {
         let (broker, _clock) = timed_broker();
         let queue = broker.queue("jobs").declare().unwrap();
         let mut consumer = queue.subscribe().unwrap();
-        // With an earlier alarm already set, the publisher leaves its messages for the consumer to collect.
         queue.message(9).delay(SECOND).publish().unwrap();
-        // After this the consumer looks in the lane first.
         queue.try_send(0).unwrap();
         consumer.try_recv().unwrap().ack();
         queue.try_send(1).unwrap();

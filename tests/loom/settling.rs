@@ -62,7 +62,7 @@ fn an_ack_wakes_wait_idle() {
 }
 
 #[test]
-fn a_private_listener_wakes_wait_idle() {
+fn a_listener_wakes_wait_idle() {
     model(|broker| {
         let queue = broker.temporary_queue().declare().unwrap();
         let mut listener = queue.listen().unwrap();
