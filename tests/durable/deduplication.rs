@@ -117,6 +117,10 @@ fn a_relay_that_is_killed_fifty_times_delivers_each_message_exactly_once() {
     relayed += Child::spawn(site.path()).count();
 
     let (source, target) = start();
-    assert!(drain(&target).into_iter().eq(0..COUNT) && source.stats().held() == 0);
+    let mut jobs = drain(&target);
+    // A batch's publishes run at the same time, so they may come in any order.
+    jobs.sort_unstable();
+    assert_eq!((jobs.len(), source.stats().held()), (COUNT as usize, 0));
+    assert!(jobs.into_iter().eq(0..COUNT));
     assert!(relayed > COUNT as usize, "no kill made the relay repeat a message");
 }
