@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::{iter, mem, vec};
 
 use super::outgoing::{Outgoing, PublishOptions};
-use super::plain::with_inboxes;
+use super::plain::{push_to_one, with_inboxes};
 use super::publisher::{Address, Publisher};
 use super::reserved::Reserved;
-use super::route::Route;
+use super::route::{Destination, Route};
 use super::router::Routes;
 use crate::error::{BatchError, Error};
 use crate::message::{Envelope, HeaderList, same_bytes};
@@ -203,9 +203,14 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
             else {
                 return;
             };
-            let pushed = self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone);
-            let Some((count, each)) = pushed else { return };
-            let these = BatchReceipt::of(count, each);
+            let pushed = match &found.route.destinations[..] {
+                [Destination::Queue(queue)] if *len == 1 && self.clones.next == self.clones.columns => {
+                    push_to_one(queue, found.envelope, || self.bodies.next()).map(|queues| (1, queues))
+                }
+                _ => self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone),
+            };
+            let Some((count, queues)) = pushed else { return };
+            let these = BatchReceipt::of(count, Receipt::taken_by(queues));
             found.route.count_forwarded(count);
             routes.count(key, these);
             *receipt += these;
@@ -215,7 +220,7 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
 }
 
 impl<T: Send + 'static> Clones<T> {
-    /// Pushes up to `len` of `bodies` to every queue of a plain route. Returns how many, and the receipt for each.
+    /// Pushes up to `len` of `bodies` to every queue of a plain route. Returns how many, and how many queues got each.
     #[inline]
     fn push_run(
         &mut self,
@@ -224,7 +229,7 @@ impl<T: Send + 'static> Clones<T> {
         bodies: &mut vec::IntoIter<T>,
         mut len: usize,
         clone: &impl Fn(&T) -> T,
-    ) -> Option<(usize, Receipt)> {
+    ) -> Option<(usize, usize)> {
         let rows = route.destinations.len() - 1;
         if rows > 0 && self.next == self.columns {
             drop_each(self.slots.drain(..).flatten());

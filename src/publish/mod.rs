@@ -6,9 +6,11 @@
 //! where the queues have granted room for plain messages, it only pushes.
 
 mod admit;
+mod attempt;
 mod batch;
 mod dead_letter;
 mod directory;
+mod future;
 #[cfg(feature = "durable")]
 mod holder;
 #[cfg(feature = "durable")]

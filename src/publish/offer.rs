@@ -66,6 +66,18 @@ impl RoomWaiter {
         Self { queue, need, ticket: None, waker: None, promised: SmallVec::new() }
     }
 
+    /// Goes to sleep at a queue that was full just now. The queue alerts the waiter by the time `alert_by`.
+    pub fn join_line(queue: Arc<dyn AnyQueue>, need: Need, waker: Waker, alert_by: Time) -> Self {
+        let mut waiter = Self::new(queue, need);
+        waiter.ticket = waiter.queue.join_line_for_room(need, waker, alert_by);
+        waiter
+    }
+
+    /// Whether the queue has neither woken nor alerted the waiter, and would wake `waker`.
+    pub fn is_asleep(&self, waker: &Waker) -> bool {
+        self.ticket.is_some_and(|ticket| self.queue.has_sleeping_publisher(ticket, self.need, waker))
+    }
+
     /// The queue to name in an error. For a log, that is the queue of its slowest listener.
     pub fn full_queue(&self) -> Arc<dyn AnyQueue> {
         self.queue.slowest_reader().unwrap_or_else(|| Arc::clone(&self.queue))

@@ -1,23 +1,16 @@
 //! One publish from start to end, for threads and tasks alike.
 
-use std::future::poll_fn;
-use std::hint::cold_path;
 use std::sync::Arc;
-use std::task::{Poll, ready};
-use std::time::Duration;
 
 use super::Directory;
-use super::admit::Admission;
-use super::offer::{Origin, Refusal, RoomWaiter};
+use super::attempt::{Attempt, NOT_TRIED, Outcome};
 use super::outgoing::{Outgoing, PublishOptions};
-use super::plain::push_to_one;
 use super::reserved::Reserved;
-use super::route::Destination;
-use super::router::{DirectRoute, FoundRoute, Router, Routes, Scratch};
+use super::router::{DirectRoute, Router};
+use super::wait::PlaceInLine;
 use crate::error::{Error, PublishError, Resource};
-use crate::message::{HeaderList, Spans};
-use crate::stats::{BatchReceipt, Receipt};
-use crate::sync::{Deferred, poll_yield, run_blocking};
+use crate::stats::Receipt;
+use crate::sync::run_blocking;
 use crate::timer::Caller;
 use crate::topology::Hub;
 
@@ -70,7 +63,7 @@ impl<T> Address<'_, T> {
 }
 
 /// [`PublishOptions`], or `()` for a publish that has none and so need not carry them.
-pub(crate) trait MaybeOptions {
+pub(crate) trait MaybeOptions: Default + Send + 'static {
     fn get(&mut self) -> Option<&mut PublishOptions>;
 }
 
@@ -88,17 +81,7 @@ impl MaybeOptions for PublishOptions {
     }
 }
 
-/// What one attempt has besides its publisher and its message.
-pub(super) struct Attempt<'a, T: Send + 'static> {
-    pub options: Option<&'a mut PublishOptions>,
-    pub waiter: Option<&'a mut RoomWaiter>,
-    pub reserved: &'a mut Reserved<T>,
-}
-
-/// Stands for the first attempt on a broker with hooks, which must run before any attempt is made.
-const NOT_TRIED: Result<Receipt, Refusal> = Err(Refusal::Stale);
-
-impl<'a, T: Send + 'static> Publisher<'a, T> {
+impl<T: Send + 'static> Publisher<'_, T> {
     /// `clone` does what the address's own function does, in a form that can be inlined.
     #[inline(always)]
     pub fn publish(
@@ -107,19 +90,15 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
         mut options: impl MaybeOptions,
         clone: impl Fn(&T) -> T,
     ) -> Result<Receipt, PublishError<T>> {
-        let mut reserved = Reserved::default();
-        if self.hub.hooks.is_some() {
-            cold_path();
-            return self.finish_blocking(message, options.get(), reserved, NOT_TRIED);
+        let (mut reserved, mut outcome) = (Reserved::default(), NOT_TRIED);
+        let attempt = Attempt { options: options.get(), waiter: None, reserved: &mut reserved };
+        // Hooks must run before any attempt is made.
+        if self.hub.hooks.is_none()
+            && let Some(queues) = self.attempt(message, attempt, clone, &mut outcome)
+        {
+            return Ok(Receipt::taken_by(queues));
         }
-        match self.attempt(
-            message,
-            Attempt { options: options.get(), waiter: None, reserved: &mut reserved },
-            clone,
-        ) {
-            Ok(receipt) if reserved.is_empty() => Ok(receipt),
-            outcome => self.finish_blocking(message, options.get(), reserved, outcome),
-        }
+        self.finish_blocking(message, options.get(), reserved, outcome)
     }
 
     #[inline(never)]
@@ -128,75 +107,28 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
         message: &mut Outgoing<T>,
         options: Option<&mut PublishOptions>,
         reserved: Reserved<T>,
-        first: Result<Receipt, Refusal>,
+        first: Outcome,
     ) -> Result<Receipt, PublishError<T>> {
-        run_blocking(self.finish(message, options, reserved, first, Caller::Thread))
-    }
-
-    /// Dropping the future publishes nothing while it waits for room, and changes nothing while it waits
-    /// for the disk.
-    ///
-    /// It is written by hand, so that a publish which need not wait copies no state. The rest is boxed.
-    #[inline(always)]
-    pub fn publish_async(
-        self,
-        mut message: Outgoing<T>,
-        options: impl MaybeOptions,
-        clone: impl Fn(&T) -> T,
-    ) -> impl Future<Output = Result<Receipt, PublishError<T>>> {
-        let (mut options, mut rest) = (Some(options), None);
-        poll_fn(
-            #[inline(always)]
-            move |context| {
-                if let Some(lent) = &mut options {
-                    ready!(poll_yield(context, 1));
-                    let mut reserved = Reserved::default();
-                    let attempt = Attempt { options: lent.get(), waiter: None, reserved: &mut reserved };
-                    let first = match self.hub.hooks {
-                        None => self.attempt(&mut message, attempt, &clone),
-                        Some(_) => {
-                            cold_path();
-                            NOT_TRIED
-                        }
-                    };
-                    let first = match first {
-                        Ok(receipt) if reserved.is_empty() => return Poll::Ready(Ok(receipt)),
-                        outcome => outcome,
-                    };
-                    rest = options
-                        .take()
-                        .map(|options| self.finish_boxed(&mut message, options, reserved, first));
-                }
-                rest.as_mut().map_or(Poll::Pending, |rest| rest.as_mut().poll(context))
-            },
-        )
-    }
-
-    #[inline(never)]
-    fn finish_boxed<O: MaybeOptions>(
-        self,
-        message: &mut Outgoing<T>,
-        mut options: O,
-        reserved: Reserved<T>,
-        first: Result<Receipt, Refusal>,
-    ) -> std::pin::Pin<Box<impl Future<Output = Result<Receipt, PublishError<T>>> + use<'a, T, O>>> {
-        let mut message = Outgoing { body: message.body.take(), copies: message.copies.take() };
-        Box::pin(async move { self.finish(&mut message, options.get(), reserved, first, Caller::Task).await })
+        match first {
+            Ok(receipt) if reserved.is_empty() => Ok(receipt),
+            first => run_blocking(self.finish(message, options, reserved, first, None, Caller::Thread)),
+        }
     }
 
     /// Runs the hooks, and waits for room and then for the disk, after a first attempt that did not end the publish.
-    async fn finish(
+    pub(super) async fn finish(
         self,
         message: &mut Outgoing<T>,
         options: Option<&mut PublishOptions>,
         mut reserved: Reserved<T>,
-        first: Result<Receipt, Refusal>,
+        first: Outcome,
+        place: Option<PlaceInLine>,
         caller: Caller,
     ) -> Result<Receipt, PublishError<T>> {
         let mut no_options = PublishOptions::default();
         let options = options.or(self.hub.hooks.as_ref().map(|_| &mut no_options));
         let admitted = match options.map(|options| self.run_hooks(options).map(|()| options)).transpose() {
-            Ok(options) => self.wait_for_room(message, options, &mut reserved, first, caller).await,
+            Ok(options) => self.wait_for_room(message, options, &mut reserved, first, place, caller).await,
             Err(error) => Err(error),
         };
         let receipt = match admitted {
@@ -222,7 +154,7 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
         caller: Caller,
     ) -> Result<Receipt, Box<Error>> {
         let first = self.attempt_again(message, Attempt { options: Some(options), waiter: None, reserved });
-        self.wait_for_room(message, Some(options), reserved, first, caller).await
+        self.wait_for_room(message, Some(options), reserved, first, None, caller).await
     }
 
     /// Runs the broker's hooks, if it has any. Each of the program's own publishes does so once.
@@ -241,142 +173,12 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
         }
     }
 
-    #[inline(never)]
-    pub(super) fn attempt_again(
-        self,
-        message: &mut Outgoing<T>,
-        attempt: Attempt<'_, T>,
-    ) -> Result<Receipt, Refusal> {
-        self.attempt(message, attempt, self.clone_by_address())
-    }
-
     /// For callers that do not know `T` to be `Clone`.
     #[inline]
     pub fn clone_by_address(&self) -> impl Fn(&T) -> T + Send + use<T> {
         let clone = self.address.clone_fn();
         move |body| clone.expect("only an exchange routes to several queues")(body)
     }
-
-    #[inline(always)]
-    fn attempt(
-        self,
-        message: &mut Outgoing<T>,
-        attempt: Attempt<'_, T>,
-        clone: impl Fn(&T) -> T,
-    ) -> Result<Receipt, Refusal> {
-        match self.address {
-            Address::Queue(direct) => self.attempt_by(Routes::Direct(direct), message, attempt, clone),
-            Address::Exchange(router, _) => {
-                self.attempt_by(router.routes(self.hub)?, message, attempt, clone)
-            }
-            Address::Named(directory, name, learn) => directory.with_router(
-                self.hub,
-                name,
-                learn,
-                #[inline(always)]
-                |router| self.attempt_by(router.routes(self.hub)?, message, attempt, clone),
-            )?,
-        }
-    }
-
-    #[inline(always)]
-    fn attempt_by(
-        self,
-        mut routes: Routes<'_, T>,
-        message: &mut Outgoing<T>,
-        Attempt { options, waiter, reserved }: Attempt<'_, T>,
-        clone: impl Fn(&T) -> T,
-    ) -> Result<Receipt, Refusal> {
-        let headers =
-            options.as_ref().map_or(HeaderList::none(), |options| &options.draft.properties().headers);
-        let FoundRoute { route, envelope, scratch } = routes.find(self.key, headers)?;
-        let origin = Origin::Publisher(waiter);
-        let (mut mandatory, mut is_plain) =
-            (false, matches!(origin, Origin::Publisher(None)) && reserved.is_empty());
-        let mut admission = Admission {
-            hub: self.hub,
-            route,
-            envelope,
-            origin,
-            skips_tap: false,
-            is_mandatory: false,
-            is_only_try: false,
-            clone: self.address.clone_fn(),
-            reserved,
-        };
-        let outcome = match options {
-            None => push(admission, is_plain, message, scratch, clone),
-            Some(options) => {
-                (admission.skips_tap, admission.is_only_try) =
-                    (options.skips_tap, options.timeout == Some(Duration::ZERO));
-                mandatory = options.mandatory && !(options.needs_only_a_match && route.has_foreign());
-                admission.is_mandatory = mandatory;
-                is_plain &= options.draft.spans == Spans::NONE
-                    && !options.skips_tap
-                    && options.draft.properties().claim.is_none();
-                options.draft.with_envelope(envelope, |envelope| {
-                    push(Admission { envelope, ..admission }, is_plain, message, scratch, clone)
-                })
-            }
-        };
-        route.count_forwarded(outcome.is_ok().into());
-        let receipt = outcome.or_else(|refusal| match refusal {
-            Refusal::Stale => Err(routes.forget().map_or_else(Refusal::Failed, |()| Refusal::Stale)),
-            refusal => Err(refusal),
-        })?;
-        routes.count(self.key, BatchReceipt::of(1, receipt));
-        if mandatory && !receipt.has_reached_a_queue() {
-            return Err(
-                Error::Unroutable { exchange: self.address.exchange().into(), key: self.key.into() }.into()
-            );
-        }
-        if message.body.is_some() {
-            message.clear();
-        }
-        Ok(receipt)
-    }
-}
-
-/// Tries the shortcut if the message `is_plain`, and otherwise admits the message.
-#[inline(always)]
-fn push<T: Send + 'static>(
-    admission: Admission<'_, T>,
-    is_plain: bool,
-    message: &mut Outgoing<T>,
-    scratch: Option<&mut Scratch<T>>,
-    clone: impl Fn(&T) -> T,
-) -> Result<Receipt, Refusal> {
-    let Admission { route, envelope, is_only_try, .. } = admission;
-    match (&route.destinations[..], scratch) {
-        ([Destination::Queue(queue)], _) if is_plain => match push_to_one(queue, envelope, &mut message.body)
-        {
-            Some(receipt) => Ok(receipt),
-            None => admit(admission, message),
-        },
-        ([_, _, ..], Some(Scratch { fanout, copies })) => {
-            // The message borrows the shard's memory for copies, and keeps that memory if it has to wait.
-            message.copies = message.copies.take().or(copies.take());
-            // A fanout buffer keeps its envelopes after their messages have gone.
-            let may_push = is_plain && route.is_plain && !envelope.is_awaited();
-            let pushed =
-                may_push.then(|| fanout.push(route, envelope, message, is_only_try, clone)).flatten();
-            let receipt = pushed.map_or_else(|| admit(admission, message), Ok)?;
-            *copies = message.copies.take().map(|mut used| (used.clear(), used).1);
-            Ok(receipt)
-        }
-        _ => admit(admission, message),
-    }
-}
-
-#[inline(never)]
-fn admit<T: Send + 'static>(
-    admission: Admission<'_, T>,
-    message: &mut Outgoing<T>,
-) -> Result<Receipt, Refusal> {
-    let mut deferred = Deferred::default();
-    let outcome = admission.admit(message, &mut deferred);
-    deferred.run();
-    outcome
 }
 
 #[cold]

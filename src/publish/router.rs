@@ -3,8 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use super::outgoing::Copies;
-use super::plain::Fanout;
+use super::plain::Scratch;
 use super::route::Route;
 use super::route_cache::RouteCache;
 use crate::error::{Error, Resource, Result};
@@ -26,16 +25,9 @@ pub(super) struct Shard<T> {
     scratch: Scratch<T>,
 }
 
-/// For messages that go to several queues.
-pub(super) struct Scratch<T> {
-    pub fanout: Fanout<T>,
-    /// Empty, and kept for its memory.
-    pub copies: Option<Box<Copies<T>>>,
-}
-
 impl<T> Default for Shard<T> {
     fn default() -> Self {
-        Self { cache: RouteCache::default(), scratch: Scratch { fanout: Fanout::default(), copies: None } }
+        Self { cache: RouteCache::default(), scratch: Scratch::default() }
     }
 }
 
@@ -93,7 +85,7 @@ impl<T: Send + 'static> AnyRouter for Router<T> {
         // A shard that is in use notices the change by itself.
         for mut shard in self.shards.iter().filter_map(|(shard, _)| shard.try_lock()) {
             shard.cache.forget();
-            (shard.scratch.fanout, shard.scratch.copies) = Default::default();
+            shard.scratch = Scratch::default();
         }
     }
 }

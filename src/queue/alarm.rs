@@ -1,7 +1,7 @@
 //! Doing what falls due, and keeping the queue's alarms set for what comes next.
 //!
 //! A queue has one alarm on the broker's clock, for its messages, and one on the system's clock, for
-//! its consumers. An alarm that is too early rings once for nothing, since moving an alarm for each
+//! those who wait. An alarm that is too early rings once for nothing, since moving an alarm for each
 //! message would cost more.
 
 use std::sync::Arc;
@@ -18,12 +18,14 @@ use crate::timer::{Alarm, AlarmId, Clocks, CoarseClock, Ring, Time};
 /// When the queue wants its alarms to ring: on the broker's clock, then on the system's.
 pub(super) struct Alarms {
     at: [Time; 2],
+    /// When to alert the publishers that wait with no alarm of their own, on the system's clock.
+    publisher_check: Time,
     coarse: CoarseClock,
 }
 
 impl Default for Alarms {
     fn default() -> Self {
-        Self { at: [Time::NEVER; 2], coarse: CoarseClock::default() }
+        Self { at: [Time::NEVER; 2], publisher_check: Time::NEVER, coarse: CoarseClock::default() }
     }
 }
 
@@ -41,7 +43,14 @@ impl AlarmIds {
 
 impl<T: Send + 'static> Ring for Queue<T> {
     fn ring(&self) {
-        self.update_slice(|guard| guard.state.alarms.at = [Time::NEVER; 2]);
+        let now = self.services.clocks.system().now();
+        self.update_slice(|guard| {
+            guard.state.alarms.at = [Time::NEVER; 2];
+            if guard.state.alarms.publisher_check <= now {
+                guard.state.alarms.publisher_check = Time::NEVER;
+                guard.alert_publishers();
+            }
+        });
     }
 }
 
@@ -154,10 +163,18 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
     }
 
+    pub(super) fn alert_publishers_by(&mut self, time: Time) {
+        self.state.alarms.publisher_check = self.state.alarms.publisher_check.min(time);
+    }
+
     #[inline]
     pub(super) fn plan_alarms(&mut self) {
         let state = &*self.state;
-        if state.schedule.is_some() || state.consumers.stream_check.is_some() || state.standstill.is_some() {
+        if state.schedule.is_some()
+            || state.consumers.stream_check.is_some()
+            || state.standstill.is_some()
+            || state.alarms.publisher_check < state.alarms.at[1]
+        {
             self.lower_alarms();
         }
     }
@@ -182,9 +199,13 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             .as_ref()
             .filter(|_| consumers.is_any_waiting())
             .and_then(|standstill| standstill.limit);
-        let for_consumers =
-            standstill.or(consumers.stream_check.map(|(at, _)| at)).filter(|_| !cfg!(leveret_loom));
-        let (at, wanted) = (&mut self.state.alarms.at, [for_messages, for_consumers.unwrap_or(Time::NEVER)]);
+        let for_consumers = standstill.or(consumers.stream_check.map(|(at, _)| at)).unwrap_or(Time::NEVER);
+        let for_waiters = if cfg!(leveret_loom) {
+            Time::NEVER
+        } else {
+            for_consumers.min(self.state.alarms.publisher_check)
+        };
+        let (at, wanted) = (&mut self.state.alarms.at, [for_messages, for_waiters]);
         if wanted[0] < at[0] || wanted[1] < at[1] {
             *at = [at[0].min(wanted[0]), at[1].min(wanted[1])];
             self.defer(Queue::set_alarms);

@@ -82,11 +82,11 @@ impl<T> MessageBuffer<T> {
         self.runs.iter().map(|run| (&run.envelope, run.len()))
     }
 
-    /// Takes the body out of `body`, so that a large body is not copied on the way here.
+    /// Takes the body only when its place is ready, so that a large body is not copied on the way here.
     #[inline(always)]
-    pub fn push(&mut self, body: &mut Option<T>, envelope: &Envelope, seq: u64) {
+    pub fn push(&mut self, take_body: impl FnOnce() -> Option<T>, envelope: &Envelope, seq: u64) {
         self.add_run(envelope, seq, 1);
-        push_body(&mut self.bodies, body);
+        push_body(&mut self.bodies, take_body);
     }
 
     /// `bodies` must not be empty.
@@ -224,9 +224,9 @@ impl<T: Clone> MessageBuffer<T> {
 }
 
 #[inline(always)]
-pub(super) fn push_body<T>(bodies: &mut VecDeque<T>, body: &mut Option<T>) {
+pub(super) fn push_body<T>(bodies: &mut VecDeque<T>, take_body: impl FnOnce() -> Option<T>) {
     reserve(bodies, 1);
-    if let Some(body) = body.take() {
+    if let Some(body) = take_body() {
         bodies.push_back(body);
     }
 }
@@ -244,14 +244,15 @@ fn reserve<V>(list: &mut VecDeque<V>, more: usize) {
 }
 
 /// A queue's plain messages, oldest first: `front`, then each of `middle`, then `back`.
+#[repr(C)]
 pub(super) struct Buffers<T> {
+    /// Where publishers push. It comes first, to be beside the other fields that they write.
+    pub back: MessageBuffer<T>,
     /// What came back from the outbox.
     pub front: MessageBuffer<T>,
     /// Buffers that reached their greatest length. None of them is empty.
     middle: VecDeque<MessageBuffer<T>>,
     middle_len: usize,
-    /// Where publishers push.
-    pub back: MessageBuffer<T>,
 }
 
 impl<T> Default for Buffers<T> {

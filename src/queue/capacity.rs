@@ -20,7 +20,7 @@ pub(crate) struct Need {
 impl Need {
     /// Scheduled messages have a bound of their own, so their publishers wait in a line of their own.
     #[inline]
-    fn line(self) -> usize {
+    pub(super) fn line(self) -> usize {
         self.is_scheduled.into()
     }
 }
@@ -142,6 +142,11 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     /// Joins the line for room or, if `ticket` is still in that line, renews its waker.
     pub fn wait_for_room(&mut self, ticket: &mut Option<Ticket>, need: Need, waker: Waker) {
         self.deferred.discard(self.state.publishers[need.line()].sleep(ticket, waker, need.weight));
+    }
+
+    /// Has every publisher that waits for room look again, without losing its place.
+    pub(super) fn alert_publishers(&mut self) {
+        [0, 1].into_iter().for_each(|line| self.alert_all(move |state| &mut state.publishers[line]));
     }
 
     /// Whether room has been set aside for the holder of `ticket`.

@@ -10,6 +10,7 @@ use crate::error::{Error, FullDetails, Resource, Result};
 use crate::options::DeleteIf;
 use crate::stats::QueueStats;
 use crate::sync::{Deferred, Ticket};
+use crate::timer::Time;
 
 /// A method's default is for the [reader](super::Reader) of a log, which has no delayed or parked message
 /// and no publisher of its own. Whoever wants to do more to a reader first has the log split.
@@ -41,6 +42,15 @@ pub(crate) trait AnyQueue: Any + Send + Sync {
 
     /// Has the publishers that wait for room route their messages again.
     fn alert_publishers(&self, _deferred: &mut Deferred) {}
+
+    /// Puts a publisher to sleep, and sees that it is alerted by `alert_by` on the system's clock.
+    fn join_line_for_room(&self, _need: Need, _waker: Waker, _alert_by: Time) -> Option<Ticket> {
+        None
+    }
+
+    fn has_sleeping_publisher(&self, _ticket: Ticket, _need: Need, _waker: &Waker) -> bool {
+        false
+    }
 
     fn stop_waiting_for_room(&self, _ticket: Ticket, _need: Need) {}
 
@@ -193,9 +203,20 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
     }
 
     fn alert_publishers(&self, deferred: &mut Deferred) {
-        self.update_deferring(deferred, |guard| {
-            [0, 1].into_iter().for_each(|line| guard.alert_all(move |state| &mut state.publishers[line]));
+        self.update_deferring(deferred, |guard| guard.alert_publishers());
+    }
+
+    fn join_line_for_room(&self, need: Need, waker: Waker, alert_by: Time) -> Option<Ticket> {
+        let mut ticket = None;
+        self.update(|guard| {
+            guard.wait_for_room(&mut ticket, need, waker);
+            guard.alert_publishers_by(alert_by);
         });
+        ticket
+    }
+
+    fn has_sleeping_publisher(&self, ticket: Ticket, need: Need, waker: &Waker) -> bool {
+        self.state.lock().publishers[need.line()].will_wake(ticket, waker)
     }
 
     fn stop_waiting_for_room(&self, ticket: Ticket, need: Need) {

@@ -75,10 +75,10 @@ impl<T: Send + 'static> FanoutBuffer<T> {
         let Some(room) = self.room.load(Relaxed).checked_sub(1) else { return false };
         self.room.store(room, Relaxed);
         let count = contents.envelopes.len() as u64;
-        contents.envelopes.push(&mut Some(()), envelope, count);
+        contents.envelopes.push(|| Some(()), envelope, count);
         if let Some((first, others)) = contents.per_queue.split_first_mut() {
-            push_body(first, body);
-            others.iter_mut().zip(copies).for_each(|(bodies, copy)| push_body(bodies, copy));
+            push_body(first, || body.take());
+            others.iter_mut().zip(copies).for_each(|(bodies, copy)| push_body(bodies, || copy.take()));
         }
         true
     }

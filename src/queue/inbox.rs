@@ -86,7 +86,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         let (seq, is_request) = (self.state.take_seq(), envelope.request::<T>().is_some());
         if self.queue.is_plain && *stamp == Stamp::PLAIN && !is_request {
             self.state.buffers.make_back_room();
-            return self.state.buffers.back.push(body, envelope, seq);
+            return self.state.buffers.back.push(|| body.take(), envelope, seq);
         }
         let placement = Placement {
             level: envelope.priority().min(self.queue.max_level),
@@ -167,9 +167,9 @@ impl<T: Send + 'static> InboxGuard<'_, T> {
     }
 
     #[inline(always)]
-    pub fn push(&mut self, body: &mut Option<T>, envelope: &Envelope) {
+    pub fn push(&mut self, take_body: impl FnOnce() -> Option<T>, envelope: &Envelope) {
         let seq = self.use_room(1);
-        self.state.buffers.back.push(body, envelope, seq);
+        self.state.buffers.back.push(take_body, envelope, seq);
     }
 
     #[inline]

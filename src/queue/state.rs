@@ -29,8 +29,8 @@ pub(super) struct State<T> {
     /// For how many queues this queue stands in a receipt: one, or the readers of a log.
     pub receivers: usize,
     pub fanout: Option<FanoutLink<T>>,
-    pub consumers: Consumers,
     pub buffers: Buffers<T>,
+    pub consumers: Consumers,
     /// Made on first need.
     pub schedule: Option<Box<Schedule<T>>>,
     pub log: Option<Box<Log<T>>>,

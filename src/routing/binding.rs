@@ -2,9 +2,10 @@
 
 use std::cmp::Ordering;
 use std::fmt;
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use crate::message::{HeaderValue, Headers};
+use crate::message::{HeaderValue, Headers, same_bytes};
 use crate::resource::Resource;
 
 /// The condition on a binding: a key or pattern, a match on headers, or both.
@@ -12,7 +13,7 @@ use crate::resource::Resource;
 /// Calls that take `impl Into<Binding>` accept `&str`, `&String`, `String` and [`HeaderMatch`].
 /// An exchange looks only at the part that its kind uses, but both parts tell bindings apart, so
 /// unbind with just what you bound.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Debug, Eq)]
 pub struct Binding {
     key: Box<str>,
     headers: Option<Arc<HeaderMatch>>,
@@ -33,6 +34,19 @@ impl Binding {
     /// The match on headers, if it has one.
     pub fn headers(&self) -> Option<&HeaderMatch> {
         self.headers.as_deref()
+    }
+}
+
+impl PartialEq for Binding {
+    /// The key is often empty, and some C libraries take a hundred nanoseconds to compare two empty strings.
+    fn eq(&self, other: &Self) -> bool {
+        same_bytes(self.key.as_bytes(), other.key.as_bytes()) && self.headers == other.headers
+    }
+}
+
+impl Hash for Binding {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        (&self.key, &self.headers).hash(state);
     }
 }
 

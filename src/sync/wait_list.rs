@@ -65,6 +65,11 @@ impl<N: Copy> WaitList<N> {
         self.waiters[ticket.0 as usize].woken_in.is_some()
     }
 
+    /// Whether the waiter has been neither woken nor alerted, and its waker wakes the same task as `waker`.
+    pub fn will_wake(&self, ticket: Ticket, waker: &Waker) -> bool {
+        self.waiters[ticket.0 as usize].waker.as_ref().is_some_and(|own| own.will_wake(waker))
+    }
+
     #[inline]
     pub fn first_need(&self) -> Option<N> {
         self.first.map(|first| self.waiters[first.0 as usize].need)

@@ -208,6 +208,11 @@ impl Clocks {
         }
     }
 
+    /// Whether the broker has no clock but the system's.
+    pub fn is_real(&self) -> bool {
+        self.custom.is_none()
+    }
+
     /// Real time, whether or not the broker has another clock.
     pub fn system(&self) -> &Arc<Timer> {
         &self.system

@@ -198,7 +198,12 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             }
             return Err(Miss::Empty);
         }
-        if cursor.copies.is_empty() && max > 0 {
+        let is_sole_reader = self.state.receivers == 1 && self.state.log().chunks.is_empty();
+        if cursor.copies.is_empty() && is_sole_reader {
+            cursor.copies.clear();
+            mem::swap(&mut cursor.copies, &mut self.state.buffers.back);
+            cursor.next = self.state.next_seq;
+        } else if cursor.copies.is_empty() && max > 0 {
             let mut chunk = self.pass_next_chunk(reader, cursor);
             let Some(only) = Arc::get_mut(&mut chunk.messages) else {
                 cursor.copying = Some(chunk.share());
