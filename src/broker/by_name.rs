@@ -4,7 +4,7 @@ use super::{Broker, MessageBuilder};
 use crate::consume::{Consumer, Delivery};
 use crate::error::{PublishError, Resource, Result};
 use crate::options::DeleteIf;
-use crate::publish::{Address, Outgoing, Publisher};
+use crate::publish::{Address, Publisher};
 use crate::routing::Binding;
 use crate::stats::Receipt;
 
@@ -37,7 +37,7 @@ impl Broker {
         key: &str,
         body: T,
     ) -> Result<Receipt, PublishError<T>> {
-        self.publisher(exchange, key).publish(&mut Outgoing::new(body), (), T::clone)
+        self.publisher(exchange, key).publish(body, (), T::clone)
     }
 
     /// Like [`publish`](Self::publish), on any executor.
@@ -56,7 +56,7 @@ impl Broker {
         key: &'a str,
         body: T,
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        self.publisher(exchange, key).publish_async(Outgoing::new(body), (), T::clone)
+        self.publisher(exchange, key).publish_async(body, (), T::clone)
     }
 
     /// [`Exchange::message`](crate::Exchange::message) by name.

@@ -3,7 +3,7 @@ use std::sync::Arc;
 
 use super::{Broker, MessageBuilder};
 use crate::error::{BatchError, Error, PublishError, Resource, Result};
-use crate::publish::{Address, Outgoing, PublishOptions, Publisher, Router, publish_batch};
+use crate::publish::{Address, PublishOptions, Publisher, Router, publish_batch};
 use crate::routing::Binding;
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::run_blocking;
@@ -101,7 +101,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     /// - [`Error::Storage`], [`Error::Unstorable`] or [`Error::NeedsCodec`] from a durable queue.
     #[inline]
     pub fn publish(&self, key: &str, body: T) -> Result<Receipt, PublishError<T>> {
-        self.publisher(key).publish(&mut Outgoing::new(body), (), T::clone)
+        self.publisher(key).publish(body, (), T::clone)
     }
 
     /// Like [`publish`](Self::publish), but fails at once where that would wait for room. It still
@@ -112,7 +112,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     /// Those of [`publish`](Self::publish).
     #[inline]
     pub fn try_publish(&self, key: &str, body: T) -> Result<Receipt, PublishError<T>> {
-        self.publisher(key).publish(&mut Outgoing::new(body), PublishOptions::NO_WAIT, T::clone)
+        self.publisher(key).publish(body, PublishOptions::NO_WAIT, T::clone)
     }
 
     /// Like [`publish`](Self::publish), on any executor.
@@ -134,7 +134,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
         key: &'a str,
         body: T,
     ) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        self.publisher(key).publish_async(Outgoing::new(body), (), T::clone)
+        self.publisher(key).publish_async(body, (), T::clone)
     }
 
     /// Publishes each key and body in order, more cheaply than one call each. Those for durable

@@ -3,7 +3,7 @@ use std::time::{Duration, SystemTime};
 
 use crate::error::{PublishError, Result};
 use crate::message::{HeaderValue, Properties};
-use crate::publish::{Outgoing, PublishOptions, Publisher};
+use crate::publish::{PublishOptions, Publisher};
 use crate::stats::Receipt;
 use crate::timer::Date;
 
@@ -24,14 +24,14 @@ use crate::timer::Date;
 #[must_use = "a message is not sent until `publish`, `try_publish` or `publish_async` is called"]
 pub struct MessageBuilder<'a, T> {
     publisher: Publisher<'a, T>,
-    message: Outgoing<T>,
+    body: T,
     options: PublishOptions,
 }
 
 impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     #[inline]
     pub(super) fn new(publisher: Publisher<'a, T>, body: T) -> Self {
-        Self { publisher, message: Outgoing::new(body), options: PublishOptions::default() }
+        Self { publisher, body, options: PublishOptions::default() }
     }
 
     #[inline]
@@ -127,8 +127,8 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     ///
     /// Those of [`Exchange::publish`](crate::Exchange::publish).
     #[inline(always)]
-    pub fn publish(mut self) -> Result<Receipt, PublishError<T>> {
-        self.publisher.publish(&mut self.message, self.options, self.publisher.clone_by_address())
+    pub fn publish(self) -> Result<Receipt, PublishError<T>> {
+        self.publisher.publish(self.body, self.options, self.publisher.clone_by_address())
     }
 
     /// Publishes it if there is room now.
@@ -151,7 +151,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// As for [`Exchange::publish_async`](crate::Exchange::publish_async).
     #[inline(always)]
     pub fn publish_async(self) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        self.publisher.publish_async(self.message, self.options, self.publisher.clone_by_address())
+        self.publisher.publish_async(self.body, self.options, self.publisher.clone_by_address())
     }
 }
 
@@ -160,12 +160,13 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// [`Publisher::admit`] for a message from outside, which keeps its own key even when sent straight
     /// to a queue.
     pub(crate) async fn admit(
-        mut self,
+        self,
         key: &'a str,
         mut options: PublishOptions,
         reserved: &'a mut crate::publish::Reserved<T>,
     ) -> Result<Receipt, PublishError<T>> {
-        use crate::publish::Address;
+        use crate::publish::{Address, Outgoing};
+        let mut message = Outgoing::new(self.body);
         let rekeyed = match self.publisher.address {
             Address::Queue(direct) => Some(direct.with_key(key)),
             _ => None,
@@ -175,9 +176,8 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
             key,
             ..self.publisher
         };
-        let outcome =
-            publisher.admit(&mut self.message, &mut options, reserved, crate::timer::Caller::Task).await;
-        outcome.map_err(|error| PublishError::new(*error, self.message.take_back()))
+        let outcome = publisher.admit(&mut message, &mut options, reserved, crate::timer::Caller::Task).await;
+        outcome.map_err(|error| PublishError::new(*error, message.take_back()))
     }
 }
 

@@ -5,7 +5,7 @@ use super::{Broker, Exchange, MessageBuilder};
 use crate::consume::{Consumer, ConsumerShared, Delivery, Failure, Handlers, Listener, Workers};
 use crate::error::{BatchError, Error, PublishError, RecvError, Resource, Result};
 use crate::message::Message;
-use crate::publish::{Address, DirectRoute, Outgoing, PublishOptions, Publisher, publish_batch, redrive};
+use crate::publish::{Address, DirectRoute, PublishOptions, Publisher, publish_batch, redrive};
 use crate::queue::{self, AnyQueue, Taker};
 use crate::routing::Binding;
 use crate::stats::{BatchReceipt, QueueStats, Receipt};
@@ -199,7 +199,7 @@ impl<T: Send + 'static> Queue<T> {
     /// Those of [`Exchange::publish`].
     #[inline]
     pub fn send(&self, body: T) -> Result<Receipt, PublishError<T>> {
-        self.publisher().publish(&mut Outgoing::new(body), (), self.publisher().clone_by_address())
+        self.publisher().publish(body, (), self.publisher().clone_by_address())
     }
 
     /// Like [`send`](Self::send), but fails at once where that would wait for room.
@@ -209,11 +209,7 @@ impl<T: Send + 'static> Queue<T> {
     /// Those of [`Exchange::publish`].
     #[inline]
     pub fn try_send(&self, body: T) -> Result<Receipt, PublishError<T>> {
-        self.publisher().publish(
-            &mut Outgoing::new(body),
-            PublishOptions::NO_WAIT,
-            self.publisher().clone_by_address(),
-        )
+        self.publisher().publish(body, PublishOptions::NO_WAIT, self.publisher().clone_by_address())
     }
 
     /// Like [`send`](Self::send), on any executor.
@@ -227,7 +223,7 @@ impl<T: Send + 'static> Queue<T> {
     /// As for [`Exchange::publish_async`].
     #[inline]
     pub fn send_async(&self, body: T) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
-        self.publisher().publish_async(Outgoing::new(body), (), self.publisher().clone_by_address())
+        self.publisher().publish_async(body, (), self.publisher().clone_by_address())
     }
 
     /// Sends each body in order, as [`Exchange::publish_batch`] does. `T` need not be `Clone`.

@@ -18,6 +18,9 @@ use crate::sync::Deferred;
 
 /// What one attempt has besides its publisher and its message.
 pub(super) struct Attempt<'a, T: Send + 'static> {
+    /// A body that is not in the message yet. The shortcut for one queue takes the body from here, which
+    /// spares a copy, and every other way first moves the body into the message.
+    pub body: &'a mut Option<T>,
     pub options: Option<&'a mut PublishOptions>,
     pub waiter: Option<&'a mut RoomWaiter>,
     pub reserved: &'a mut Reserved<T>,
@@ -35,7 +38,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
     /// `clone` does what the address's own function does, in a form that can be inlined.
     #[inline(always)]
     pub(super) fn attempt(
-        self,
+        &self,
         message: &mut Outgoing<T>,
         attempt: Attempt<'_, T>,
         clone: impl Fn(&T) -> T,
@@ -63,18 +66,24 @@ impl<T: Send + 'static> Publisher<'_, T> {
     }
 
     #[inline(never)]
-    pub(super) fn attempt_again(self, message: &mut Outgoing<T>, attempt: Attempt<'_, T>) -> Outcome {
-        let mut outcome = NOT_TRIED;
+    pub(super) fn attempt_again(
+        &self,
+        message: &mut Outgoing<T>,
+        options: Option<&mut PublishOptions>,
+        waiter: Option<&mut RoomWaiter>,
+        reserved: &mut Reserved<T>,
+    ) -> Outcome {
+        let (attempt, mut outcome) = (Attempt { body: &mut None, options, waiter, reserved }, NOT_TRIED);
         self.attempt(message, attempt, self.clone_by_address(), &mut outcome)
             .map_or(outcome, |queues| Ok(Receipt::taken_by(queues)))
     }
 
     #[inline(always)]
     fn attempt_by(
-        self,
+        &self,
         routes: Result<Routes<'_, T>, Box<Error>>,
         message: &mut Outgoing<T>,
-        Attempt { mut options, waiter, reserved }: Attempt<'_, T>,
+        Attempt { body, mut options, waiter, reserved }: Attempt<'_, T>,
         clone: impl Fn(&T) -> T,
         outcome: &mut Outcome,
     ) -> Result<Option<usize>, Box<Error>> {
@@ -84,11 +93,11 @@ impl<T: Send + 'static> Publisher<'_, T> {
         let FoundRoute { route, envelope, mut scratch } = routes.find(self.key, headers)?;
         let pushed = match &mut options {
             _ if waiter.is_some() || !reserved.is_empty() => None,
-            None => push_plain(route, envelope, message, scratch.as_deref_mut(), false, clone),
+            None => push_plain(route, envelope, body, message, scratch.as_deref_mut(), false, clone),
             Some(options) if options.is_plain() => {
                 let (scratch, is_only_try) = (scratch.as_deref_mut(), options.is_only_try());
                 options.draft.with_envelope(envelope, |envelope| {
-                    push_plain(route, envelope, message, scratch, is_only_try, clone)
+                    push_plain(route, envelope, body, message, scratch, is_only_try, clone)
                 })
             }
             Some(_) => None,
@@ -98,9 +107,10 @@ impl<T: Send + 'static> Publisher<'_, T> {
             routes.count(self.key, BatchReceipt::of(1, Receipt::taken_by(queues)));
             return Ok(pushed);
         }
+        message.load(body);
         let is_mandatory = options.as_ref().is_some_and(|options| options.is_mandatory_for(route));
         scratch.iter_mut().for_each(|scratch| scratch.lend_to(message));
-        *outcome = self.admit_to(route, envelope, message, Attempt { options, waiter, reserved });
+        *outcome = self.admit_to(route, envelope, message, options, waiter, reserved);
         scratch.iter_mut().filter(|_| outcome.is_ok()).for_each(|scratch| scratch.take_back_from(message));
         self.conclude(routes, message, is_mandatory, outcome);
         Ok(None)
@@ -109,11 +119,13 @@ impl<T: Send + 'static> Publisher<'_, T> {
     /// `bare` is the envelope of a message with this key and no properties.
     #[inline(never)]
     fn admit_to(
-        self,
+        &self,
         route: &Arc<Route<T>>,
         bare: &Envelope,
         message: &mut Outgoing<T>,
-        Attempt { options, waiter, reserved }: Attempt<'_, T>,
+        options: Option<&mut PublishOptions>,
+        waiter: Option<&mut RoomWaiter>,
+        reserved: &mut Reserved<T>,
     ) -> Outcome {
         let admission = Admission {
             hub: self.hub,
@@ -139,9 +151,9 @@ impl<T: Send + 'static> Publisher<'_, T> {
     }
 
     /// Counts a message that was admitted, and drops what no queue took. A stale route is forgotten.
-    #[inline(never)]
+    #[inline(always)]
     fn conclude(
-        self,
+        &self,
         mut routes: Routes<'_, T>,
         message: &mut Outgoing<T>,
         is_mandatory: bool,
@@ -151,14 +163,18 @@ impl<T: Send + 'static> Publisher<'_, T> {
             Ok(receipt) => {
                 routes.count(self.key, BatchReceipt::of(1, receipt));
                 if is_mandatory && !receipt.has_reached_a_queue() {
-                    let (exchange, key) = (self.address.exchange().into(), self.key.into());
-                    return *outcome = Err(Error::Unroutable { exchange, key }.into());
+                    return *outcome = Err(self.unroutable());
                 }
                 message.clear();
             }
             Err(Refusal::Stale) => _ = routes.forget().map_err(|error| *outcome = Err(error.into())),
             Err(_) => {}
         }
+    }
+
+    #[cold]
+    fn unroutable(&self) -> Refusal {
+        Error::Unroutable { exchange: self.address.exchange().into(), key: self.key.into() }.into()
     }
 }
 

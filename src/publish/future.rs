@@ -44,11 +44,11 @@ impl<'a, T: Send + 'static> Publisher<'a, T> {
     #[inline(always)]
     pub fn publish_async<O: MaybeOptions, C: Fn(&T) -> T>(
         self,
-        message: Outgoing<T>,
+        body: T,
         options: O,
         clone: C,
     ) -> Publishing<'a, T, O, C> {
-        Publishing { publisher: self, message, options, clone, stage: Stage::New }
+        Publishing { publisher: self, message: Outgoing::new(body), options, clone, stage: Stage::New }
     }
 }
 
@@ -62,10 +62,10 @@ impl<T: Send + 'static, O: MaybeOptions, C: Fn(&T) -> T> Future for Publishing<'
             return this.poll_again(context);
         }
         ready!(poll_yield(context, 1));
-        let (publisher, mut reserved, mut outcome) = (this.publisher, Reserved::default(), NOT_TRIED);
+        let (publisher, mut reserved, mut outcome) = (&this.publisher, Reserved::default(), NOT_TRIED);
         let (generation, attempt) = (
             publisher.hub.generation(),
-            Attempt { options: this.options.get(), waiter: None, reserved: &mut reserved },
+            Attempt { body: &mut None, options: this.options.get(), waiter: None, reserved: &mut reserved },
         );
         if publisher.hub.hooks.is_none()
             && let Some(queues) = publisher.attempt(&mut this.message, attempt, &this.clone, &mut outcome)
@@ -111,9 +111,12 @@ impl<T: Send + 'static, O: MaybeOptions, C> Publishing<'_, T, O, C> {
             return Poll::Pending;
         };
         let mut reserved = Reserved::default();
-        let attempt =
-            Attempt { options: self.options.get(), waiter: Some(&mut place.waiter), reserved: &mut reserved };
-        let outcome = self.publisher.attempt_again(&mut self.message, attempt);
+        let outcome = self.publisher.attempt_again(
+            &mut self.message,
+            self.options.get(),
+            Some(&mut place.waiter),
+            &mut reserved,
+        );
         let place = outcome.is_err().then_some(place);
         self.finish(context, reserved, outcome, place)
     }

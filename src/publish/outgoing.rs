@@ -63,6 +63,14 @@ impl<T> Outgoing<T> {
         Self { body: Some(body), copies: None }
     }
 
+    /// Takes `body`, if there is one.
+    #[inline(always)]
+    pub(super) fn load(&mut self, body: &mut Option<T>) {
+        if body.is_some() {
+            self.body = body.take();
+        }
+    }
+
     /// Sees that there are clones for a route of `queues` queues.
     #[inline]
     pub(super) fn clone_for(&mut self, queues: usize, clone: impl Fn(&T) -> T) -> &mut [Option<T>] {
@@ -72,7 +80,7 @@ impl<T> Outgoing<T> {
     }
 
     /// Drops what no queue took of a message that has been published.
-    #[inline]
+    #[inline(never)]
     pub(super) fn clear(&mut self) {
         if self.body.is_some() {
             drop_each(self.body.take());

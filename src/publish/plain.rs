@@ -49,16 +49,17 @@ impl<T> Scratch<T> {
 pub(super) fn push_plain<T: Send + 'static>(
     route: &Arc<Route<T>>,
     envelope: &Envelope,
+    body: &mut Option<T>,
     message: &mut Outgoing<T>,
     scratch: Option<&mut Scratch<T>>,
     is_only_try: bool,
     clone: impl Fn(&T) -> T,
 ) -> Option<usize> {
     if let [Destination::Queue(queue)] = &route.destinations[..] {
-        return push_to_one(queue, envelope, || message.body.take());
+        return push_to_one(queue, envelope, || body.take().or_else(|| message.body.take()));
     }
-    // A fanout buffer keeps its envelopes after their messages have gone.
-    let scratch = scratch.filter(|_| route.is_plain && !envelope.is_awaited())?;
+    message.load(body);
+    let scratch = scratch.filter(|_| route.is_plain)?;
     scratch.lend_to(message);
     let queues = scratch.fanout.push(route, envelope, message, is_only_try, clone)?;
     scratch.take_back_from(message);
@@ -140,8 +141,12 @@ impl<T: Send + 'static> Fanout<T> {
         is_only_try: bool,
         clone: impl Fn(&T) -> T,
     ) -> Option<usize> {
+        // A fanout buffer keeps its envelopes after their messages have gone, so they must own nothing.
         let is_open_for_route = self.open_for.as_ref().is_some_and(|other| Arc::ptr_eq(other, route));
-        let open = self.buffer.as_ref().filter(|buffer| is_open_for_route && buffer.has_room());
+        let open = self
+            .buffer
+            .as_ref()
+            .filter(|buffer| is_open_for_route && envelope.is_bare() && buffer.has_room());
         if open.is_none() && is_only_try {
             with_inboxes(route, 1, |_, _| {})?;
         }
@@ -153,7 +158,7 @@ impl<T: Send + 'static> Fanout<T> {
         if let Some(buffer) = self.open_for.take().and(self.buffer.as_ref()) {
             self.buffering.record(buffer.len() >= WORTH_A_BUFFER);
         }
-        let wanted = if self.buffering.is_on() { MAX_BUFFERED } else { 1 };
+        let wanted = if envelope.is_bare() && self.buffering.is_on() { MAX_BUFFERED } else { 1 };
         let push = |inboxes: &mut [InboxGuard<'_, T>], room| {
             let bodies = std::iter::once(body).chain(&mut copies.clones);
             inboxes.iter_mut().zip(bodies).for_each(|(inbox, body)| inbox.push(|| body.take(), envelope));

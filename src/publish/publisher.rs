@@ -85,31 +85,34 @@ impl<T: Send + 'static> Publisher<'_, T> {
     /// `clone` does what the address's own function does, in a form that can be inlined.
     #[inline(always)]
     pub fn publish(
-        self,
-        message: &mut Outgoing<T>,
+        &self,
+        body: T,
         mut options: impl MaybeOptions,
         clone: impl Fn(&T) -> T,
     ) -> Result<Receipt, PublishError<T>> {
+        let (mut body, message) = (Some(body), &mut Outgoing { body: None, copies: None });
         let (mut reserved, mut outcome) = (Reserved::default(), NOT_TRIED);
-        let attempt = Attempt { options: options.get(), waiter: None, reserved: &mut reserved };
+        let attempt =
+            Attempt { body: &mut body, options: options.get(), waiter: None, reserved: &mut reserved };
         // Hooks must run before any attempt is made.
         if self.hub.hooks.is_none()
             && let Some(queues) = self.attempt(message, attempt, clone, &mut outcome)
         {
             return Ok(Receipt::taken_by(queues));
         }
-        self.finish_blocking(message, options.get(), reserved, outcome)
+        message.load(&mut body);
+        self.finish_blocking(message, options.get(), reserved, &mut outcome)
     }
 
     #[inline(never)]
     fn finish_blocking(
-        self,
+        &self,
         message: &mut Outgoing<T>,
         options: Option<&mut PublishOptions>,
         reserved: Reserved<T>,
-        first: Outcome,
+        first: &mut Outcome,
     ) -> Result<Receipt, PublishError<T>> {
-        match first {
+        match std::mem::replace(first, NOT_TRIED) {
             Ok(receipt) if reserved.is_empty() => Ok(receipt),
             first => run_blocking(self.finish(message, options, reserved, first, None, Caller::Thread)),
         }
@@ -153,7 +156,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
         reserved: &mut Reserved<T>,
         caller: Caller,
     ) -> Result<Receipt, Box<Error>> {
-        let first = self.attempt_again(message, Attempt { options: Some(options), waiter: None, reserved });
+        let first = self.attempt_again(message, Some(options), None, reserved);
         self.wait_for_room(message, Some(options), reserved, first, None, caller).await
     }
 

@@ -101,6 +101,12 @@ impl<T: Send + 'static> DirectRoute<T> {
         Self { envelope: Envelope::new("", key), route: Route::to(queue) }
     }
 
+    #[cold]
+    fn deleted_error(&self) -> Box<Error> {
+        Error::Deleted(Resource::queue(self.route.queues().next().map_or("", |queue| &queue.spec.name)))
+            .into()
+    }
+
     #[cfg(feature = "amqp")]
     pub fn with_key(&self, key: &str) -> Self {
         Self { envelope: Envelope::new("", key), route: Arc::clone(&self.route) }
@@ -150,14 +156,11 @@ impl<T: Send + 'static> Routes<'_, T> {
     }
 
     /// For when a queue of a route has turned out to be deleted. Fails if there is no other route to find.
-    #[cold]
+    #[inline]
     pub fn forget(&mut self) -> Result<(), Box<Error>> {
         match self {
             Self::Exchange { shard, .. } => shard.cache.forget(),
-            Self::Direct(direct) => {
-                let name = direct.route.queues().next().map_or("", |queue| &queue.spec.name);
-                return Err(Error::Deleted(Resource::queue(name)).into());
-            }
+            Self::Direct(direct) => return Err(direct.deleted_error()),
         }
         Ok(())
     }

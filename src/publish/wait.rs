@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
-use super::attempt::{Attempt, Outcome};
+use super::attempt::Outcome;
 use super::offer::{Refusal, RoomWaiter};
 use super::outgoing::{Outgoing, PublishOptions};
 use super::publisher::Publisher;
@@ -62,7 +62,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
         let timeout = if may_wait { self.timeout(options.as_deref()) } else { Duration::ZERO };
         let waited = place.as_ref().map_or(Duration::ZERO, |place| clocks.system().now().since(place.since));
         let mut attempt = |waiter: Option<&mut RoomWaiter>| {
-            self.attempt_again(message, Attempt { options: options.as_deref_mut(), waiter, reserved })
+            self.attempt_again(message, options.as_deref_mut(), waiter, reserved)
         };
         // A running consumer makes room sooner than a thread can park. The thread looks seldom, so that
         // the two do not fight over every single place.

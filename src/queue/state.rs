@@ -20,6 +20,9 @@ use crate::stats::QueueStats;
 use crate::sync::{AdaptiveSkip, Deferred, Guard, WaitList};
 use crate::timer::Time;
 
+/// More readers and blocked publishers than this make the queue's lock [crowded](crate::sync::Lock::set_crowded).
+const CROWD: usize = 16;
+
 /// The fields that a plain publish uses come first, so that they share the lock's cache lines.
 #[repr(C)]
 pub(super) struct State<T> {
@@ -245,6 +248,7 @@ impl<'a, T: Send + 'static> QueueGuard<'a, T> {
         is_done &= self.wake_consumers();
         self.wake_idle_waiters();
         self.plan_alarms();
+        self.queue.state.set_crowded(self.state.receivers + self.state.publishers[0].sleeping() > CROWD);
         if self.dropped > 0 {
             self.report_drops();
         }

@@ -160,7 +160,11 @@ impl<T: Send + 'static> Queue<T> {
     fn let_buffer_fill<'a>(&'a self, mut state: Guard<'a, State<T>>) -> Guard<'a, State<T>> {
         let (waiting, capacity) = (state.back_len(), self.spec.options.capacity);
         let is_short = (1..(capacity / 2).min(512)).contains(&waiting);
-        if is_short && state.buffers.front.is_empty() && state.gathering.is_on() {
+        if is_short
+            && state.publishers[0].sleeping() == 0
+            && state.buffers.front.is_empty()
+            && state.gathering.is_on()
+        {
             drop(state);
             pause((capacity / 4).min(96) as u32);
             state = self.state.lock();

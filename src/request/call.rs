@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{Request, reply};
 use crate::error::{Error, RequestError};
 use crate::message::RequestMark;
-use crate::publish::{Outgoing, PublishOptions, Publisher};
+use crate::publish::{PublishOptions, Publisher};
 use crate::sync::SpinWait;
 use crate::timer::{Caller, Deadline};
 
@@ -37,10 +37,10 @@ pub(crate) async fn call<Q: Send + 'static, A: Send + 'static>(
     options.draft.set_request(Arc::clone(&mark.0));
 
     let (replier, reply) = reply::channel();
-    let (mut message, clone) = (Outgoing::new(Request { question, replier }), publisher.clone_by_address());
+    let (request, clone) = (Request { question, replier }, publisher.clone_by_address());
     let published = match caller {
-        Caller::Thread => publisher.publish(&mut message, options, clone),
-        Caller::Task => publisher.publish_async(message, options, clone).await,
+        Caller::Thread => publisher.publish(request, options, clone),
+        Caller::Task => publisher.publish_async(request, options, clone).await,
     };
     published.map_err(|refused| {
         let (error, request) = refused.into_parts();

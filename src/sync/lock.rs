@@ -12,6 +12,9 @@ pub(crate) use real::{Guard, Lock, RwLock};
 
 #[cfg(not(leveret_loom))]
 mod real {
+    use std::sync::atomic::AtomicBool;
+    use std::sync::atomic::Ordering::Relaxed;
+
     pub(crate) use parking_lot::RwLock;
     use parking_lot::{Mutex, MutexGuard};
     use spin::mutex::{SpinMutex, SpinMutexGuard};
@@ -24,11 +27,12 @@ mod real {
     pub(crate) struct Lock<T> {
         value: SpinMutex<T>,
         line: Mutex<()>,
+        is_crowded: AtomicBool,
     }
 
     impl<T> Lock<T> {
         pub fn new(value: T) -> Self {
-            Self { value: SpinMutex::new(value), line: Mutex::new(()) }
+            Self { value: SpinMutex::new(value), line: Mutex::new(()), is_crowded: false.into() }
         }
 
         #[inline]
@@ -46,11 +50,23 @@ mod real {
             MutexGuard::unlock_fair(self.line.lock());
         }
 
+        /// Says whether many tasks take this lock in turn. Two cores that take turns at every task spend
+        /// most of their time passing cache lines, so in a crowd a thread leaves the other a longer run.
+        #[inline]
+        pub fn set_crowded(&self, is_crowded: bool) {
+            if self.is_crowded.load(Relaxed) != is_crowded {
+                self.is_crowded.store(is_crowded, Relaxed);
+            }
+        }
+
         #[cold]
         fn lock_contended(&self) -> Guard<'_, T> {
             let try_again = || if self.value.is_locked() { None } else { self.try_lock() };
+            static P: std::sync::LazyLock<u32> =
+                std::sync::LazyLock::new(|| std::env::var("P").map_or(128, |p| p.parse().unwrap()));
+            let least_pause = if self.is_crowded.load(Relaxed) { *P } else { 0 };
             for round in 0..6 {
-                pause(2 << round);
+                pause(least_pause.max(2 << round));
                 if let Some(guard) = try_again() {
                     return guard;
                 }
@@ -90,6 +106,8 @@ mod model {
         }
 
         pub fn give_way(&self) {}
+
+        pub fn set_crowded(&self, _: bool) {}
     }
 
     pub(crate) struct RwLock<T>(loom::sync::RwLock<T>);
