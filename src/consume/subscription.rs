@@ -30,7 +30,7 @@ pub(super) trait Take<T: Send + 'static>: Copy {
 
     fn max(self) -> usize;
 
-    /// Takes from the queue's outbox, if that is enough.
+    /// Takes from the queue's outbox, or from the copies of a log's reader, if that is enough.
     fn take_from_outbox(self, _: &Arc<ConsumerShared<T>>) -> Option<Self::Taken> {
         None
     }
@@ -182,9 +182,11 @@ impl<T: Send + 'static> Subscription<T> {
         let hub = Arc::clone(&self.shared.hub);
         let outcome =
             run_blocking(Deadline::new(&hub.services.clocks, timeout).wait(Caller::Thread, |waker| {
-                match interrupted() {
-                    true => Poll::Ready(Err(RecvError::Timeout)),
-                    false => self.poll_take(sink, max, Waiting::Thread(waker)),
+                let taken = (!interrupted()).then(|| self.poll_take(sink, max, Waiting::Thread(waker)));
+                match taken {
+                    // Asked again, since user code in the take may have used up the interrupting unpark.
+                    Some(taken) if taken.is_ready() || !interrupted() => taken,
+                    _ => Poll::Ready(Err(RecvError::Timeout)),
                 }
             }));
         self.leave();

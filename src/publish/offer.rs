@@ -1,5 +1,6 @@
 //! One locked destination and the copy that is meant for it: all that admission knows of a destination.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::task::Waker;
 
@@ -147,7 +148,7 @@ pub(crate) trait Offer {
 }
 
 /// What a [`Foreign`](super::route::Foreign) destination has made of a message.
-pub(crate) trait ForeignCopy: Send {
+pub(crate) trait ForeignCopy: Any + Send {
     /// Runs the user's functions of the copy. There is a record if the copy must be stored.
     fn stamp(
         &self,

@@ -76,7 +76,8 @@ impl Plan {
                     stamp(queue, body, envelope, &mut self.now)?
                 }
                 Destination::Foreign(foreign) => {
-                    let copy = earlier.as_mut().and_then(|earlier| earlier.remove(&foreign.serial()));
+                    let mut copy = earlier.as_mut().and_then(|earlier| earlier.remove(&foreign.serial()));
+                    copy.iter_mut().flatten().for_each(|copy| foreign.adopt(&mut **copy));
                     let copy = copy.map_or_else(|| foreign.copy(body, envelope), Ok)?;
                     let (_, copy) = copies.get_or_insert_default().foreign.push_mut((foreign.serial(), copy));
                     let Some(copy) = copy else {

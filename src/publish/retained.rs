@@ -8,6 +8,7 @@
 //!
 //! The topology, then the table, then queues.
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
 
@@ -199,6 +200,13 @@ impl<T: Clone + Send + Sync + 'static> Foreign<T> for RetainedTarget<T> {
             first_unrouted: self.first_unrouted,
             message: Some(message.disclaimed()),
         })))
+    }
+
+    /// This route reaches the watchers that have joined while the publisher waited.
+    fn adopt(&self, copy: &mut dyn ForeignCopy) {
+        if let Some(copy) = (copy as &mut dyn Any).downcast_mut::<RetainedCopy<T>>() {
+            copy.first_unrouted = self.first_unrouted;
+        }
     }
 }
 

@@ -27,6 +27,9 @@ pub(crate) trait Foreign<T>: Any + Send + Sync {
 
     /// Makes the destination's copy, or `None` to leave the destination out. This runs user code.
     fn copy(&self, body: &T, envelope: &Envelope) -> Result<Option<Box<dyn ForeignCopy>>, Box<Error>>;
+
+    /// Takes over a copy that was made for this destination in an earlier attempt, perhaps on an older route.
+    fn adopt(&self, _copy: &mut dyn ForeignCopy) {}
 }
 
 pub(crate) enum Destination<T> {

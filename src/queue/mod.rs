@@ -5,8 +5,8 @@
 //! holds this lock, and unlocking restores the invariants below. A plain message waits in the
 //! [buffers](buffer) as a bare body, and any other message in the [schedule].
 //!
-//! Two shortcuts keep plain messages off that lock. Neither holds a rule: the state grants each an
-//! allowance, and locking the queue takes the allowance back.
+//! Two shortcuts let plain messages skip those rules. Neither holds a rule of its own: the state grants
+//! each an allowance, and making a guard takes the allowance back.
 //!
 //! - The [outbox] is a stretch of ready messages that consumers may take.
 //! - The [plain room](inbox) is a number of messages that publishers may push, directly or through a
@@ -20,6 +20,14 @@
 //! - The queue's alarm is set no later than the first thing that is due. While no consumer waits, the
 //!   end of a delay gets the timer's slack.
 //! - No call does more than one [`SLICE`] of work before unlocking.
+//!
+//! # Adding an option
+//!
+//! The compiler does not point to the three tests that let a message skip the rules:
+//!
+//! - `is_plain`, in [`Queue::new`], must be false if a publish or a take must look at the option.
+//! - `locks_for_acks`, in [`settle`], must be true if an ack must.
+//! - [`can_share_log`] must be false if a broker's defaults can give the option to a listener.
 //!
 //! The lock order is in the `topology` module.
 

@@ -59,7 +59,8 @@ pub(super) struct State<T> {
     /// Room set aside for woken publishers, messages on their way to the disk, parked dead letters
     /// that are being tried again, and the chunks of a log.
     pub reserved: Load,
-    /// How many messages are on their way to the disk.
+    /// How many messages are on their way to the disk. A queue that `is_filling` counts one more, so
+    /// that the queue neither ends nor seems idle.
     pub committing: usize,
     /// Deliveries made, less those settled other than through the ack counter.
     pub handed_out: u64,

@@ -2,6 +2,8 @@
 
 use std::future::poll_fn;
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::task::{Poll, Wake, Waker};
 use std::thread::{self, Thread};
 use std::time::Duration;
@@ -81,9 +83,9 @@ impl<'a> Deadline<'a> {
         if caller == Caller::Task {
             return poll_fn(|context| self.step(caller, context.waker(), &mut poll)).await;
         }
-        let waker = thread_waker();
+        let waker = ThreadWaker::current();
         loop {
-            match self.step(caller, &waker, &mut poll) {
+            match waker.poll(|waker| self.step(caller, waker, &mut poll)) {
                 Poll::Ready(result) => return result,
                 Poll::Pending if self.system.at == Time::NEVER => thread::park(),
                 Poll::Pending => thread::park_timeout(self.system.remaining()),
@@ -145,28 +147,46 @@ impl Drop for Limit<'_> {
 /// Parks this thread until `poll` is ready.
 #[cfg(feature = "durable")]
 pub(crate) fn block_until<R>(poll: impl Fn(&Waker) -> Poll<R>) -> R {
-    let waker = thread_waker();
+    let waker = ThreadWaker::current();
     loop {
-        match poll(&waker) {
+        match waker.poll(&poll) {
             Poll::Ready(result) => return result,
             Poll::Pending => thread::park(),
         }
     }
 }
 
-struct Unpark(Thread);
+/// Unparks one thread, and counts how often it has done so.
+struct ThreadWaker {
+    thread: Thread,
+    wakes: AtomicUsize,
+}
 
-impl Wake for Unpark {
+impl Wake for ThreadWaker {
     fn wake(self: Arc<Self>) {
-        self.0.unpark();
+        self.wakes.fetch_add(1, Release);
+        self.thread.unpark();
     }
 }
 
-fn thread_waker() -> Waker {
-    fn make() -> Waker {
-        Arc::new(Unpark(thread::current())).into()
+impl ThreadWaker {
+    fn current() -> Arc<Self> {
+        fn make() -> Arc<ThreadWaker> {
+            Arc::new(ThreadWaker { thread: thread::current(), wakes: AtomicUsize::new(0) })
+        }
+        thread_local!(static WAKER: Arc<ThreadWaker> = make());
+        // The local is gone if this runs in another local's destructor.
+        WAKER.try_with(Arc::clone).unwrap_or_else(|_| make())
     }
-    thread_local!(static WAKER: Waker = make());
-    // The local is gone if this runs in another local's destructor.
-    WAKER.try_with(Waker::clone).unwrap_or_else(|_| make())
+
+    /// Polls once, before the thread parks. A poll may run user code, such as an expired body's `Drop`.
+    /// If that code parks too, it uses up the unpark that was meant for this wait.
+    fn poll<R>(self: &Arc<Self>, poll: impl FnOnce(&Waker) -> Poll<R>) -> Poll<R> {
+        let before = self.wakes.load(Acquire);
+        let outcome = poll(&Arc::clone(self).into());
+        if outcome.is_pending() && self.wakes.load(Acquire) != before {
+            self.thread.unpark();
+        }
+        outcome
+    }
 }

@@ -75,3 +75,58 @@ fn wait_idle_does_not_wait_for_a_listener_that_has_left_during_a_commit() -> Out
     idle.woken_with()?;
     Ok(())
 }
+
+#[test]
+fn a_watcher_that_joins_while_a_publish_waits_for_room_gets_the_message_once() -> Outcome {
+    let broker = Broker::new();
+    let prices = broker.exchange::<u32>("prices").retain(10).declare(ExchangeKind::Topic)?;
+    let full = broker.queue("full").capacity(1).bind(&prices, "#").declare()?;
+    full.send(0)?;
+    let publish = Polled::pending(prices.publish_async("gold", 1));
+    let watcher = prices.watch(["#"])?;
+
+    full.try_recv()?.ack();
+    publish.woken_with()?;
+    let info = broker.queues().into_iter().find(|info| info.name == watcher.queue()).unwrap();
+    assert_eq!((info.stats.accepted, info.stats.ready), (1, 1));
+    Ok(())
+}
+
+/// Runs a closure when it is dropped.
+struct OnDrop(Option<Box<dyn FnOnce() + Send>>);
+
+impl OnDrop {
+    fn new(run: impl FnOnce() + Send + 'static) -> Self {
+        Self(Some(Box::new(run)))
+    }
+}
+
+impl Drop for OnDrop {
+    fn drop(&mut self) {
+        self.0.take().into_iter().for_each(|run| run());
+    }
+}
+
+#[test]
+fn a_drop_that_parks_its_thread_does_not_use_up_the_wakeup_of_a_receive() -> Outcome {
+    without_hanging(|| {
+        let (broker, clock) = on_manual_clock();
+        let (first, second) = (broker.queue("first").declare()?, broker.queue("second").declare()?);
+        let (mut consumer, paused) = (second.subscribe()?, second.clone());
+
+        // The first queue's alarm receives from the second queue before that queue's own alarm rings.
+        first.message(OnDrop::new(move || consumer.recv().unwrap().ack())).ttl(secs(1)).publish()?;
+        let wake_and_park = OnDrop::new(move || {
+            paused.resume();
+            std::thread::park_timeout(ms(0));
+        });
+        second.message(wake_and_park).ttl(secs(1)).publish()?;
+        second.send(OnDrop(None))?;
+        // With the queue paused, the first look at it is the one that puts the consumer to sleep.
+        second.pause();
+
+        clock.advance(secs(1));
+        assert_eq!((second.stats().expired, second.stats().acked), (1, 1));
+        Ok(())
+    })
+}

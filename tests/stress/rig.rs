@@ -119,7 +119,7 @@ impl Rig {
     fn drain(&self) {
         let start = Instant::now();
         loop {
-            self.stage.broker.wait_idle(STUCK).unwrap();
+            self.wait_idle();
             self.stations.iter().for_each(Station::take_parked);
             let all = self.stations.iter().chain(&self.witnesses).chain([&self.graveyard]);
             let busy: Vec<_> =
@@ -130,6 +130,25 @@ impl Rig {
             assert!(start.elapsed() < STUCK, "these never drained: {busy:#?}");
             thread::yield_now();
         }
+    }
+
+    /// A message that is due waits for room, and parked messages may have all of its queue's room.
+    fn wait_idle(&self) {
+        let (stations, is_idle) = (&self.stations, AtomicBool::new(false));
+        thread::scope(|scope| {
+            scope.spawn(|| {
+                while !is_idle.load(Relaxed) {
+                    stations
+                        .iter()
+                        .filter(|station| station.plan.has_failures)
+                        .for_each(Station::take_parked);
+                    thread::sleep(Duration::from_millis(1));
+                }
+            });
+            let outcome = self.stage.broker.wait_idle(STUCK);
+            is_idle.store(true, Relaxed);
+            outcome.unwrap();
+        });
     }
 
     /// Returns how many messages were published in all.
