@@ -36,7 +36,7 @@ impl StoredNames {
         let is_open = |row: &QueueRow| row.info.options.durable && row.info.type_name.is_some();
         let undeclared = (self.0.iter())
             .filter(|name| !find(&sample.queues, name).is_some_and(is_open))
-            .filter_map(|name| Some((name.as_str(), storage?.dormant(name)?)));
+            .filter_map(|name| Some((name.as_str(), storage?.count_unclaimed(name)?)));
         StorageReport {
             failure: storage.and_then(|storage| storage.failure()),
             undeclared: undeclared.collect(),

@@ -84,8 +84,8 @@ impl Catalog {
         Some(listing.number)
     }
 
-    /// See [`Storage::dormant`](crate::queue::Storage::dormant).
-    pub fn dormant(&self, name: &str) -> Option<usize> {
+    /// See [`Storage::count_unclaimed`](crate::queue::Storage::count_unclaimed).
+    pub fn count_unclaimed(&self, name: &str) -> Option<usize> {
         let queues = self.queues.lock();
         let Listing { undeclared, unreadable, .. } = queues.get(name)?;
         Some(undeclared.as_ref().map_or(unreadable.0.len(), |queue| queue.messages.len()))

@@ -239,6 +239,6 @@ impl<T: Send + 'static, C: Codec<T>> QueueStore<T> for DurableQueue<T, C> {
     }
 
     fn unreadable_count(&self) -> usize {
-        self.store.dormant(&self.name).unwrap_or(0)
+        self.store.count_unclaimed(&self.name).unwrap_or(0)
     }
 }

@@ -183,8 +183,8 @@ impl Storage for Store {
         self.log.failure().map(|error| explain(&self.folder, error).to_string())
     }
 
-    fn dormant(&self, queue: &str) -> Option<usize> {
-        self.catalog.dormant(queue)
+    fn count_unclaimed(&self, queue: &str) -> Option<usize> {
+        self.catalog.count_unclaimed(queue)
     }
 
     fn note_bound(&self, queue: &str, exchange: &Arc<str>, binding: &Binding, deferred: &mut Deferred) {

@@ -135,7 +135,7 @@ pub(crate) trait Storage: Any + Send + Sync {
 
     /// How many stored messages of a queue are undeclared or unreadable, or `None` if the
     /// store has no such queue.
-    fn dormant(&self, queue: &str) -> Option<usize>;
+    fn count_unclaimed(&self, queue: &str) -> Option<usize>;
 
     /// Written behind.
     fn delete(&self, queue: &str, deferred: &mut Deferred);

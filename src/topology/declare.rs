@@ -91,7 +91,7 @@ impl Topology {
     fn vet_storage(&self, name: &str, options: &QueueOptions) -> Result<()> {
         match &self.services.storage {
             None if options.durable => Err(Error::no_storage(name)),
-            Some(storage) if !options.durable && storage.dormant(name).is_some() => {
+            Some(storage) if !options.durable && storage.count_unclaimed(name).is_some() => {
                 Err(Error::StoredAsDurable(Resource::queue(name)))
             }
             _ => Ok(()),

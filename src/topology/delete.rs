@@ -39,7 +39,7 @@ impl Editor<'_> {
 
     /// How many stored messages would go with a queue besides those that it knows of, or why it must stay.
     fn vet_stored(&self, name: &str, condition: Option<DeleteIf>) -> Result<usize> {
-        match self.services.storage.as_ref().and_then(|storage| storage.dormant(name)) {
+        match self.services.storage.as_ref().and_then(|storage| storage.count_unclaimed(name)) {
             Some(_) if self.phase >= Phase::Stopped => Err(Error::Closed),
             Some(held @ 1..) if matches!(condition, Some(DeleteIf::Empty | DeleteIf::UnusedAndEmpty)) => {
                 Err(Error::NotEmpty { queue: name.into(), held })
