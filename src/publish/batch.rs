@@ -1,5 +1,5 @@
-//! Publishing many messages, a stretch at a time. Runs of plain messages take the shortcut together,
-//! and any other message is admitted by itself.
+//! Publishing many messages, a stretch at a time. Runs of plain messages, and runs to one durable queue,
+//! take a shortcut together. Any other message is admitted by itself.
 
 use std::sync::Arc;
 use std::{iter, mem, vec};
@@ -40,9 +40,8 @@ pub(crate) async fn publish_batch<K: AsRef<str>, T: Send + 'static>(
         let mut stretch = Stretch::read(&mut items);
         let (count, mut outcome) = (stretch.bodies.len(), Ok(()));
         while outcome.is_ok() {
-            // The shortcut is shut while messages wait for the disk, since it would overtake them.
-            if batch.reserved.is_empty() && hub.hooks.is_none() {
-                stretch.push_plain(hub, address, &clone, &mut batch.receipt);
+            if hub.hooks.is_none() {
+                stretch.push_runs(&mut batch, &clone);
             }
             let Some((key, mut message)) = stretch.next() else { break };
             outcome = batch.publish(key, &mut message).await;
@@ -181,15 +180,10 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
         Some((K::as_ref(key), message))
     }
 
-    /// Publishes until a message takes more than the shortcut.
-    fn push_plain(
-        &mut self,
-        hub: &Arc<Hub>,
-        address: Address<'_, T>,
-        clone: &impl Fn(&T) -> T,
-        receipt: &mut BatchReceipt,
-    ) {
-        let routes = match address {
+    /// Publishes until a message takes more than a shortcut.
+    fn push_runs(&mut self, batch: &mut Batch<'_, T>, clone: &impl Fn(&T) -> T) {
+        let Batch { hub, address, receipt, reserved, awaited, .. } = batch;
+        let routes = match *address {
             Address::Exchange(router, _) => router.routes(hub).ok(),
             Address::Queue(direct) => Some(Routes::Direct(direct)),
             Address::Named(..) => None,
@@ -199,21 +193,25 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
             self.current += usize::from(self.runs[self.current].1 == 0);
             let (key, len) = &mut self.runs[self.current];
             let key = K::as_ref(key);
-            let Some(found) = routes.find(key, HeaderList::none()).ok().filter(|found| found.route.is_plain)
-            else {
-                return;
-            };
+            let Ok(found) = routes.find(key, HeaderList::none()) else { return };
+            // Plain messages must not overtake messages that wait for the disk.
+            let is_plain = found.route.is_plain && reserved.is_empty();
+            let has_clones = self.clones.next < self.clones.columns;
             let pushed = match &found.route.destinations[..] {
-                [Destination::Queue(queue)] if *len == 1 && self.clones.next == self.clones.columns => {
+                [Destination::Queue(queue)] if is_plain && *len == 1 && !has_clones => {
                     push_to_one(queue, found.envelope, || self.bodies.next()).map(|queues| (1, queues))
                 }
-                _ => self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone),
+                _ if is_plain => {
+                    self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone)
+                }
+                _ if has_clones => None,
+                _ => Some((reserved.push_run(found.route, found.envelope, &mut self.bodies, *len), 1)),
             };
-            let Some((count, queues)) = pushed else { return };
+            let Some((count, queues)) = pushed.filter(|(count, _)| *count > 0) else { return };
             let these = BatchReceipt::of(count, Receipt::taken_by(queues));
             found.route.count_forwarded(count);
             routes.count(key, these);
-            *receipt += these;
+            *if reserved.is_empty() { &mut *receipt } else { &mut *awaited } += these;
             *len -= count;
         }
     }
