@@ -59,6 +59,7 @@ mod queue;
 mod request;
 mod resource;
 mod routing;
+mod shrink;
 mod stats;
 mod sync;
 mod timer;

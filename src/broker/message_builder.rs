@@ -126,7 +126,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// # Errors
     ///
     /// Those of [`Exchange::publish`](crate::Exchange::publish).
-    #[inline(always)]
+    #[inline]
     pub fn publish(self) -> Result<Receipt, PublishError<T>> {
         self.publisher.publish(self.body, self.options, self.publisher.clone_by_address())
     }
@@ -149,7 +149,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// # Cancel safety
     ///
     /// As for [`Exchange::publish_async`](crate::Exchange::publish_async).
-    #[inline(always)]
+    #[inline]
     pub fn publish_async(self) -> impl Future<Output = Result<Receipt, PublishError<T>>> + Send {
         self.publisher.publish_async(self.body, self.options, self.publisher.clone_by_address())
     }

@@ -218,14 +218,14 @@ impl<T: Send + 'static> Delivery<T> {
 impl<T: Send + 'static> Deref for Delivery<T> {
     type Target = Message<T>;
 
-    #[inline(always)]
+    #[inline]
     fn deref(&self) -> &Message<T> {
         &self.parts().0.message
     }
 }
 
 impl<T: Send + 'static> Drop for Delivery<T> {
-    #[inline(always)]
+    #[inline]
     fn drop(&mut self) {
         if self.0.is_some() {
             self.settle(Outcome::Abandon);

@@ -52,7 +52,7 @@ macro_rules! receiver {
             ///
             /// Dropping the future loses no message: one is taken only by the poll that returns it.
             /// It does give up its turn among the consumers that wait.
-            #[inline(always)]
+            #[inline]
             pub fn recv_async(&mut self) -> impl Future<Output = Result<$one<T>, RecvError>> + Send {
                 self.subscription.recv_async($take_one)
             }

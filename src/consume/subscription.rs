@@ -99,7 +99,7 @@ impl<T: Send + 'static> Subscription<T> {
         self.receive(take, |this, sink| this.wait_and_take(sink, take.max(), timeout, &interrupted))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn recv_async<K: Take<T>>(&mut self, take: K) -> Receiving<'_, T, K> {
         Receiving { subscription: self, take }
     }
@@ -201,7 +201,7 @@ impl<T: Send + 'static> Subscription<T> {
     }
 
     /// Gives up the place among the consumers that wait.
-    #[inline(always)]
+    #[inline]
     pub fn leave(&mut self) {
         if self.place.is_taken() {
             self.shared.queue.leave(&mut self.place);

@@ -42,7 +42,7 @@ impl Span {
     const DELAY: u64 = 2;
 
     /// `None` if they are two, or over 146 years.
-    #[inline(always)]
+    #[inline]
     fn pack(spans: Spans) -> Option<u64> {
         let (span, tag) = match (spans.ttl, spans.delay) {
             (None, None) => return Some(0),
@@ -53,7 +53,7 @@ impl Span {
         u64::try_from(span.as_nanos() << 2).ok().map(|word| word | tag)
     }
 
-    #[inline(always)]
+    #[inline]
     fn unpack(word: u64) -> Self {
         if word & Self::TTL != 0 { Self::Ttl(word >> 2) } else { Self::Delay(word >> 2) }
     }
@@ -101,24 +101,24 @@ impl Address {
     }
 
     /// It writes the whole word, since reading a word stalls soon after a write to part of it.
-    #[inline(always)]
+    #[inline]
     pub fn set_priority(&mut self, priority: u8) {
         let word = self.word(0) & !0xff | u64::from(priority);
         self.set_word(0, word);
     }
 
-    #[inline(always)]
+    #[inline]
     fn has_room_for_spans(&self) -> bool {
         !(SPANS * 8 + 1..=SIZE).contains(&(TEXT + self.key_len() + self.exchange_len()))
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn span(&self) -> Option<Span> {
         (self.word(SPANS) != 0 && self.has_room_for_spans()).then(|| Span::unpack(self.word(SPANS)))
     }
 
     /// Returns whether they fit. If not, it has none.
-    #[inline(always)]
+    #[inline]
     pub fn set_spans(&mut self, spans: Spans) -> bool {
         if !self.has_room_for_spans() {
             return spans == Spans::NONE;
@@ -138,12 +138,12 @@ impl Address {
         copy
     }
 
-    #[inline(always)]
+    #[inline]
     fn word(&self, at: usize) -> u64 {
         u64::from_le_bytes(self.0.as_chunks().0[at])
     }
 
-    #[inline(always)]
+    #[inline]
     fn set_word(&mut self, at: usize, word: u64) {
         self.0.as_chunks_mut().0[at] = word.to_le_bytes();
     }

@@ -182,7 +182,7 @@ impl Envelope {
     }
 
     /// Whether two messages can share one envelope. It may miss equal properties, which is harmless.
-    #[inline]
+    #[inline(always)]
     pub fn is_same(&self, other: &Self) -> bool {
         self.address == other.address
             && self.extra.as_ref().map(Arc::as_ptr) == other.extra.as_ref().map(Arc::as_ptr)
@@ -233,7 +233,7 @@ impl Envelope {
     }
 
     /// Its time to live and its delay, as a queue reckons them.
-    #[inline(always)]
+    #[inline]
     pub fn timing(&self) -> (Nanos, Nanos) {
         match self.address.span() {
             Some(Span::Ttl(nanos)) => (Nanos(nanos), Nanos::ZERO),
@@ -251,12 +251,12 @@ impl Envelope {
         self.properties().due_date.filter(|_| self.timing().1 != Nanos::ZERO)
     }
 
-    #[inline(always)]
+    #[inline]
     fn extra_spans(&self) -> Spans {
         self.extra.as_ref().map_or(Spans::NONE, |extra| extra.spans)
     }
 
-    #[inline(always)]
+    #[inline]
     fn set_spans(&mut self, spans: Spans) {
         let fit = self.address.set_spans(spans);
         if !fit {
@@ -294,12 +294,6 @@ impl Envelope {
         self.extra.as_ref()?.request.as_ref()
     }
 
-    /// Whether something waits for the envelope's last copy to be dropped: a span to close, or a claim.
-    #[inline]
-    pub fn is_awaited(&self) -> bool {
-        self.trace().is_some() || self.is_claimed()
-    }
-
     pub fn history(&self) -> &History {
         self.extra.as_ref().and_then(|extra| extra.history.as_deref()).unwrap_or(&NO_HISTORY)
     }
@@ -317,7 +311,7 @@ impl Envelope {
 /// `a == b`. Keys are short, and two overlapping loads compare one sooner than `memcmp` can be called.
 #[inline(always)]
 pub(crate) fn same_bytes(a: &[u8], b: &[u8]) -> bool {
-    #[inline(always)]
+    #[inline]
     fn ends<const N: usize>(a: &[u8], b: &[u8]) -> bool {
         a.first_chunk::<N>() == b.first_chunk() && a.last_chunk::<N>() == b.last_chunk()
     }

@@ -26,7 +26,7 @@ impl<const N: usize> From<String> for Text<N> {
     /// Where this is inlined, the compiler leaves out a `String` that was made only to be passed here.
     #[inline]
     fn from(text: String) -> Self {
-        ArrayString::from(&text).map(Self::Short).map_err(drop).unwrap_or_else(|()| Self::Long(text))
+        if text.len() > N { Self::Long(text) } else { Self::concat(&text, "") }
     }
 }
 

@@ -1,5 +1,6 @@
 //! One attempt to publish: find the route, push by the shortcut or else admit, and count at the exchange.
 
+use std::hint::cold_path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -107,6 +108,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
             routes.count(self.key, BatchReceipt::of(1, Receipt::taken_by(queues)));
             return Ok(pushed);
         }
+        cold_path();
         message.load(body);
         let is_mandatory = options.as_ref().is_some_and(|options| options.is_mandatory_for(route));
         scratch.iter_mut().for_each(|scratch| scratch.lend_to(message));

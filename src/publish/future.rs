@@ -3,6 +3,7 @@
 //! It is written by hand, and has three stages, because most publishes never wait and most waits for room
 //! are short. Only the last stage allocates, or sets an alarm.
 
+use std::hint::cold_path;
 use std::mem;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
@@ -59,6 +60,7 @@ impl<T: Send + 'static, O: MaybeOptions, C: Fn(&T) -> T> Future for Publishing<'
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Published<T>> {
         let this = self.get_mut();
         if !matches!(this.stage, Stage::New) {
+            cold_path();
             return this.poll_again(context);
         }
         ready!(poll_yield(context, 1));
@@ -70,8 +72,11 @@ impl<T: Send + 'static, O: MaybeOptions, C: Fn(&T) -> T> Future for Publishing<'
         if publisher.hub.hooks.is_none()
             && let Some(queues) = publisher.attempt(&mut this.message, attempt, &this.clone, &mut outcome)
         {
+            // Both own nothing, and dropping them would cost two calls.
+            mem::forget((reserved, outcome));
             return Poll::Ready(Ok(Receipt::taken_by(queues)));
         }
+        cold_path();
         this.follow_first_attempt(context, reserved, outcome, generation)
     }
 }

@@ -58,7 +58,7 @@ impl<T> Copies<T> {
 }
 
 impl<T> Outgoing<T> {
-    #[inline(always)]
+    #[inline]
     pub fn new(body: T) -> Self {
         Self { body: Some(body), copies: None }
     }

@@ -1,5 +1,7 @@
 //! One publish from start to end, for threads and tasks alike.
 
+use std::hint::cold_path;
+use std::mem;
 use std::sync::Arc;
 
 use super::Directory;
@@ -90,18 +92,21 @@ impl<T: Send + 'static> Publisher<'_, T> {
         mut options: impl MaybeOptions,
         clone: impl Fn(&T) -> T,
     ) -> Result<Receipt, PublishError<T>> {
-        let (mut body, message) = (Some(body), &mut Outgoing { body: None, copies: None });
+        let (mut body, mut message) = (Some(body), Outgoing { body: None, copies: None });
         let (mut reserved, mut outcome) = (Reserved::default(), NOT_TRIED);
         let attempt =
             Attempt { body: &mut body, options: options.get(), waiter: None, reserved: &mut reserved };
         // Hooks must run before any attempt is made.
         if self.hub.hooks.is_none()
-            && let Some(queues) = self.attempt(message, attempt, clone, &mut outcome)
+            && let Some(queues) = self.attempt(&mut message, attempt, clone, &mut outcome)
         {
+            // These own nothing now, and dropping them would cost three calls.
+            mem::forget((body, message, reserved, outcome));
             return Ok(Receipt::taken_by(queues));
         }
+        cold_path();
         message.load(&mut body);
-        self.finish_blocking(message, options.get(), reserved, &mut outcome)
+        self.finish_blocking(&mut message, options.get(), reserved, &mut outcome)
     }
 
     #[inline(never)]
@@ -112,7 +117,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
         reserved: Reserved<T>,
         first: &mut Outcome,
     ) -> Result<Receipt, PublishError<T>> {
-        match std::mem::replace(first, NOT_TRIED) {
+        match mem::replace(first, NOT_TRIED) {
             Ok(receipt) if reserved.is_empty() => Ok(receipt),
             first => run_blocking(self.finish(message, options, reserved, first, None, Caller::Thread)),
         }

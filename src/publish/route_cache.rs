@@ -93,7 +93,7 @@ impl<T: Send + 'static> RouteCache<T> {
         self.found = Found::default();
     }
 
-    #[inline]
+    #[inline(always)]
     fn recall(&mut self, key: &[u8]) -> Option<usize> {
         match &self.known[..] {
             [_, only] => only.envelope.has_key(key).then_some(1),

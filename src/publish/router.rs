@@ -52,7 +52,7 @@ impl<T: Send + 'static> Router<T> {
     }
 
     /// For a publisher, which may not use an internal exchange.
-    #[inline(always)]
+    #[inline]
     pub(super) fn routes<'a>(&'a self, hub: &'a Arc<Hub>) -> Result<Routes<'a, T>, Box<Error>> {
         if self.exchange.options.internal {
             return Err(self.internal_error());
@@ -60,7 +60,7 @@ impl<T: Send + 'static> Router<T> {
         Ok(self.lock_shard(hub))
     }
 
-    #[inline(always)]
+    #[inline]
     pub(super) fn lock_shard<'a>(&'a self, hub: &'a Arc<Hub>) -> Routes<'a, T> {
         let (shard, counts) = self.shards.lock();
         Routes::Exchange { hub, exchange: &self.exchange, shard, counts }

@@ -108,6 +108,7 @@ impl<T> MessageBuffer<T> {
 
     fn start_run(&mut self, envelope: &Envelope, first_seq: u64, len: usize) {
         reserve(&mut self.runs, 1);
+        write_ahead(&mut self.runs);
         // Filled in place, since a run that is built first and then moved stalls in the copy.
         let run = self.runs.push_back_mut(const { Run { envelope: Envelope::BLANK, next: 0, end: 0 } });
         run.envelope.clone_from(envelope);
@@ -223,11 +224,31 @@ impl<T: Clone> MessageBuffer<T> {
     }
 }
 
-#[inline(always)]
+#[inline]
 pub(super) fn push_body<T>(bodies: &mut VecDeque<T>, take_body: impl FnOnce() -> Option<T>) {
     reserve(bodies, 1);
+    write_ahead(bodies);
     if let Some(body) = take_body() {
         bodies.push_back(body);
+    }
+}
+
+/// Now and then, writes over the next few kilobytes of unused slots.
+///
+/// A consumer's core last read that memory, and a publisher's next lock waits for each cache line that
+/// the publisher has written. Fetched together, many lines take little longer than one.
+#[inline]
+fn write_ahead<V>(list: &mut VecDeque<V>) {
+    #[cold]
+    fn write<V>(list: &mut VecDeque<V>, slots: usize) {
+        // Both conversions are free for a list that has only been pushed to since it was cleared.
+        let mut vec = Vec::from(mem::take(list));
+        vec.spare_capacity_mut().iter_mut().take(slots).for_each(|slot| *slot = mem::MaybeUninit::zeroed());
+        *list = vec.into();
+    }
+    let slots = const { (4096 / size_of::<V>().next_power_of_two()).next_power_of_two() };
+    if size_of::<V>() > 0 && slots > 4 && list.len() % slots == 4 {
+        write(list, slots);
     }
 }
 

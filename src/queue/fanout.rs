@@ -91,7 +91,7 @@ impl<T: Send + 'static> FanoutBuffer<T> {
 
 impl<T> State<T> {
     /// Must follow each locking of a queue.
-    #[inline(always)]
+    #[inline]
     pub(super) fn stop_fanout(&mut self) {
         if self.fanout.is_some() {
             self.take_back_bodies();

@@ -179,7 +179,7 @@ impl<T: Send + 'static> InboxGuard<'_, T> {
     }
 
     /// Returns the first sequence number.
-    #[inline(always)]
+    #[inline]
     fn use_room(&mut self, count: usize) -> u64 {
         if self.state.buffers.back.is_empty() {
             self.queue.hints.maybe_ready.store(true, Relaxed);
@@ -195,7 +195,7 @@ impl<T: Send + 'static> InboxGuard<'_, T> {
         self.state.receivers
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_sleepers(&self) -> bool {
         self.state.consumers.are_sleeping()
     }

@@ -35,7 +35,7 @@ pub(super) struct Consumers {
 }
 
 impl Consumers {
-    #[inline(always)]
+    #[inline]
     pub fn are_sleeping(&self) -> bool {
         self.are_sleeping
     }

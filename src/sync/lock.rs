@@ -21,6 +21,9 @@ mod real {
 
     use crate::sync::pause;
 
+    /// About two microseconds.
+    const CROWDED_PAUSE: u32 = 128;
+
     pub(crate) type Guard<'a, T> = SpinMutexGuard<'a, T>;
 
     #[derive(Default)]
@@ -62,9 +65,7 @@ mod real {
         #[cold]
         fn lock_contended(&self) -> Guard<'_, T> {
             let try_again = || if self.value.is_locked() { None } else { self.try_lock() };
-            static P: std::sync::LazyLock<u32> =
-                std::sync::LazyLock::new(|| std::env::var("P").map_or(128, |p| p.parse().unwrap()));
-            let least_pause = if self.is_crowded.load(Relaxed) { *P } else { 0 };
+            let least_pause = if self.is_crowded.load(Relaxed) { CROWDED_PAUSE } else { 0 };
             for round in 0..6 {
                 pause(least_pause.max(2 << round));
                 if let Some(guard) = try_again() {

@@ -56,7 +56,8 @@ impl Topology {
             more.extend(
                 node.sources.iter().chain(self.alternate_users.get(&*node.spec.name).into_iter().flatten()),
             );
-            for router in node.routers.lock().iter().filter(|_| has_cut).cloned() {
+            for router in node.routers.lock().iter().filter(|_| has_cut) {
+                let router = Arc::clone(router);
                 deferred.push(move |_| router.forget_routes());
             }
         });

@@ -101,16 +101,8 @@ impl Editor<'_> {
                 self.cut_off(target);
             }
             self.deferred.drop_later(node);
-            self.release_queue_memory();
-        }
-    }
-
-    /// Runs once for each time that the table of names has shrunk, so its cost is spread over many deletions.
-    fn release_queue_memory(&mut self) {
-        let before = self.queue_ids.capacity();
-        shrink(&mut self.queue_ids);
-        if self.queue_ids.capacity() < before / 2 {
-            self.queues.shrink_to_fit();
+            shrink(&mut self.queue_ids);
+            self.topology.queue_shrinker.after_removal(&mut self.topology.queues);
         }
     }
 

@@ -43,6 +43,7 @@ use crate::options::{ExchangeKind, ExchangeOptions};
 use crate::queue::{AnyQueue, Phase, Queue, QueueSpec, Services};
 use crate::resource::TEMPORARY_PREFIX;
 use crate::routing::{Binding, Index, Target};
+use crate::shrink::SlabShrinker;
 use crate::stats::ExchangeStats;
 use crate::sync::{AtomicBool, AtomicU64};
 
@@ -243,6 +244,7 @@ impl QueueNode {
 pub(crate) struct Topology {
     exchanges: Slab<ExchangeNode>,
     queues: Slab<QueueNode>,
+    queue_shrinker: SlabShrinker,
     foreigns: Slab<foreign::ForeignNode>,
     /// By the name of their exchange, which need not exist yet.
     remembered: HashMap<Arc<str>, HashMap<Target, Binding>>,
@@ -267,6 +269,7 @@ impl Topology {
         let mut topology = Self {
             exchanges,
             queues,
+            queue_shrinker: SlabShrinker::default(),
             foreigns: Slab::new(),
             remembered: HashMap::default(),
             missing_dead_letter_exchanges: HashMap::default(),

@@ -50,11 +50,17 @@ impl<T: Send + 'static> Reader<T> {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// The reader that is furthest behind, if this queue is a log.
+    /// A reader that has yet to pass the oldest chunk, if this queue is a log.
     pub(in crate::queue) fn slowest_reader(&self) -> Option<Arc<dyn AnyQueue>> {
-        let readers = self.update(|guard| guard.state.log.as_ref().map(|log| log.readers.clone()))?;
-        let slowest = readers.into_iter().min_by_key(|(_, reader)| reader.cursor.lock().next);
-        slowest.map(|(_, reader)| reader as _)
+        let state = self.state.lock();
+        let log = state.log.as_ref()?;
+        let holds_first_chunk =
+            |reader: &&Arc<Reader<T>>| log.chunks.front().is_none_or(|chunk| reader.position() < chunk.end);
+        log.readers
+            .iter()
+            .map(|(_, reader)| reader)
+            .find(holds_first_chunk)
+            .map(|reader| Arc::clone(reader) as _)
     }
 }
 
@@ -84,9 +90,7 @@ impl<T: Send + 'static> AnyQueue for Reader<T> {
             cursor.end = Some(End::Deleted);
             let log = guard.state.log();
             log.readers.remove(self.key);
-            if log.readers.len() < log.readers.capacity() / 8 && log.readers.len().is_power_of_two() {
-                log.readers.shrink_to_fit();
-            }
+            log.shrinker.after_removal(&mut log.readers);
             guard.state.receivers -= 1;
             if guard.state.receivers == 0 {
                 guard.advance_to(Phase::Deleted);

@@ -37,6 +37,7 @@ pub(crate) use reader::Reader;
 use super::state::State;
 use super::{MessageBuffer, Queue, QueueGuard, SLICE};
 use crate::options::{Overflow, QueueOptions};
+use crate::shrink::SlabShrinker;
 use crate::sync::AtomicU64;
 use chunk::{Chunk, SharedMessages};
 
@@ -63,6 +64,7 @@ pub(super) struct Log<T> {
     /// Only this function knows that `T` is `Clone` and `Sync`.
     new_chunk: fn() -> Arc<dyn SharedMessages<T>>,
     readers: Slab<Arc<Reader<T>>>,
+    shrinker: SlabShrinker,
     /// Every reader that sleeps has read up to here, but for those that are still `to_wake` in each line.
     slept_at: u64,
     to_wake: [usize; 2],
@@ -81,9 +83,10 @@ impl<T: Clone + Send + Sync + 'static> Queue<T> {
     /// Makes a log of a queue that is new, and whose spec says that it is a log.
     pub fn start_log(&self) {
         self.update(|guard| {
-            let (chunks, spares, readers) = Default::default();
+            let (chunks, spares, readers, shrinker) = Default::default();
             let (chunk_len, new_chunk) = (chunk::max_len::<T>(&self.spec.options), chunk::empty::<T>);
-            let log = Log { chunks, chunk_len, spares, new_chunk, readers, slept_at: 0, to_wake: [0; 2] };
+            let log =
+                Log { chunks, chunk_len, spares, new_chunk, readers, shrinker, slept_at: 0, to_wake: [0; 2] };
             (guard.state.log, guard.state.receivers) = (Some(Box::new(log)), 0);
         });
     }

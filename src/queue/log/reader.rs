@@ -97,7 +97,12 @@ impl<T: Send + 'static> Reader<T> {
     }
 
     fn has_sealed_chunk(&self) -> bool {
-        self.log.hints.log.sealed_to.load(Relaxed) > self.next.load(Relaxed)
+        self.log.hints.log.sealed_to.load(Relaxed) > self.position()
+    }
+
+    /// The sequence number of the reader's next message in the log.
+    pub(super) fn position(&self) -> u64 {
+        self.next.load(Relaxed)
     }
 
     pub fn has_copies(&self) -> bool {
@@ -203,6 +208,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             cursor.copies.clear();
             mem::swap(&mut cursor.copies, &mut self.state.buffers.back);
             cursor.next = self.state.next_seq;
+            reader.next.store(cursor.next, Relaxed);
         } else if cursor.copies.is_empty() && max > 0 {
             let mut chunk = self.pass_next_chunk(reader, cursor);
             let Some(only) = Arc::get_mut(&mut chunk.messages) else {

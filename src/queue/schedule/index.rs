@@ -61,7 +61,7 @@ impl Indexes {
     }
 
     /// Adds the slot, if the slot belongs in the index.
-    #[inline(always)]
+    #[inline]
     pub fn add<T>(&mut self, index: Index, page: &Page<T>, slot: Slot) {
         let key = index.key(page, slot);
         if key != NO_KEY {
@@ -70,7 +70,7 @@ impl Indexes {
     }
 
     /// Follows a change by which the slot no longer belongs in the index.
-    #[inline(always)]
+    #[inline]
     pub fn remove<T>(&mut self, index: Index, slots: &Slots<T>, slot: Slot) {
         let page = slots.find_page(slot);
         self.0[index as usize].update(slot, |slot| page.map_or(NO_KEY, |page| index.key(page, slot)));
