@@ -13,7 +13,7 @@ use super::router::Routes;
 use crate::error::{BatchError, Error};
 use crate::message::{Envelope, HeaderList, same_bytes};
 use crate::stats::{BatchReceipt, Receipt};
-use crate::sync::{drop_each, yield_sometimes};
+use crate::sync::{Deferred, drop_each, yield_sometimes};
 use crate::timer::Caller;
 use crate::topology::Hub;
 
@@ -125,6 +125,15 @@ impl<T: Send + 'static> Batch<'_, T> {
     }
 }
 
+/// Holds back the wake-ups of a stretch, so that each consumer wakes to all of its messages.
+struct WakeOnDrop(Deferred);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.0.run();
+    }
+}
+
 /// What has been read and not yet published.
 struct Stretch<K, T> {
     bodies: vec::IntoIter<T>,
@@ -189,6 +198,7 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
             Address::Named(..) => None,
         };
         let Some(mut routes) = routes else { return };
+        let mut wakes = WakeOnDrop(Deferred::default());
         while self.bodies.len() > 0 {
             self.current += usize::from(self.runs[self.current].1 == 0);
             let (key, len) = &mut self.runs[self.current];
@@ -199,7 +209,8 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
             let has_clones = self.clones.next < self.clones.columns;
             let pushed = match &found.route.destinations[..] {
                 [Destination::Queue(queue)] if is_plain && *len == 1 && !has_clones => {
-                    push_to_one(queue, found.envelope, || self.bodies.next()).map(|queues| (1, queues))
+                    push_to_one(queue, found.envelope, || self.bodies.next(), |more| wakes.0.append(more))
+                        .map(|queues| (1, queues))
                 }
                 _ if is_plain => {
                     self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone)

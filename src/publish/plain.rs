@@ -56,7 +56,12 @@ pub(super) fn push_plain<T: Send + 'static>(
     clone: impl Fn(&T) -> T,
 ) -> Option<usize> {
     if let [Destination::Queue(queue)] = &route.destinations[..] {
-        return push_to_one(queue, envelope, || body.take().or_else(|| message.body.take()));
+        return push_to_one(
+            queue,
+            envelope,
+            || body.take().or_else(|| message.body.take()),
+            |mut wakes| wakes.run(),
+        );
     }
     message.load(body);
     let scratch = scratch.filter(|_| route.is_plain)?;
@@ -71,6 +76,7 @@ pub(super) fn push_to_one<T: Send + 'static>(
     queue: &Queue<T>,
     envelope: &Envelope,
     take_body: impl FnOnce() -> Option<T>,
+    wake: impl FnOnce(Deferred),
 ) -> Option<usize> {
     if !queue.takes_plain() {
         return None;
@@ -82,7 +88,7 @@ pub(super) fn push_to_one<T: Send + 'static>(
     inbox.push(take_body, envelope);
     let queues = inbox.receivers();
     if inbox.has_sleepers() {
-        inbox.unlock_and_wake().run();
+        wake(inbox.unlock_and_wake());
     }
     Some(queues)
 }

@@ -114,7 +114,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     }
 
     pub fn receivers(&self) -> usize {
-        self.state.receivers
+        self.state.receivers as usize
     }
 
     pub fn queue(&self) -> &Queue<T> {
@@ -192,7 +192,7 @@ impl<T: Send + 'static> InboxGuard<'_, T> {
     /// For how many queues this queue stands in a receipt.
     #[inline]
     pub fn receivers(&self) -> usize {
-        self.state.receivers
+        self.state.receivers as usize
     }
 
     #[inline]

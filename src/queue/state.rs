@@ -23,14 +23,18 @@ use crate::timer::Time;
 /// More readers and blocked publishers than this make the queue's lock [crowded](crate::sync::Lock::set_crowded).
 const CROWD: usize = 16;
 
-/// The fields that a plain publish uses come first, so that they share the lock's cache lines.
+/// The fields that a plain publish or take writes come first, so that they share two cache lines with the lock.
 #[repr(C)]
 pub(super) struct State<T> {
     /// How many more plain messages may be pushed with no other check.
     pub plain_room: usize,
     pub next_seq: u64,
     /// For how many queues this queue stands in a receipt: one, or the readers of a log.
-    pub receivers: usize,
+    pub receivers: u32,
+    /// Whether to let a short buffer fill before taking from it.
+    pub gathering: AdaptiveSkip,
+    /// Deliveries made, less those settled other than through the ack counter.
+    pub handed_out: u64,
     pub fanout: Option<FanoutLink<T>>,
     pub buffers: Buffers<T>,
     pub consumers: Consumers,
@@ -52,8 +56,6 @@ pub(super) struct State<T> {
     pub emptying: u32,
     /// Whether every ack makes an update.
     pub watches_acks: bool,
-    /// Whether to let a short buffer fill before taking from it.
-    pub gathering: AdaptiveSkip,
     /// Publishers that wait for room, each with its message's weight. See [`Need::line`](super::Need).
     pub publishers: [WaitList<usize>; 2],
     /// Room set aside for woken publishers, messages on their way to the disk, parked dead letters
@@ -62,8 +64,6 @@ pub(super) struct State<T> {
     /// How many messages are on their way to the disk. A queue that `is_filling` counts one more, so
     /// that the queue neither ends nor seems idle.
     pub committing: usize,
-    /// Deliveries made, less those settled other than through the ack counter.
-    pub handed_out: u64,
     /// Sequence numbers that were given to messages that had one already.
     pub renumbered: u64,
     /// Messages that the overflow policy has dropped or evicted, wherever they went.
@@ -249,7 +249,9 @@ impl<'a, T: Send + 'static> QueueGuard<'a, T> {
         is_done &= self.wake_consumers();
         self.wake_idle_waiters();
         self.plan_alarms();
-        self.queue.state.set_crowded(self.state.receivers + self.state.publishers[0].sleeping() > CROWD);
+        self.queue
+            .state
+            .set_crowded(self.state.receivers as usize + self.state.publishers[0].sleeping() > CROWD);
         if self.dropped > 0 {
             self.report_drops();
         }
