@@ -6,6 +6,9 @@
 //! An owner may leave out [`MinTree::update`] when a key grows or goes. The tree then gives a lower
 //! bound, until the owner notices the stale answer and updates its slot.
 
+use std::array;
+use std::hint::select_unpredictable;
+
 /// Compared as a pair. The second number breaks ties.
 pub(crate) type Key = (u64, u64);
 
@@ -74,8 +77,16 @@ impl MinTree {
         };
         if group.slot == slot {
             let first = slot - slot % WIDTH as u32;
-            let winner =
-                smallest((first..first + WIDTH as u32).map(|slot| Winner { key: key_of(slot), slot }));
+            let mut keys = [NO_KEY; WIDTH];
+            for (key, slot) in keys.iter_mut().zip(first..) {
+                *key = key_of(slot);
+            }
+            let best = smallest(keys) % WIDTH;
+            let winner = if keys[best] == NO_KEY {
+                NO_WINNER
+            } else {
+                Winner { key: keys[best], slot: first + best as u32 }
+            };
             self.replace(slot, winner);
         }
     }
@@ -89,7 +100,9 @@ impl MinTree {
                 return;
             }
             level[index] = winner;
-            winner = smallest(level.as_chunks::<WIDTH>().0[index / WIDTH].iter().copied());
+            let group = &level.as_chunks::<WIDTH>().0[index / WIDTH];
+            let best = &group[smallest(array::from_fn(|offset| group[offset].key)) % WIDTH];
+            winner = Winner { key: (best.key.0, best.key.1), slot: best.slot };
         }
         self.root = winner;
     }
@@ -121,9 +134,16 @@ fn is_less(a: Key, b: Key) -> bool {
     wide(a) < wide(b)
 }
 
+/// Compares in pairs and with no branch, since which key is smaller is a matter of chance.
 #[inline]
-fn smallest(candidates: impl Iterator<Item = Winner>) -> Winner {
-    candidates.fold(NO_WINNER, |best, next| if is_less(next.key, best.key) { next } else { best })
+fn smallest(keys: [Key; WIDTH]) -> usize {
+    let lesser = |a: (Key, usize), b: (Key, usize)| {
+        let is_b = is_less(b.0, a.0);
+        let pick = |of_a: u64, of_b: u64| select_unpredictable(is_b, of_b, of_a);
+        ((pick(a.0.0, b.0.0), pick(a.0.1, b.0.1)), select_unpredictable(is_b, b.1, a.1))
+    };
+    let pair = |first: usize| lesser((keys[first], first), (keys[first + 1], first + 1));
+    lesser(lesser(pair(0), pair(2)), lesser(pair(4), pair(6))).1
 }
 
 #[cfg(test)]

@@ -126,7 +126,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
     /// # Errors
     ///
     /// Those of [`Exchange::publish`](crate::Exchange::publish).
-    #[inline]
+    #[inline(always)]
     pub fn publish(self) -> Result<Receipt, PublishError<T>> {
         self.publisher.publish(self.body, self.options, self.publisher.clone_by_address())
     }

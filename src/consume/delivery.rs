@@ -103,7 +103,7 @@ impl<T: Send + 'static> Delivery<T> {
     }
 
     /// Says that its work is done, and drops the message.
-    #[inline(always)]
+    #[inline]
     pub fn ack(self) {
         self.ack_into_body();
     }

@@ -151,7 +151,7 @@ impl Address {
 
 impl PartialEq for Address {
     /// Inline, where the derived form calls `memcmp`.
-    #[inline(always)]
+    #[inline]
     fn eq(&self, other: &Self) -> bool {
         let words = self.0.as_chunks().0.iter().zip(other.0.as_chunks().0);
         words.fold(0, |differences, (a, b)| differences | (u64::from_ne_bytes(*a) ^ u64::from_ne_bytes(*b)))

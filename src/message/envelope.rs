@@ -112,7 +112,7 @@ impl Clone for Envelope {
         Self { extra: self.extra.clone(), address: self.address.by_words() }
     }
 
-    #[inline(always)]
+    #[inline]
     fn clone_from(&mut self, source: &Self) {
         self.address = source.address;
         self.extra = source.extra.clone();
@@ -169,7 +169,7 @@ impl Envelope {
     }
 
     /// Drops it without taking its address, which would make the caller keep a copy in memory.
-    #[inline(always)]
+    #[inline]
     pub fn release(self) {
         let Self { extra, .. } = self;
         drop(extra);
@@ -201,7 +201,7 @@ impl Envelope {
         &self.address_bytes()[..self.address.key_len()]
     }
 
-    #[inline(always)]
+    #[inline]
     pub fn has_key(&self, key: &[u8]) -> bool {
         same_bytes(self.key_bytes(), key)
     }

@@ -7,11 +7,12 @@ use std::time::Duration;
 use super::admit::Admission;
 use super::offer::{Origin, Refusal, RoomWaiter};
 use super::outgoing::{Outgoing, PublishOptions};
-use super::plain::push_plain;
+use super::plain::{Scratch, push_plain};
 use super::publisher::{Address, Publisher};
 use super::reserved::Reserved;
 use super::route::Route;
 use super::router::{FoundRoute, Routes};
+use super::single::push_to_single;
 use crate::error::Error;
 use crate::message::{Envelope, HeaderList, Spans};
 use crate::stats::{BatchReceipt, Receipt};
@@ -84,7 +85,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
         &self,
         routes: Result<Routes<'_, T>, Box<Error>>,
         message: &mut Outgoing<T>,
-        Attempt { body, mut options, waiter, reserved }: Attempt<'_, T>,
+        Attempt { body, mut options, mut waiter, reserved }: Attempt<'_, T>,
         clone: impl Fn(&T) -> T,
         outcome: &mut Outcome,
     ) -> Result<Option<usize>, Box<Error>> {
@@ -92,16 +93,23 @@ impl<T: Send + 'static> Publisher<'_, T> {
         let headers =
             options.as_ref().map_or(HeaderList::none(), |options| &options.draft.properties().headers);
         let FoundRoute { route, envelope, mut scratch } = routes.find(self.key, headers)?;
+        let shortcuts = Shortcuts {
+            route,
+            is_plain: route.is_plain
+                && waiter.is_none()
+                && options.as_ref().is_none_or(|options| options.is_plain()),
+            is_only_try: options.as_ref().is_some_and(|options| options.is_only_try()),
+            scratch: scratch.as_deref_mut(),
+            waiter: waiter.as_deref_mut(),
+        };
         let pushed = match &mut options {
-            _ if waiter.is_some() || !reserved.is_empty() => None,
-            None => push_plain(route, envelope, body, message, scratch.as_deref_mut(), false, clone),
-            Some(options) if options.is_plain() => {
-                let (scratch, is_only_try) = (scratch.as_deref_mut(), options.is_only_try());
-                options.draft.with_envelope(envelope, |envelope| {
-                    push_plain(route, envelope, body, message, scratch, is_only_try, clone)
-                })
-            }
-            Some(_) => None,
+            _ if !reserved.is_empty() => None,
+            None => shortcuts.push(envelope, body, message, clone)?,
+            Some(options) => options.draft.with_envelope(
+                envelope,
+                #[inline(always)]
+                |envelope| shortcuts.push(envelope, body, message, clone),
+            )?,
         };
         if let Some(queues) = pushed {
             route.count_forwarded(1);
@@ -177,6 +185,43 @@ impl<T: Send + 'static> Publisher<'_, T> {
     #[cold]
     fn unroutable(&self) -> Refusal {
         Error::Unroutable { exchange: self.address.exchange().into(), key: self.key.into() }.into()
+    }
+}
+
+/// What the shortcuts need to know of an attempt.
+struct Shortcuts<'a, T> {
+    route: &'a Arc<Route<T>>,
+    /// Whether the message and its route are both plain.
+    is_plain: bool,
+    is_only_try: bool,
+    scratch: Option<&'a mut Scratch<T>>,
+    waiter: Option<&'a mut RoomWaiter>,
+}
+
+impl<T: Send + 'static> Shortcuts<'_, T> {
+    /// Returns how many queues took the message, or `None` if the message must be admitted.
+    #[inline(always)]
+    fn push(
+        self,
+        envelope: &Envelope,
+        body: &mut Option<T>,
+        message: &mut Outgoing<T>,
+        clone: impl Fn(&T) -> T,
+    ) -> Result<Option<usize>, Box<Error>> {
+        if self.is_plain {
+            return Ok(push_plain(
+                self.route,
+                envelope,
+                body,
+                message,
+                self.scratch,
+                self.is_only_try,
+                clone,
+            ));
+        }
+        let Some(queue) = self.route.single_queue() else { return Ok(None) };
+        message.load(body);
+        Ok(push_to_single(queue, envelope, &mut message.body, self.waiter)?.then_some(1))
     }
 }
 

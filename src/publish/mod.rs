@@ -2,8 +2,12 @@
 //! need be.
 //!
 //! [`admit`] is the one way in. It serves every message, every kind of destination and every overflow
-//! policy, for publishers and for dead letters. [`plain`] is a shortcut beside it that holds no rule:
-//! where the queues have granted room for plain messages, it only pushes.
+//! policy, for publishers and for dead letters. The shortcuts beside it hold no rule, and leave to
+//! admission whatever a queue does not simply take:
+//!
+//! - [`plain`] pushes plain messages where the queues have granted room for them.
+//! - [`single`] asks one queue in memory directly, with no plan.
+//! - [`reserved_run`] sets room aside in one durable queue for a run of a batch.
 
 mod admit;
 mod attempt;
@@ -30,6 +34,7 @@ mod retained;
 mod route;
 mod route_cache;
 mod router;
+mod single;
 mod wait;
 
 pub(crate) use batch::publish_batch;

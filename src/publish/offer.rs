@@ -89,7 +89,7 @@ impl RoomWaiter {
     }
 
     /// Whether this queue has had room for the message, now or earlier.
-    fn has_room_in<T: Send + 'static>(&mut self, guard: &mut QueueGuard<'_, T>) -> bool {
+    pub(super) fn has_room_in<T: Send + 'static>(&mut self, guard: &mut QueueGuard<'_, T>) -> bool {
         let serial = guard.queue().spec.serial;
         let position = self.promised.binary_search(&serial);
         let is_granted = |ticket: &mut Ticket| {

@@ -64,7 +64,7 @@ pub(super) fn push_plain<T: Send + 'static>(
         );
     }
     message.load(body);
-    let scratch = scratch.filter(|_| route.is_plain)?;
+    let scratch = scratch?;
     scratch.lend_to(message);
     let queues = scratch.fanout.push(route, envelope, message, is_only_try, clone)?;
     scratch.take_back_from(message);

@@ -72,6 +72,15 @@ impl<T: Send + 'static> Route<T> {
         Self::new([Destination::Queue(queue)].into(), None, Box::default())
     }
 
+    /// The route's one destination, if that is a bound queue which needs only room.
+    #[inline]
+    pub fn single_queue(&self) -> Option<&Queue<T>> {
+        match &self.destinations[..] {
+            [Destination::Queue(queue)] if queue.needs_only_room() && self.tap.is_none() => Some(queue),
+            _ => None,
+        }
+    }
+
     pub fn has_foreign(&self) -> bool {
         self.destinations.iter().any(|to| matches!(to, Destination::Foreign(foreign) if foreign.is_a_match()))
     }

@@ -42,14 +42,14 @@ impl AckCounter {
     }
 
     /// Like `Arc::clone`, using this thread's spare reference if there is one.
-    #[inline(always)]
+    #[inline]
     pub fn share(self: &Arc<Self>) -> Arc<Self> {
         let spare = SPARE.try_with(|spare| spare[self.slot % SPARES].take()).ok().flatten();
         spare.filter(|spare| Arc::ptr_eq(spare, self)).unwrap_or_else(|| Arc::clone(self))
     }
 
     /// Counts one ack, and keeps the reference as this thread's spare.
-    #[inline(always)]
+    #[inline]
     pub fn ack(self: Arc<Self>) {
         self.add(1);
         if !cfg!(leveret_loom) {

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::schedule::{Slot, Status};
+use super::schedule::{Schedule, Slot, Status};
 use super::{Change, Phase, Queue, QueueGuard, SLICE};
 use crate::message::DeathReason;
 use crate::sync::Deferred;
@@ -169,17 +169,20 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
 
     #[inline]
     pub(super) fn plan_alarms(&mut self) {
-        let state = &*self.state;
-        if state.schedule.is_some()
+        let (state, [expiry, delay_end, chore]) = (&*self.state, self.next_due());
+        let is_early_enough = expiry.min(delay_end).min(chore) >= state.alarms.at[0]
+            && state.alarms.publisher_check >= state.alarms.at[1];
+        let has_more_to_plan = self.is_behind
+            || state.scheduled(Schedule::has_blocked)
             || state.consumers.stream_check.is_some()
-            || state.standstill.is_some()
-            || state.alarms.publisher_check < state.alarms.at[1]
-        {
+            || state.standstill.is_some();
+        if !is_early_enough || has_more_to_plan {
             self.lower_alarms();
         }
     }
 
     /// To go to sleep, a consumer locks the queue, which takes away the slack.
+    #[inline(never)]
     fn lower_alarms(&mut self) {
         self.plan_retry_of_blocked();
         let ([expiry, delay_end, chore], consumers) = (self.next_due(), &self.state.consumers);

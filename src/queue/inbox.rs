@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::schedule::{Placement, Status};
 use super::state::State;
-use super::{AnyQueue, Entry, Phase, Queue, QueueGuard, Stamp};
+use super::{AnyQueue, Entry, OrderingKey, Phase, Queue, QueueGuard, Stamp};
 use crate::error::{Error, Resource, Result};
 use crate::message::{Envelope, Message};
 use crate::sync::{Deferred, Guard, catch_panic};
@@ -13,14 +13,24 @@ use crate::timer::Time;
 
 impl<T: Send + 'static> Queue<T> {
     /// Runs the user's weigher and key function. `now` is shared by all the queues of one publish.
-    #[inline]
+    #[inline(always)]
     pub fn stamp(&self, body: &T, envelope: &Envelope, now: &mut Option<Time>) -> Result<Stamp, Box<Error>> {
-        let entry = catch_panic(|| self.parts.measures.of(body)).map_err(|text| self.panicked(text))?;
-        if !self.bears(entry.weight as u128) {
-            return Err(self.too_heavy(entry.weight));
-        }
-        let entry = Entry { identity: self.identity_of(envelope), ..entry };
+        let (weight, key) = if self.parts.measures.is_empty() { (0, None) } else { self.measure(body)? };
+        let entry = Entry { weight, key, identity: self.identity_of(envelope), ..Entry::plain(0) };
         Ok(Stamp::timed(entry, envelope, self.ttl, self.services.clocks.timer(), now))
+    }
+
+    #[inline]
+    fn measure(&self, body: &T) -> Result<(usize, Option<OrderingKey>), Box<Error>> {
+        let Entry { weight, key, .. } =
+            catch_panic(|| self.parts.measures.of(body)).map_err(|text| self.panicked(text))?;
+        if self.bears(weight as u128) { Ok((weight, key)) } else { Err(self.too_heavy(weight)) }
+    }
+
+    /// Whether room is all that admitting a message takes: the queue has no store, no ids and no readers.
+    #[inline]
+    pub fn needs_only_room(&self) -> bool {
+        !self.spec.is_log && self.parts.store.is_none() && self.spec.options.deduplicate.is_none()
     }
 
     #[cold]
@@ -158,7 +168,7 @@ pub(crate) struct InboxGuard<'a, T> {
 
 impl<T: Send + 'static> InboxGuard<'_, T> {
     /// How many of `wanted` messages may be pushed.
-    #[inline(always)]
+    #[inline]
     pub fn room(&mut self, wanted: usize) -> usize {
         if self.state.plain_room < wanted {
             self.queue.allow_plain(&mut self.state);

@@ -144,6 +144,11 @@ pub(crate) struct Measures<T> {
 }
 
 impl<T> Measures<T> {
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.weight.is_none() && self.key.is_none()
+    }
+
     /// Runs the weigher and the key function.
     #[inline]
     pub fn of(&self, body: &T) -> Entry {

@@ -97,7 +97,6 @@ impl<T: Send + 'static> Queue<T> {
 
 impl<T: Send + 'static> QueueGuard<'_, T> {
     /// The last step before unlocking, once the invariants hold.
-    #[inline]
     pub(super) fn fill_outbox(&mut self) {
         let hands_out = !self.hands_out_nothing();
         let state = &mut *self.state;

@@ -160,19 +160,8 @@ pub(crate) struct QueueGuard<'a, T> {
 
 impl<T: Send + 'static> Queue<T> {
     /// `now` is the time, if the caller has just read the clock.
-    #[inline]
     pub fn lock(&self, now: Option<Time>) -> QueueGuard<'_, T> {
-        self.catch_up(self.state.lock(), now)
-    }
-
-    #[inline]
-    pub(super) fn catch_up<'a>(
-        &'a self,
-        mut state: Guard<'a, State<T>>,
-        now: Option<Time>,
-    ) -> QueueGuard<'a, T> {
-        state.stop_fanout();
-        let mut guard = QueueGuard::of(self, state, now);
+        let mut guard = QueueGuard::of(self, self.state.lock(), now);
         guard.run_due();
         guard
     }
@@ -180,9 +169,18 @@ impl<T: Send + 'static> Queue<T> {
     /// The caller must hold no lock.
     #[inline]
     pub fn update<R>(&self, operation: impl FnOnce(&mut QueueGuard<'_, T>) -> R) -> R {
-        let mut guard = self.lock(None);
+        self.update_at(None, operation)
+    }
+
+    /// Like [`Self::lock`] and then unlocking, but the guard is never moved, which would stall the processor.
+    #[inline(always)]
+    pub fn update_at<R>(&self, now: Option<Time>, operation: impl FnOnce(&mut QueueGuard<'_, T>) -> R) -> R {
+        let mut guard = QueueGuard::of(self, self.state.lock(), now);
+        guard.run_due();
         let result = operation(&mut guard);
-        guard.unlock().run();
+        guard.maintain();
+        drop(guard.state);
+        guard.deferred.run();
         result
     }
 
@@ -206,8 +204,9 @@ impl<T: Send + 'static> Queue<T> {
 }
 
 impl<'a, T: Send + 'static> QueueGuard<'a, T> {
-    #[inline]
+    #[inline(always)]
     pub(super) fn of(queue: &'a Queue<T>, mut state: Guard<'a, State<T>>, now: Option<Time>) -> Self {
+        state.stop_fanout();
         state.plain_room = 0;
         queue.recall_outbox(&mut state);
         Self {

@@ -86,7 +86,7 @@ impl<T: Send + 'static> Queue<T> {
     ///
     /// If there is none and `sleeper` is given, the taker goes to sleep at `place`. Otherwise the taker
     /// gives up `place`.
-    #[inline(never)]
+    #[inline]
     pub fn take(
         &self,
         taker: &Taker,
@@ -122,7 +122,8 @@ impl<T: Send + 'static> Queue<T> {
         if may_gather && !cfg!(leveret_loom) {
             state = self.let_buffer_fill(state);
         }
-        let mut guard = self.catch_up(state, None);
+        let mut guard = QueueGuard::of(self, state, None);
+        guard.run_due();
         let mut outcome = take(&mut guard);
         if matches!(outcome, Err(Miss::Empty)) {
             outcome = Err(guard.ending_for(taker).map_or(Miss::Empty, Miss::Ended));
@@ -138,13 +139,12 @@ impl<T: Send + 'static> Queue<T> {
             }
         }
         guard.maintain();
-        if guard.fills_outbox {
+        if guard.fills_outbox && self.is_plain {
             guard.fill_outbox();
         }
         let is_filling = guard.state.is_filling;
-        let QueueGuard { state, mut deferred, .. } = guard;
-        drop(state);
-        deferred.run();
+        drop(guard.state);
+        guard.deferred.run();
         if matches!(outcome, Err(Miss::Unfinished)) {
             // Another thread fills the queue. All the listeners of its log wait too, and would starve that thread.
             if is_filling { yield_now() } else { self.state.give_way() }
@@ -177,7 +177,7 @@ impl<T: Send + 'static> Queue<T> {
 
 impl<T: Send + 'static> QueueGuard<'_, T> {
     /// Takes one slice at most.
-    #[inline]
+    #[inline(always)]
     fn take(&mut self, taker: &Taker, sink: &mut impl Sink<T>, max: usize) -> Result<usize, Miss> {
         let (mut next, mut count, mut done) = (self.find_next()?, 0, Done::new());
         while count < max {
@@ -194,7 +194,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         Ok(count)
     }
 
-    #[inline]
+    #[inline(always)]
     fn find_next(&mut self) -> Result<Next, Miss> {
         if self.hands_out_nothing() {
             return Err(Miss::Empty);
@@ -202,8 +202,12 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             return Err(Miss::Unfinished);
         }
         let state = &mut *self.state;
-        let scheduled = state.schedule.as_mut().map_or(Ok(None), |schedule| schedule.next(SLICE));
-        let scheduled = scheduled.map_err(|Unfinished| Miss::Unfinished)?.zip(state.schedule.as_deref());
+        let scheduled = match &mut state.schedule {
+            Some(schedule) => {
+                schedule.next(SLICE).map_err(|Unfinished| Miss::Unfinished)?.map(|slot| (slot, &**schedule))
+            }
+            None => None,
+        };
         match (scheduled, state.buffers.oldest().first_seq()) {
             (None, None) => Err(Miss::Empty),
             (None, Some(_)) => Ok(Next::OnlyBuffer),
@@ -225,7 +229,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     }
 
     /// Returns how many messages went to `sink`. A taker that acknowledges at once gives `done`.
-    #[inline]
+    #[inline(always)]
     fn hand_out(
         &mut self,
         next: Next,
@@ -242,14 +246,15 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             }
             Next::Buffer => buffer.pop().into_iter().for_each(|unacked| sink.add(unacked)),
             Next::Schedule(slot) => {
-                let removed = self.schedule().hand_out(slot);
-                let (entry, message) =
-                    (removed.entry, removed.message.expect("`find_next` has seen the message"));
+                let schedule = self.state.schedule.as_mut().expect("`find_next` has seen the schedule");
+                let entry = schedule.entry(slot);
                 match done {
                     Some(done) => done.extend(self.queue.tracks_acks().then_some(entry)),
-                    None => self.queue.record(&entry, || Change::Delivered(message.envelope.history())),
+                    None => self.queue.record(&entry, || {
+                        Change::Delivered(schedule.message(slot).expect("it is in memory").envelope.history())
+                    }),
                 }
-                sink.add(Unacked { message, entry });
+                schedule.hand_out(slot, |entry, message| sink.add(Unacked { message, entry }));
             }
         }
         1

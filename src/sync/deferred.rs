@@ -62,10 +62,15 @@ impl Deferred {
         }
     }
 
+    #[inline]
+    fn is_empty(&self) -> bool {
+        self.first.is_none() && self.unused.is_none() && self.rest.is_none()
+    }
+
     /// Call this with no lock held. A panic in one waker or task stops no other.
     #[inline]
     pub fn run(&mut self) {
-        if self.first.is_some() || self.unused.is_some() || self.rest.is_some() {
+        if !self.is_empty() {
             self.run_all();
         }
     }

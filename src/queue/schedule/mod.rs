@@ -124,9 +124,13 @@ impl<T> Schedule<T> {
     /// Takes out the message that [`Self::next`] gave. The message holds its key until it comes back,
     /// or until [`Self::release_key`].
     #[inline]
-    pub fn hand_out(&mut self, slot: Slot) -> Removed<T> {
+    pub fn hand_out(&mut self, slot: Slot, take: impl FnOnce(Entry, Message<T>)) {
         self.detach_with_key(slot);
-        self.free(slot)
+        let page = self.slots.page_mut(slot);
+        let entry = page.entry(slot);
+        // Straight from the page to the taker, since each copy on the way would stall the processor.
+        page.hand_over(slot, |message| take(entry, message));
+        self.free(slot, &entry, true);
     }
 
     /// Takes out any message for good, and passes on its key.
@@ -134,7 +138,10 @@ impl<T> Schedule<T> {
         if self.detach(slot).holds_key() {
             self.release_key(self.slots.page(slot).key(slot));
         }
-        self.free(slot)
+        let page = self.slots.page_mut(slot);
+        let removed = Removed { entry: page.entry(slot), message: page.take_message(slot) };
+        self.free(slot, &removed.entry, removed.message.is_some());
+        removed
     }
 
     /// Gives a key to the next message that waits for the key.
@@ -290,14 +297,13 @@ impl<T> Schedule<T> {
     }
 
     #[inline]
-    fn free(&mut self, slot: Slot) -> Removed<T> {
-        let removed = self.slots.remove(slot);
-        self.weight -= removed.entry.weight as u128;
-        self.bodies.remove::<T>(removed.entry.record.filter(|_| removed.message.is_some()));
+    fn free(&mut self, slot: Slot, entry: &Entry, was_in_memory: bool) {
+        self.slots.remove(slot);
+        self.weight -= entry.weight as u128;
+        self.bodies.remove::<T>(entry.record.filter(|_| was_in_memory));
         if self.counts.total == 0 && self.slots.is_oversized() {
             self.release_burst();
         }
-        removed
     }
 
     #[cold]

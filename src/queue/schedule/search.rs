@@ -196,7 +196,8 @@ mod tests {
     fn a_backlog_goes_behind_a_held_key_one_slice_at_a_time() {
         let mut schedule = Schedule::new(&QueueOptions::standard());
         let slots: Vec<_> = (0..26).map(|seq| insert(&mut schedule, seq, 1 + seq / 25)).collect();
-        let holder = schedule.hand_out(slots[0]).entry;
+        let holder = schedule.entry(slots[0]);
+        schedule.hand_out(slots[0], |_, _| {});
 
         for behind in [10, 20] {
             assert!(schedule.next(10).is_err());

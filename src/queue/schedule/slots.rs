@@ -7,7 +7,7 @@ use std::num::NonZero;
 
 use super::Status;
 use crate::message::Message;
-use crate::queue::{Entry, RecordId, Removed};
+use crate::queue::{Entry, RecordId};
 use crate::timer::Time;
 
 pub(crate) type Slot = u32;
@@ -175,20 +175,26 @@ impl<T> Page<T> {
         self.messages.resize_with(len, || None);
     }
 
-    #[inline]
     pub fn take_message(&mut self, slot: Slot) -> Option<Message<T>> {
-        let (index, others) = (slot as usize % PAGE, !(1 << (slot as usize % PAGE)));
-        self.loaded &= others;
-        if self.loaded == 0 && self.used & others != 0 {
-            return self.take_last_message(index);
-        }
-        self.messages.get_mut(index)?.take()
+        let mut taken = None;
+        self.hand_over(slot, |message| taken = Some(message));
+        taken
     }
 
-    /// The page's other messages are on disk, so the page needs no memory for bodies.
-    #[cold]
-    fn take_last_message(&mut self, index: usize) -> Option<Message<T>> {
-        std::mem::take(&mut self.messages).get_mut(index)?.take()
+    /// Gives `take` the slot's message, if the message is in memory.
+    #[inline]
+    pub fn hand_over(&mut self, slot: Slot, take: impl FnOnce(Message<T>)) {
+        let (index, others) = (slot as usize % PAGE, !(1 << (slot as usize % PAGE)));
+        if let Some(place) = self.messages.get_mut(index)
+            && let Some(message) = place.take()
+        {
+            take(message);
+        }
+        self.loaded &= others;
+        // If the page's other messages are on disk, the page needs no memory for bodies.
+        if self.loaded == 0 && self.used & others != 0 {
+            self.messages = Vec::new();
+        }
     }
 }
 
@@ -260,10 +266,10 @@ impl<T> Slots<T> {
         *self.with_room.push_mut(self.pages.len() as u32 - 1)
     }
 
+    /// The slot's message has been taken.
     #[inline]
-    pub fn remove(&mut self, slot: Slot) -> Removed<T> {
+    pub fn remove(&mut self, slot: Slot) {
         let page = self.page_mut(slot);
-        let removed = Removed { entry: page.entry(slot), message: page.take_message(slot) };
         page.node_mut(slot).status = Status::Free;
         let (was_full, number) = (page.used == u64::MAX, slot as usize / PAGE);
         page.used &= !(1 << (slot as usize % PAGE));
@@ -273,7 +279,6 @@ impl<T> Slots<T> {
         if was_full {
             self.with_room.push(number as u32);
         }
-        removed
     }
 }
 
@@ -302,9 +307,9 @@ mod tests {
         };
         for entry in [full, Entry::plain(6)] {
             assert_eq!(insert(&mut slots, entry), 0);
-            let removed = slots.remove(0);
-            assert!(removed.entry == entry);
-            assert_eq!(removed.message.map(Message::into_body), Some(entry.seq));
+            assert!(slots.page(0).entry(0) == entry);
+            assert_eq!(slots.page_mut(0).take_message(0).map(Message::into_body), Some(entry.seq));
+            slots.remove(0);
         }
     }
 
@@ -312,7 +317,7 @@ mod tests {
     fn one_message_that_stays_keeps_only_its_own_page_of_a_burst() {
         let mut slots = Slots::default();
         let all: Vec<_> = (0..100_000).map(|seq| insert(&mut slots, Entry::plain(seq))).collect();
-        all.iter().filter(|slot| **slot != 77_777).for_each(|slot| _ = slots.remove(*slot));
+        all.iter().filter(|slot| **slot != 77_777).for_each(|slot| slots.remove(*slot));
         assert_eq!(slots.pages.iter().flatten().count(), Slots::<u64>::KEPT_PAGES + 1);
     }
 
