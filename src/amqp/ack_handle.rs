@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::timeout;
 
-use crate::message::{Claimant, Fate};
+use crate::message::{CopyFailure, Upstream};
 
 /// What to tell the server about one delivery.
 #[derive(Clone)]
@@ -93,12 +93,12 @@ impl AckHandle {
     }
 }
 
-impl Claimant for AckHandle {
-    fn note(&self, fate: Fate) {
+impl Upstream for AckHandle {
+    fn note(&self, failure: CopyFailure) {
         let mut copies = self.copies.lock();
-        match fate {
-            Fate::Failed(reason) => copies.failure = Some(reason),
-            Fate::Orphaned => copies.orphaned += 1,
+        match failure {
+            CopyFailure::GivenUp(reason) => copies.failure = Some(reason),
+            CopyFailure::QueueDeleted => copies.orphaned += 1,
         }
     }
 }

@@ -20,7 +20,7 @@ use super::share::IncomingQueue;
 use super::wire;
 use crate::codec::Codec;
 use crate::error::Error;
-use crate::message::Claim;
+use crate::message::UpstreamAck;
 use crate::publish::{PublishOptions, Reserved};
 use crate::sync::catch_panic;
 use crate::timer::Caller;
@@ -152,8 +152,8 @@ impl<'a, T: Send + 'static> LocalPublisher<'a, T> {
         let (hub, (_, key)) = (&link.bridge.hub, wire::exchange_and_key(delivery));
         loop {
             let mut draft = wire::incoming(&delivery.properties);
-            draft.properties_mut().claim =
-                (!options.ack_on_arrival).then(|| Claim::new(Arc::clone(ack_handle) as _));
+            draft.properties_mut().upstream =
+                (!options.ack_on_arrival).then(|| UpstreamAck::new(Arc::clone(ack_handle) as _));
             // Room may come only when consumers get the collected messages, so store them before waiting.
             let may_wait = self.batch.is_empty();
             let publish_options = PublishOptions {

@@ -62,7 +62,7 @@ impl<T: Send + 'static> Batch<T> {
     /// ```
     pub fn messages(&self) -> impl Iterator<Item = Message<&T>> {
         iter::zip(self.bodies(), self.envelopes())
-            .map(|(body, envelope)| Message { body, envelope: envelope.clone() }.disclaimed())
+            .map(|(body, envelope)| Message { body, envelope: envelope.clone() }.acked_upstream())
     }
 
     /// The keys that the messages were routed by, in order.

@@ -61,13 +61,13 @@ impl<T: Send + 'static> Take<T> for OneMessage {
     fn take_from_outbox(self, shared: &Arc<ConsumerShared<T>>) -> Option<Message<T>> {
         match &shared.reader {
             Some(reader) => reader.take_copy().map(|unacked| unacked.message),
-            None => shared.queue.take_from_outbox(true).map(|unacked| unacked.message.disclaimed()),
+            None => shared.queue.take_from_outbox(true).map(|unacked| unacked.message.acked_upstream()),
         }
     }
 
     #[inline]
     fn finish(self, _: &Arc<ConsumerShared<T>>, sink: &mut Self::Sink) -> Message<T> {
-        sink.take().expect("the sink has a message").message.disclaimed()
+        sink.take().expect("the sink has a message").message.acked_upstream()
     }
 }
 
@@ -83,6 +83,6 @@ impl<T: Send + 'static> Take<T> for MessagesUpTo {
     }
 
     fn finish(self, _: &Arc<ConsumerShared<T>>, sink: &mut Self::Sink) -> Vec<Message<T>> {
-        sink.map(|unacked| unacked.message.disclaimed()).collect()
+        sink.map(|unacked| unacked.message.acked_upstream()).collect()
     }
 }

@@ -70,7 +70,8 @@ pub(super) fn encode_details(envelope: &Envelope) -> Result<Vec<u8>, CodecError>
         return Ok(Vec::new());
     }
     // No `..`, so that a new property cannot be left out of the store.
-    let Properties { headers, id, correlation_id, reply_to, claim: _, due_date: _ } = envelope.properties();
+    let Properties { headers, id, correlation_id, reply_to, upstream: _, due_date: _ } =
+        envelope.properties();
     let (Spans { ttl, delay }, history) = (envelope.spans(), envelope.history());
     let death = |death: &Death| (death.queue.to_string(), Reason(death.reason), death.count);
     let details = Details {

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::address::{Address, Span, Spans};
-use super::claim::Claim;
 use super::history::History;
 use super::text::Text;
+use super::upstream::UpstreamAck;
 use super::{HeaderList, RequestMark, Trace};
 use crate::timer::{Date, Nanos};
 
@@ -18,7 +18,7 @@ pub(crate) struct Properties {
     pub id: Option<Text<40>>,
     pub correlation_id: Option<Box<str>>,
     pub reply_to: Option<Box<str>>,
-    pub claim: Option<Claim>,
+    pub upstream: Option<UpstreamAck>,
     /// When the delay ends, if the publisher gave a date.
     pub due_date: Option<Date>,
 }
@@ -41,7 +41,7 @@ static NO_PROPERTIES: Properties = Properties {
     id: None,
     correlation_id: None,
     reply_to: None,
-    claim: None,
+    upstream: None,
     due_date: None,
 };
 

@@ -1,7 +1,6 @@
 //! A message: its body, and all that travels with the body.
 
 mod address;
-mod claim;
 mod envelope;
 mod header_list;
 mod headers;
@@ -10,12 +9,12 @@ mod hooks;
 mod request;
 mod text;
 mod trace;
+mod upstream;
 
 use std::fmt;
 use std::time::Duration;
 
 pub(crate) use address::Spans;
-pub(crate) use claim::{Claim, Claimant, Fate};
 pub(crate) use envelope::{Draft, Envelope, Properties, same_bytes};
 pub(crate) use header_list::HeaderList;
 pub use headers::{HeaderValue, Headers};
@@ -24,6 +23,7 @@ pub use history::{Death, DeathReason, Obstacle, Parking};
 pub(crate) use hooks::PublishHooks;
 pub(crate) use request::{RequestMark, Withdraw};
 pub(crate) use trace::{Trace, run_in};
+pub(crate) use upstream::{CopyFailure, Upstream, UpstreamAck};
 
 /// The most bytes that a name or a key may have.
 pub(crate) const MAX_NAME: usize = 255;
@@ -154,7 +154,7 @@ impl<T: 'static> Message<T> {
 
 impl<T: Clone> Clone for Message<T> {
     fn clone(&self) -> Self {
-        Self { body: self.body.clone(), envelope: self.envelope.clone() }.disclaimed()
+        Self { body: self.body.clone(), envelope: self.envelope.clone() }.acked_upstream()
     }
 }
 

@@ -121,10 +121,10 @@ impl<T: Send + 'static> Admission<'_, T> {
                 let mut ids = storage.transfer(plan.take_records().collect(), None)?;
                 plan.set_record_ids(&mut ids);
             }
-            // A claimed letter that only queues in memory take keeps its record. See `KeptRecord`.
+            // A letter that only queues in memory take keeps its record. See `KeptRecord`.
             (Origin::DeadLetter { stored_as }, Some(storage))
                 if has_records
-                    || stored_as.is_some() && !plan.steps.is_empty() && !self.envelope.is_claimed() =>
+                    || stored_as.is_some() && !plan.steps.is_empty() && !self.envelope.has_upstream() =>
             {
                 let mut ids = storage.transfer(plan.take_records().collect(), *stored_as)?;
                 plan.set_record_ids(&mut ids);

@@ -229,7 +229,7 @@ impl PublishOptions {
     /// Whether the message needs nothing of a queue but a place at the back.
     #[inline]
     fn is_plain(&self) -> bool {
-        self.draft.spans == Spans::NONE && !self.skips_tap && self.draft.properties().claim.is_none()
+        self.draft.spans == Spans::NONE && !self.skips_tap && self.draft.properties().upstream.is_none()
     }
 
     #[inline]

@@ -182,11 +182,11 @@ impl<T: Send + 'static> Move<'_, T> {
     ) -> Result<Receipt, Refusal> {
         let is_in_memory = |to: &Destination<T>| to.queue_spec().is_some_and(|spec| !spec.options.durable);
         let kept = self.kept.as_ref().filter(|_| route.destinations.iter().any(is_in_memory));
-        let claimed = kept.map(|kept| kept.claim(self.envelope));
+        let with_upstream = kept.map(|kept| kept.attach_to(self.envelope));
         let admission = Admission {
             hub: self.hub,
             route,
-            envelope: claimed.as_ref().unwrap_or(self.envelope),
+            envelope: with_upstream.as_ref().unwrap_or(self.envelope),
             origin: Origin::DeadLetter { stored_as: self.source.stored_as(self.entry) },
             skips_tap: false,
             is_mandatory: false,

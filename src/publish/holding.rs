@@ -82,7 +82,7 @@ impl<T: Send + 'static> Foreign<T> for Holding<T> {
         let is_wanted = matches!(self.role, Role::Hold(_)) && !self.holder.state.lock().is_full();
         let body = self.clone.filter(|_| is_wanted).and_then(|clone| catch_panic(|| clone(body)).ok());
         let message = body.map(|body| {
-            let message = Message { body, envelope: envelope.clone() }.disclaimed();
+            let message = Message { body, envelope: envelope.clone() }.acked_upstream();
             Box::new(Published { message, at: self.timer.now() }) as _
         });
         Ok(Some(Box::new(HeldCopy { holder: Arc::clone(&self.holder), role: self.role.clone(), message })))

@@ -1,12 +1,12 @@
 //! Keeping a letter on disk after it has left its durable queue for queues in memory.
 //!
-//! Each copy in memory holds a claim on the record, wherever the copy goes next. The record is removed
+//! Each copy in memory owes the record an ack, wherever the copy goes next. The record is removed
 //! once the last copy is settled, or has been stored by another durable queue.
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
-use crate::message::{Claim, Claimant, Envelope, Fate};
+use crate::message::{CopyFailure, Envelope, Upstream, UpstreamAck};
 use crate::queue::{Entry, Queue, RecordId, Storage};
 use crate::topology::Hub;
 
@@ -25,10 +25,10 @@ impl KeptRecord {
         Some(Arc::new(Self { hub: Arc::downgrade(hub), storage, stored_as, has_moved: false.into() }))
     }
 
-    /// A copy of `envelope` that holds the claim.
-    pub fn claim(self: &Arc<Self>, envelope: &Envelope) -> Envelope {
+    /// A copy of `envelope` that owes the record an ack.
+    pub fn attach_to(self: &Arc<Self>, envelope: &Envelope) -> Envelope {
         let mut envelope = envelope.clone();
-        envelope.properties_mut().claim = Some(Claim::new(Arc::clone(self) as _));
+        envelope.properties_mut().upstream = Some(UpstreamAck::new(Arc::clone(self) as _));
         envelope
     }
 
@@ -42,8 +42,8 @@ impl KeptRecord {
     }
 }
 
-impl Claimant for KeptRecord {
-    fn note(&self, _: Fate) {}
+impl Upstream for KeptRecord {
+    fn note(&self, _: CopyFailure) {}
 
     fn outlasts_failure(&self) -> bool {
         true

@@ -198,7 +198,7 @@ impl<T: Clone + Send + Sync + 'static> Foreign<T> for RetainedTarget<T> {
         Ok(Some(Box::new(RetainedCopy {
             retained: Arc::clone(&self.retained),
             first_unrouted: self.first_unrouted,
-            message: Some(message.disclaimed()),
+            message: Some(message.acked_upstream()),
         })))
     }
 

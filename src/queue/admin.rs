@@ -7,7 +7,7 @@ use std::mem;
 use super::schedule::{Slot, Status};
 use super::{Change, Entry, MessageBuffer, Phase, Queue, QueueGuard, Removed, SLICE, Unacked};
 use crate::error::{Error, Resource, Result};
-use crate::message::{Envelope, Fate, Message, Parking};
+use crate::message::{CopyFailure, Envelope, Message, Parking};
 use crate::stats::QueueStats;
 use crate::sync::drop_each;
 use crate::timer::{Nanos, Time};
@@ -128,7 +128,7 @@ impl<T: Send + 'static> Queue<T> {
     pub(super) fn drop_all(&self) {
         self.extract(Selection::ALL, count_as(Removal::Purged), |Removed { entry, mut message }, _| {
             self.record(&entry, || Change::Removed);
-            message.iter_mut().for_each(|message| message.tell_claimant(|_| Fate::Orphaned));
+            message.iter_mut().for_each(|message| message.tell_upstream(|_| CopyFailure::QueueDeleted));
             drop_each(message);
         });
     }
@@ -162,7 +162,7 @@ impl<T: Send + 'static> Queue<T> {
                 });
             };
             self.record(&entry, || Change::Removed);
-            message.disclaim();
+            message.ack_upstream();
             show_parking(&mut message.envelope, status);
             taken.push((message.parking().is_none(), entry.seq, message));
         });
@@ -192,7 +192,7 @@ impl<T: Send + 'static> Queue<T> {
         let copy = |(entry, status, envelope): (_, _, Option<Envelope>)| {
             let mut envelope = envelope.or_else(|| self.stored_envelopes([&entry]).pop().flatten())?;
             show_parking(&mut envelope, status);
-            Some(Message { body: (), envelope }.disclaimed())
+            Some(Message { body: (), envelope }.acked_upstream())
         };
         oldest.into_iter().filter_map(copy).collect()
     }

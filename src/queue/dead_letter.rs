@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::schedule::{Schedule, Slot, Status};
 use super::{Change, Entry, Need, Phase, Queue, QueueGuard, Removed, SLICE};
 use crate::events::Event;
-use crate::message::{DeathReason, Fate, Message, Obstacle, Parking};
+use crate::message::{CopyFailure, DeathReason, Message, Obstacle, Parking};
 use crate::sync::Deferred;
 use crate::timer::Time;
 
@@ -128,7 +128,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
         // The message may now lie in memory for ever, which is neither safe nor worth waiting for.
         if let Some(message) = &mut removed.message {
-            message.tell_claimant(|message| Fate::failed(&spec.name, reason, message.last_error()));
+            message.tell_upstream(|message| CopyFailure::given_up(&spec.name, reason, message.last_error()));
         }
         match removed {
             Removed { entry, message: Some(message) } if spec.options.dead_letter.is_none() => {

@@ -54,7 +54,7 @@ impl<T: Send + 'static> Queue<T> {
     #[inline]
     pub fn must_split_for(&self, stamp: &Stamp, envelope: &Envelope) -> bool {
         self.spec.is_log
-            && (*stamp != Stamp::PLAIN || envelope.is_claimed() || envelope.request::<T>().is_some())
+            && (*stamp != Stamp::PLAIN || envelope.has_upstream() || envelope.request::<T>().is_some())
     }
 
     pub fn erased(&self) -> Arc<dyn AnyQueue> {
@@ -109,7 +109,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             let place = schedule.message_place(slot);
             *place = body.take().map(|body| Message { body, envelope: envelope.clone() });
             // A copy that is on disk is as safe as one that is settled.
-            place.iter_mut().filter(|_| stamp.entry.record.is_some()).for_each(Message::disclaim);
+            place.iter_mut().filter(|_| stamp.entry.record.is_some()).for_each(Message::ack_upstream);
         }
         if let Some(date) = stamp.due.and_then(|_| envelope.due_date()) {
             self.schedule().set_date(slot, date);

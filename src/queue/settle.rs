@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::schedule::{Placement, Slot, Status};
 use super::{Change, Entry, Phase, Queue, QueueGuard, SLICE, Unacked};
-use crate::message::{DeathReason, Fate, Message};
+use crate::message::{CopyFailure, DeathReason, Message};
 use crate::timer::Time;
 
 /// Every end of a delivery but an ack.
@@ -82,7 +82,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
                 self.state.books.discarded += 1;
             } else {
                 self.state.books.purged += 1;
-                unacked.message.tell_claimant(|_| Fate::Orphaned);
+                unacked.message.tell_upstream(|_| CopyFailure::QueueDeleted);
             }
             return self.dispose(unacked.into());
         }

@@ -57,8 +57,8 @@
  * @typedef {{exchange: string, kind: string, matched: Binding[], missed: Binding[], missed_count: number,
  *   alternate: string | null, alternate_is_missing: boolean}} Hop
  */
-/** @typedef {"blocks" | "drops" | "evicts" | "holds" | "keeps" | "delivers"} Fate */
-/** @typedef {{queues: string[], fates: Partial<Record<Fate, string[]>>, hops: Hop[]}} Explanation */
+/** @typedef {"blocks" | "drops" | "evicts" | "holds" | "keeps" | "delivers"} CopyFailure */
+/** @typedef {{queues: string[], fates: Partial<Record<CopyFailure, string[]>>, hops: Hop[]}} Explanation */
 
 const TIMEOUT_MS = 10_000;
 const TOKEN_HEADER = "x-leveret-token";

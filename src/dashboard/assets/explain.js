@@ -5,7 +5,7 @@ import { act, explain, Refusal } from "./api.js";
 import { byId, html, onClick, show } from "./dom.js";
 import { condition, count, link, nameOf, plural, reason, toast } from "./format.js";
 
-/** @import {Binding, Controls, Explanation, Fate, Hop, State} from "./api.js" */
+/** @import {Binding, Controls, Explanation, CopyFailure, Hop, State} from "./api.js" */
 
 /** A fanout may match thousands. */
 const MAX_LISTED = 30;
@@ -119,7 +119,7 @@ function request(more) {
   return `{"headers":${headers},${rest.slice(1)}`;
 }
 
-/** Worst first. @type {[fate: Fate, tone: string, say: (queues: string) => string][]} */
+/** Worst first. @type {[fate: CopyFailure, tone: string, say: (queues: string) => string][]} */
 const FATES = [
   ["blocks", "bad", (queues) => `No queue would get it yet. The publisher would wait for room in ${queues}`],
   ["drops", "bad", (queues) => `${queues} would drop it for lack of room`],
