@@ -69,6 +69,8 @@ pub(super) fn full(
         write!(f, ": fix that failure, lower `max_attempts`, {raise}")
     } else if scheduled > stats.ready {
         write!(f, "wait for the scheduled messages, {raise}")
+    } else if stats.paused {
+        write!(f, "the queue is paused: call `resume`, {raise}")
     } else {
         write!(f, "{}, {raise}", cure_for_backlog(queue, stats))?;
         if details.blocked_thread {
@@ -104,7 +106,9 @@ pub(super) fn busy(
         write!(f, "its next delayed message is due in {next_due:.1?}; ")?;
     }
     f.write_str(if stats.is_idle() {
-        "wait longer, or check that the dead-letter queue that its parked messages wait for is consumed"
+        "its parked messages wait for room in a dead-letter queue; wait longer, or consume that queue"
+    } else if stats.paused && ready > 0 {
+        "the queue is paused: call `resume`"
     } else if ready + unsettled == 0 && next_due.is_some() {
         "wait longer, or in a test advance the `ManualClock`"
     } else {

@@ -144,3 +144,17 @@ fn an_ordering_key_may_be_borrowed_from_the_body() -> Outcome {
     assert_eq!(take(&edits).map(|edit| edit.ack_into_body()), ["a1", "b1"]);
     Ok(())
 }
+
+#[test]
+fn errors_name_a_pause_as_their_cause() -> Outcome {
+    let broker = Broker::new();
+    let jobs = broker.queue("jobs").capacity(1).declare()?;
+    jobs.pause();
+    jobs.send(1)?;
+
+    let full = jobs.try_send(2).unwrap_err().to_string();
+    assert!(full.ends_with("the queue is paused: call `resume`, or raise the capacity"), "{full}");
+    let busy = broker.wait_idle(secs(0)).unwrap_err().to_string();
+    assert!(busy.ends_with("the queue is paused: call `resume`"), "{busy}");
+    Ok(())
+}
