@@ -27,41 +27,42 @@ pub enum Event {
     /// A message matched no queue.
     #[non_exhaustive]
     Unroutable {
-        /// The exchange that it was published to.
+        /// The exchange that the message was published to.
         exchange: String,
-        /// Its routing key.
+        /// The message's routing key.
         key: String,
     },
-    /// A queue lost messages to its overflow policy.
+    /// A queue lost messages to its overflow policy. For a listener to an exchange, the event may come only
+    /// when the listener next reads, or when its statistics are read.
     #[non_exhaustive]
     Dropped {
         /// The queue.
         queue: String,
-        /// How many.
+        /// How many messages.
         count: u64,
     },
     /// A message moved through a dead-letter exchange.
     #[non_exhaustive]
     DeadLettered {
-        /// The queue that it left.
+        /// The queue that the message left.
         queue: String,
-        /// Why it left.
+        /// Why the message left.
         reason: DeathReason,
     },
     /// A durable queue was declared, and some of its stored messages could not be decoded.
     #[non_exhaustive]
     Unreadable {
-        /// The queue that keeps them.
+        /// The queue that keeps the messages.
         queue: String,
-        /// How many.
+        /// How many messages.
         count: usize,
     },
     /// A message was parked.
     #[non_exhaustive]
     Parked {
-        /// The queue that keeps it.
+        /// The queue that keeps the message.
         queue: String,
-        /// Why.
+        /// Why the message was parked.
         parking: Parking,
     },
     /// A link to RabbitMQ changed its state, or failed to connect for a new reason.
@@ -72,9 +73,9 @@ pub enum Event {
 
 /// One reader's feed of [`Event`]s, from [`Broker::events`](crate::Broker::events).
 ///
-/// It dereferences to a crossbeam receiver, so `recv`, `try_iter` and `select!` all work. It holds
-/// 1,024 events; while it is full, newer ones are left out and counted. It ends when the broker
-/// has shut down or is gone.
+/// A feed dereferences to a crossbeam receiver, so `recv`, `try_iter` and `select!` all work. A feed holds
+/// 1,024 events. While the feed is full, newer events are left out and counted. The feed ends when the
+/// broker has shut down or is gone.
 #[derive(Debug)]
 pub struct Events {
     receiver: Receiver<Event>,

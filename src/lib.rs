@@ -18,6 +18,9 @@
 //! # Ok::<(), leveret::Error>(())
 //! ```
 //!
+//! The manual is in the package's `docs` folder. Start with `guide.md`, which has a program for each
+//! common task.
+//!
 //! | To | Start at |
 //! | --- | --- |
 //! | Declare things, list them, shut down | [`Broker`] |
@@ -25,6 +28,8 @@
 //! | Set bounds, retries, expiry, priorities and order | [`QueueBuilder`] |
 //! | Receive and settle | [`Consumer`], [`Delivery`], [`Batch`] |
 //! | Receive as from a channel | [`Listener`] |
+//! | Give a queue its own type, or filter | [`QueueBuilder::bind_map`] |
+//! | Follow the current value of each key | [`ExchangeBuilder::retain`], [`Exchange::watch`] |
 //! | Run a callback on a pool of threads | [`Queue::handle`], [`Failure`] |
 //! | Run an async handler on any executor | [`Queue::handle_async`] |
 //! | Ask, and wait for the answer | [`Request`] |

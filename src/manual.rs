@@ -10,6 +10,8 @@ macro_rules! pages {
 
 pages! {
     readme = "README.md",
+    guide = "docs/guide.md",
+    jobs = "docs/jobs.md",
     routing = "docs/routing.md",
     guarantees = "docs/guarantees.md",
     retries = "docs/retries.md",

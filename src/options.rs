@@ -35,9 +35,10 @@ pub enum Overflow {
     /// The publisher waits for room, and gets its message back if none comes in time.
     #[default]
     Block,
-    /// The queue takes it and evicts another: parked ones first, then the oldest of the lowest priority.
+    /// The queue takes the new message, and evicts a parked message or else the oldest message of the
+    /// lowest priority.
     DropOldest,
-    /// The queue drops it. Other queues keep their copies, and the receipt tells of the drop.
+    /// The queue drops the new message. Other queues keep their copies, and the receipt tells of the drop.
     DropNewest,
 }
 
@@ -72,8 +73,8 @@ impl Backoff {
         Self { first: wait, max: wait, jitter: false }
     }
 
-    /// Jitter shortens each wait by up to half, at random, so that messages which failed together
-    /// do not all return together. It never lengthens one.
+    /// Jitter shortens each wait by up to half, at random, so that messages which failed together do not
+    /// all return together. Jitter never lengthens a wait.
     #[must_use]
     pub const fn jitter(self, jitter: bool) -> Self {
         Self { jitter, ..self }
@@ -105,63 +106,64 @@ pub enum DeleteIf {
     Unused,
     /// The queue has no ready, delayed or parked message. Unsettled deliveries do not count.
     Empty,
-    /// Both hold.
+    /// The queue is both unused and empty.
     UnusedAndEmpty,
 }
 
-/// An exchange's options. [`ExchangeBuilder`](crate::ExchangeBuilder) explains each.
+/// An exchange's options. [`ExchangeBuilder`](crate::ExchangeBuilder) explains each option.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExchangeOptions {
-    /// How it matches.
+    /// How the exchange matches bindings.
     pub kind: ExchangeKind,
     /// Where messages go that match no binding.
     pub alternate: Option<String>,
-    /// Whether it goes with its last binding.
+    /// Whether the exchange is deleted with its last binding.
     pub auto_delete: bool,
-    /// Whether it refuses publishers.
+    /// Whether the exchange refuses publishers.
     pub internal: bool,
-    /// For how many keys it keeps the last message.
+    /// For how many keys the exchange keeps the last message.
     pub retain: Option<usize>,
 }
 
-/// A queue's options, with the defaults filled in. [`QueueBuilder`](crate::QueueBuilder) explains each.
+/// A queue's options, with the defaults filled in. [`QueueBuilder`](crate::QueueBuilder) explains each
+/// option.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueOptions {
-    /// How many ready, retrying and parked messages it may hold.
+    /// How many ready, retrying and parked messages the queue may hold.
     pub capacity: usize,
-    /// How many scheduled messages it may hold. `None` stands for ten times the capacity.
+    /// How many scheduled messages the queue may hold. `None` stands for ten times the capacity.
     pub max_delayed: Option<usize>,
-    /// What it does when full.
+    /// What the queue does when it is full.
     pub overflow: Overflow,
-    /// Whether it goes with its last consumer.
+    /// Whether the queue is deleted with its last consumer.
     pub auto_delete: bool,
-    /// Whether it allows only one consumer at a time.
+    /// Whether the queue allows only one consumer at a time.
     pub exclusive: bool,
-    /// Whether the broker named it.
+    /// Whether the broker named the queue.
     pub temporary: bool,
     /// How long a message may stay once its delay has ended.
     pub ttl: Option<Duration>,
-    /// The highest priority that it tells apart.
+    /// The highest priority that the queue tells apart.
     pub max_priority: Option<u8>,
-    /// How many times it delivers one message.
+    /// How many times the queue delivers one message.
     pub max_attempts: u32,
-    /// How long it waits before a retry.
+    /// How long a message waits before a retry.
     pub backoff: Backoff,
-    /// The exchange that gets its dead letters.
+    /// The exchange that gets the queue's dead letters.
     pub dead_letter: Option<String>,
     /// The key that replaces a dead letter's own.
     pub dead_letter_key: Option<String>,
-    /// How much its messages may weigh together.
+    /// How much the queue's messages may weigh together.
     pub max_weight: Option<usize>,
-    /// Whether it keeps order per key.
+    /// Whether the queue keeps order per key.
     pub ordered_by: bool,
-    /// Whether its messages are kept on disk, which takes the feature `durable`.
+    /// Whether the queue's messages are kept on disk, which takes the feature `durable`.
     pub durable: bool,
-    /// For how long it remembers the id of a message that it has accepted.
+    /// For how long the queue remembers the id of a message that it has accepted.
     pub deduplicate: Option<Duration>,
-    /// Whether it keeps only the latest message of each routing key, as the queue of a watcher does.
+    /// Whether the queue keeps only the latest message of each routing key, as the queue of a watcher does.
     pub latest_per_key: bool,
 }
 

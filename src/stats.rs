@@ -10,11 +10,13 @@ use crate::resource::Resource;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Receipt {
-    /// How many queues took it.
+    /// How many queues took the message.
     pub queued: usize,
-    /// How many queues matched but were full, and dropped it under [`DropNewest`](crate::Overflow::DropNewest).
+    /// How many queues matched but were full, and dropped the message under
+    /// [`DropNewest`](crate::Overflow::DropNewest).
     pub dropped: usize,
-    /// How many queues matched but had its id already. See [`deduplicate`](crate::QueueBuilder::deduplicate).
+    /// How many queues matched but had the message's id already. See
+    /// [`deduplicate`](crate::QueueBuilder::deduplicate).
     pub duplicates: usize,
     /// How many queues matched but were left out by their [mapping](crate::QueueBuilder::bind_map).
     pub filtered: usize,
@@ -45,7 +47,7 @@ impl Receipt {
 pub struct BatchReceipt {
     /// How many messages the batch had.
     pub published: usize,
-    /// How many of them matched no queue.
+    /// How many messages matched no queue.
     pub unroutable: usize,
     /// How many copies queues took.
     pub queued: usize,
@@ -95,11 +97,12 @@ pub struct QueueStats {
     pub ready: usize,
     /// Not yet due: the sum of `scheduled` and `retrying`.
     pub delayed: usize,
-    /// Published with a delay that has not ended, or that ended while the queue was full.
+    /// Published with a delay, or postponed, and not yet due. A message that falls due in a full queue
+    /// stays scheduled until there is room.
     pub scheduled: usize,
-    /// Put off by a failure, and waiting for the backoff to pass.
+    /// Failed, and waiting for the backoff to pass.
     pub retrying: usize,
-    /// Given up on, and kept until someone replays or takes them.
+    /// Given up on, and kept until the program replays or takes the messages.
     pub parked: usize,
     /// Delivered and not yet settled, or on their way to a dead-letter exchange.
     pub unsettled: usize,
@@ -108,7 +111,8 @@ pub struct QueueStats {
     pub accepted: u64,
     /// Acknowledged by a consumer, or received by a listener.
     pub acked: u64,
-    /// Discarded by a consumer, or in place of parking: by a temporary queue, or for a request.
+    /// Discarded by a consumer. A request or a temporary queue's message is also discarded in place of
+    /// parking.
     pub discarded: u64,
     /// Out of time, in a queue with no dead-letter exchange.
     pub expired: u64,
@@ -166,7 +170,7 @@ impl QueueStats {
         self.ready + self.retrying + self.parked
     }
 
-    /// The messages that the queue still answers for: its depth, the scheduled and the unsettled.
+    /// Every message that is still in the queue's care: ready, delayed, parked or unsettled.
     pub fn held(&self) -> usize {
         self.depth() + self.scheduled + self.unsettled
     }
@@ -177,21 +181,21 @@ impl QueueStats {
     }
 }
 
-/// What has been published to one exchange. Messages that reach it from another exchange count there.
+/// One exchange's counters. A message from another exchange counts here only as `forwarded`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExchangeStats {
-    /// Messages published or dead-lettered to it, unroutable ones included.
+    /// Messages published or dead-lettered to the exchange, including unroutable messages.
     pub published: u64,
-    /// Messages that have reached it from another exchange, by a binding or as an alternate.
+    /// Messages that have reached the exchange from another exchange, by a binding or as an alternate.
     pub forwarded: u64,
-    /// Copies that it has handed to queues.
+    /// Copies of the `published` messages that queues have taken.
     pub routed: u64,
     /// Messages that matched no queue.
     pub unroutable: u64,
-    /// For how many keys it has a current value. See [`retain`](crate::ExchangeBuilder::retain).
+    /// For how many keys the exchange has a current value. See [`retain`](crate::ExchangeBuilder::retain).
     pub retained: usize,
-    /// Keys whose value it has forgotten to make room for another key.
+    /// Keys whose value the exchange has forgotten to make room for another key.
     pub forgotten: u64,
 }
 
@@ -199,11 +203,11 @@ pub struct ExchangeStats {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct QueueInfo {
-    /// Its name.
+    /// The name that it was declared with.
     pub name: String,
     /// The Rust type of its messages, once a typed call has fixed one.
     pub type_name: Option<&'static str>,
-    /// How it was declared.
+    /// The options that it was declared with.
     pub options: QueueOptions,
     /// Its counters.
     pub stats: QueueStats,
@@ -213,11 +217,11 @@ pub struct QueueInfo {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ExchangeInfo {
-    /// Its name.
+    /// The name that it was declared with.
     pub name: String,
     /// The Rust type of its messages, once a typed call has fixed one. Built-in exchanges have none.
     pub type_name: Option<&'static str>,
-    /// How it was declared.
+    /// The options that it was declared with.
     pub options: ExchangeOptions,
     /// Its counters.
     pub stats: ExchangeStats,
@@ -225,7 +229,7 @@ pub struct ExchangeInfo {
 
 /// One direction of a bridge to RabbitMQ, as listed by [`Broker::links`](crate::Broker::links).
 ///
-/// An export or an import is one link, and a shared exchange is two. Each has its own connection.
+/// An export or an import is one link, and a shared exchange is two. Each link has its own connection.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct LinkInfo {
@@ -233,13 +237,13 @@ pub struct LinkInfo {
     pub server: String,
     /// Which way messages go.
     pub direction: Direction,
-    /// Its end in this broker.
+    /// The link's end in this broker.
     pub local: Resource,
-    /// Its end on the server.
+    /// The link's end on the server.
     pub remote: Resource,
     /// Whether messages can cross now.
     pub state: LinkState,
-    /// What last went wrong, with the connection or with a message. It stays after recovery.
+    /// What last went wrong, with the connection or with a message. The text stays after the link recovers.
     pub last_error: Option<String>,
     /// Its counters.
     pub stats: LinkStats,
@@ -279,13 +283,15 @@ impl fmt::Display for Direction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum LinkState {
-    /// It has no connection, and keeps trying for one.
+    /// The link has no connection, and keeps trying to connect.
     Connecting,
     /// Messages can cross.
     Connected,
-    /// The server is short of memory or disk, and has stopped reading from publishers.
+    /// The server is short of memory or disk, and has stopped reading from publishers. An import is also
+    /// blocked while the local store cannot be written.
     Blocked,
-    /// It has ended for good: the bridge or the broker was closed, or its local end deleted.
+    /// The link has ended for good. The bridge or the broker was closed, or the link's local end was
+    /// deleted.
     Stopped,
 }
 
@@ -306,13 +312,13 @@ impl fmt::Display for LinkState {
 pub struct LinkStats {
     /// Exported and confirmed by the server, or imported and acknowledged to it.
     pub transferred: u64,
-    /// On their way: waiting for the server's confirm, or to be safe here.
+    /// Exports that wait for the server's confirm, and imports that are not yet settled or stored here.
     pub in_flight: usize,
     /// Exports that were returned, refused or could not be encoded, and imports that were set aside.
     pub failed: u64,
-    /// Exports sent again after a lost connection, and imports that the server marked as
-    /// redelivered. Each may be a duplicate.
+    /// Exports sent again after a lost connection, and imports that the server marked as redelivered. Each
+    /// of these messages may be a duplicate.
     pub repeated: u64,
-    /// How many times it has connected.
+    /// How many times the link has connected.
     pub connections: u64,
 }

@@ -90,9 +90,9 @@ impl BrokerBuilder {
     /// Runs delays, backoff, expiry and timeouts on the clock of the Tokio runtime that
     /// [`build`](Self::build) is called in.
     ///
-    /// Under `start_paused`, an hour's delay then passes at once. The paused clock does not jump
-    /// ahead while a task waits for the store. It does not wait for the threads of
-    /// [`handle`](crate::Queue::handle), so use [`handle_async`](crate::Queue::handle_async) with it.
+    /// Under `start_paused`, an hour's delay then passes at once. The paused clock does not jump ahead
+    /// while a task waits for the store. The clock does not wait for the threads of
+    /// [`handle`](crate::Queue::handle), so use [`handle_async`](crate::Queue::handle_async) instead.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -111,24 +111,24 @@ impl BrokerBuilder {
         self
     }
 
-    /// Makes each publish note the current `tracing` span. [`Message::span`](crate::Message::span)
-    /// returns that span, and handlers run in a child of it, named `handle`.
+    /// Makes each publish note the current `tracing` span. [`Message::span`](crate::Message::span) returns
+    /// that span, and handlers run in a child span named `handle`.
     ///
     /// The span stays open until the message is done with. After 100 handlers in a row, as when a job
     /// schedules itself again, a new trace starts that follows from the old one.
     ///
     /// A span does not cross a restart or the bridge, and a durable message that waits on disk loses its
-    /// span. For those, add a header in [`on_publish`](Self::on_publish).
+    /// span. For those cases, add a header in [`on_publish`](Self::on_publish).
     pub fn trace(mut self) -> Self {
         self.hooks.get_or_insert_default().traces = true;
         self
     }
 
-    /// Runs `hook` on the headers of each message that the program publishes, before it is routed.
+    /// Runs `hook` on the headers of each message that the program publishes, before the message is routed.
     ///
-    /// Hooks run in the order in which they were added, on the publisher's thread, once for each
-    /// message. They do not run for dead letters, redrives, or imports from RabbitMQ. A hook that panics
-    /// fails that publish with [`Error::Panicked`](crate::Error::Panicked).
+    /// Hooks run in the order in which they were added, on the publisher's thread, once for each message.
+    /// Hooks do not run for dead letters, redrives, or imports from RabbitMQ. A hook that panics fails that
+    /// publish with [`Error::Panicked`](crate::Error::Panicked).
     ///
     /// ```
     /// let broker = leveret::Broker::builder()
@@ -150,8 +150,9 @@ impl BrokerBuilder {
     ///
     /// # Errors
     ///
-    /// [`Error::InvalidOption`](crate::Error::InvalidOption) if no queue could work with these defaults,
-    /// or if `tokio_time` finds no runtime with timers; and [`Error::Storage`](crate::Error::Storage) if the storage folder cannot be opened.
+    /// [`Error::InvalidOption`](crate::Error::InvalidOption) if no queue could work with these defaults, or
+    /// if `tokio_time` finds no runtime with timers. [`Error::Storage`](crate::Error::Storage) if the
+    /// storage folder cannot be opened.
     pub fn build(self) -> Result<Broker> {
         self.defaults.queue.validate(&"the broker's defaults")?;
         let clocks = Clocks::new(match self.clock {

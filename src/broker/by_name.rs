@@ -89,18 +89,18 @@ impl Broker {
         delivery.ack();
     }
 
-    /// Binds a queue to an exchange. Once this returns, every later publish obeys it.
+    /// Binds a queue to an exchange. Once this returns, the binding holds for every later publish.
     ///
     /// # Errors
     ///
-    /// If either is missing, their types differ, the exchange is `""`, the key is over 255 bytes, or
-    /// the broker is closed.
+    /// If the queue or the exchange is missing, their types differ, the exchange is `""`, the key is over
+    /// 255 bytes, or the broker is closed.
     pub fn bind(&self, queue: &str, exchange: &str, binding: impl Into<Binding>) -> Result<()> {
         let binding = binding.into();
         self.hub().change(|editor| editor.bind(exchange, &Resource::queue(queue), binding))
     }
 
-    /// Undoes [`bind`](Self::bind). It succeeds if the binding or either of its ends is missing.
+    /// Undoes [`bind`](Self::bind). It is no error if the binding, the queue or the exchange is missing.
     ///
     /// # Errors
     ///
@@ -110,7 +110,7 @@ impl Broker {
         self.hub().change(|editor| editor.unbind(exchange, &Resource::queue(queue), &binding))
     }
 
-    /// Binds one exchange to another, so that `destination` routes on what `source` matches.
+    /// Binds one exchange to another, so that `destination` routes the matching messages of `source` again.
     ///
     /// # Errors
     ///
@@ -135,7 +135,7 @@ impl Broker {
         self.hub().change(|editor| editor.unbind(source, &Resource::exchange(destination), &binding))
     }
 
-    /// Deletes an exchange and the bindings to and from it. It succeeds if there is none of that name.
+    /// Deletes an exchange and the bindings to and from it. It is no error if no exchange has that name.
     ///
     /// # Errors
     ///
@@ -144,7 +144,8 @@ impl Broker {
         self.hub().change(|editor| editor.delete_exchange(name, false))
     }
 
-    /// Like [`delete_exchange`](Self::delete_exchange), unless something is bound to receive from it.
+    /// Like [`delete_exchange`](Self::delete_exchange), but only if nothing is bound to receive from the
+    /// exchange.
     ///
     /// # Errors
     ///
@@ -153,11 +154,12 @@ impl Broker {
         self.hub().change(|editor| editor.delete_exchange(name, true))
     }
 
-    /// Deletes a queue with its bindings, and returns how many ready, delayed and parked messages
-    /// went with it: 0 if there is none of that name.
+    /// Deletes a queue with its messages and bindings. Returns how many messages were ready, delayed or
+    /// parked, or 0 if no queue has that name.
     ///
-    /// Its consumers get [`RecvError::QueueDeleted`](crate::RecvError::QueueDeleted), and publishers
-    /// blocked on it route again. A stored queue goes too, whether or not this run has declared it.
+    /// The queue's consumers get [`RecvError::QueueDeleted`](crate::RecvError::QueueDeleted), and
+    /// publishers that wait for its room route again. A stored queue is deleted too, whether or not this
+    /// run has declared it.
     ///
     /// # Errors
     ///
@@ -170,7 +172,8 @@ impl Broker {
     ///
     /// # Errors
     ///
-    /// [`Error::InUse`](crate::Error::InUse) or [`Error::NotEmpty`](crate::Error::NotEmpty) if it does not.
+    /// [`Error::InUse`](crate::Error::InUse) or [`Error::NotEmpty`](crate::Error::NotEmpty) if the
+    /// condition does not hold.
     pub fn delete_queue_if(&self, name: &str, condition: DeleteIf) -> Result<usize> {
         self.hub().change(|editor| editor.delete_queue(name, Some(condition)))
     }

@@ -20,40 +20,44 @@ const SERVICE_GRACE: Duration = Duration::from_secs(15);
 impl Broker {
     /// Makes every publish, declaration and bind fail from now on, blocked publishes included.
     ///
-    /// A consumer gets [`RecvError::Closed`](crate::RecvError::Closed) once its queue has no ready,
-    /// delayed or unsettled message, so it also gets every retry. It does not wait for the delayed
-    /// messages of a durable queue, which stay on disk.
+    /// A consumer gets [`RecvError::Closed`](crate::RecvError::Closed) once its queue has no ready, delayed
+    /// or unsettled message, so the consumer also gets every retry. A consumer does not wait for the
+    /// delayed messages of a durable queue, which stay on disk.
     ///
-    /// Code that holds deliveries while it waits for the end would wait for itself. So a consumer
-    /// also ends, with a warning, when only unsettled messages are left and none has been settled for
-    /// 30 s of real time. The workers of [`Queue::handle`](crate::Queue::handle) have no such limit.
+    /// Code that holds deliveries while it waits for the end would wait for itself. So a consumer also
+    /// ends, with a warning, when only unsettled messages are left and none has been settled for 30 s of
+    /// real time. The handlers of [`Queue::handle`](crate::Queue::handle) and `handle_async` have no such
+    /// limit.
     ///
     /// To let one stage of a pipeline go on publishing to the next, use [`shutdown`](Self::shutdown).
     pub fn close(&self) {
         self.hub().change(|editor| editor.advance_to(Phase::Closed));
     }
 
-    /// Whether it has been closed or shut down.
+    /// Whether the broker has been closed or shut down.
     pub fn is_closed(&self) -> bool {
         self.hub().read(|topology| topology.phase() != Phase::Open)
     }
 
-    /// Waits up to `timeout` until idle, then closes, ends every thread that the broker started,
-    /// and reports what is left. Imports from RabbitMQ pause as soon as it starts.
+    /// Waits up to `timeout` for the queues to drain. Then closes the broker, ends the broker's threads,
+    /// and reports what is left.
     ///
-    /// - It does not wait for a `listen_latest`, nor for a message that is due after the timeout.
-    /// - It does not wait for a durable queue's delayed messages, nor for a durable queue that has
-    ///   no consumer.
+    /// Handlers can still publish while the queues drain. At the start, paused queues in memory resume, and
+    /// imports from RabbitMQ pause.
+    ///
+    /// - A shutdown does not wait for a `listen_latest` or a `watch`, nor for a message that is due after
+    ///   the timeout.
+    /// - A shutdown does not wait for a durable queue's delayed messages, nor for a durable queue that is
+    ///   paused or has no consumer.
     /// - In the second half of the timeout, durable queues hand out nothing and admit beyond their
     ///   capacity. So a job that takes less than half the timeout is finished, and never repeated.
-    /// - A callback that is running at the timeout gets one second more. Then its thread is left
-    ///   behind, and reported. To wait for callbacks without limit, drop their
-    ///   [`Workers`](crate::Workers) first. Called from a callback, it waits for no thread.
+    /// - A callback that is running at the timeout gets one second more. Then its thread is left behind,
+    ///   and reported. To wait for callbacks without limit, drop their [`Workers`](crate::Workers) first. A
+    ///   shutdown that a callback starts waits for no thread.
     ///
-    /// Afterwards time stands still in the queues. Consumers get what is ready
-    /// and then `Closed`, and [`Queue::take_all`](crate::Queue::take_all) takes out everything.
-    /// A durable queue instead gives out nothing more: what it holds stays on disk for the next run,
-    /// and the storage folder is free again.
+    /// Afterwards no message falls due or expires. Consumers get what is ready and then `Closed`, and
+    /// [`Queue::take_all`](crate::Queue::take_all) takes out everything. A durable queue instead gives out
+    /// nothing more. Its messages stay on disk for the next run, and the storage folder is free again.
     ///
     /// # Examples
     ///
@@ -77,8 +81,9 @@ impl Broker {
     ///
     /// # Cancel safety
     ///
-    /// Dropped while it waits for the queues, it leaves the broker open, and durable queues hand out
-    /// messages again. After that the broker is closed and its threads end by themselves.
+    /// If the future is dropped while it waits for the queues, the broker stays open, and durable queues
+    /// hand out messages again. If the future is dropped later, the broker is closed, and its threads end
+    /// by themselves.
     pub async fn shutdown_async(&self, timeout: Duration) -> ShutdownReport {
         self.shut_down(timeout, Caller::Task).await
     }

@@ -12,8 +12,8 @@ use crate::topology::{ExchangeSpec, Topology};
 
 /// A handle to an exchange that routes messages of type `T` to queues.
 ///
-/// A body moves into one matching queue and is cloned for each other, so put a large one in an
-/// [`Arc`]. Handles are cheap to clone, and dropping one deletes nothing.
+/// A body moves into one matching queue and is cloned for every other queue, so put a large body in an
+/// [`Arc`]. Handles are cheap to clone, and dropping a handle deletes nothing.
 ///
 /// # Examples
 ///
@@ -49,7 +49,7 @@ pub struct Exchange<T> {
 }
 
 impl<T> Exchange<T> {
-    /// Its name.
+    /// The exchange's name.
     pub fn name(&self) -> &str {
         &self.router.exchange.name
     }
@@ -86,25 +86,26 @@ pub(super) fn check_exchange(
 impl<T: Clone + Send + 'static> Exchange<T> {
     /// Gives a message to every queue that `key` matches, or to none.
     ///
-    /// If a blocking queue is full, this waits for room, for 30 s unless the broker has another
-    /// default. A message that matches no queue is counted and dropped, and the receipt says so.
-    /// One that matches a durable queue is on disk when this returns.
+    /// If a blocking queue is full, this waits for room, for 30 s unless the broker has another default. A
+    /// message that matches no queue is counted and dropped, and the receipt says so. A message that
+    /// matches a durable queue is on disk when this returns.
     ///
     /// # Errors
     ///
-    /// Each hands the body back, and leaves no copy in any queue.
+    /// Each error hands the body back, and leaves no copy in any queue.
     ///
-    /// - [`Error::Full`] if no room came in time, or [`Error::TooHeavy`] if none ever could.
+    /// - [`Error::Full`] if no room came in time, or [`Error::TooHeavy`] if the message could never fit.
     /// - [`Error::Closed`], [`Error::Deleted`], [`Error::Internal`], or [`Error::TooLong`] for the key.
-    /// - [`Error::TypeMismatch`] if a built-in exchange routes it to a queue of another type.
+    /// - [`Error::TypeMismatch`] if a built-in exchange routes the message to a queue of another type.
     /// - [`Error::NotFound`] if this is the exchange `""` and `key` names no queue.
+    /// - [`Error::Panicked`] if a weigher, key function, mapping or hook panics.
     /// - [`Error::Storage`], [`Error::Unstorable`] or [`Error::NeedsCodec`] from a durable queue.
     #[inline]
     pub fn publish(&self, key: &str, body: T) -> Result<Receipt, PublishError<T>> {
         self.publisher(key).publish(body, (), T::clone)
     }
 
-    /// Like [`publish`](Self::publish), but fails at once where that would wait for room. It still
+    /// Like [`publish`](Self::publish), but fails at once in place of waiting for room. The call still
     /// waits for the disk if the message reaches a durable queue.
     ///
     /// # Errors
@@ -126,8 +127,8 @@ impl<T: Clone + Send + 'static> Exchange<T> {
     /// Dropping the future while it waits for room publishes nothing, and drops the body. To get the
     /// body back instead, set a [`timeout`](MessageBuilder::timeout).
     ///
-    /// A message for a durable queue then waits for the disk. Dropping the future at that point does
-    /// not call it back: it is published, unless the disk fails.
+    /// A message for a durable queue then waits for the disk. Dropping the future at that point does not
+    /// stop the publish. The message is published, unless the disk fails.
     #[inline]
     pub fn publish_async<'a>(
         &'a self,
@@ -137,16 +138,17 @@ impl<T: Clone + Send + 'static> Exchange<T> {
         self.publisher(key).publish_async(body, (), T::clone)
     }
 
-    /// Publishes each key and body in order, more cheaply than one call each. Those for durable
-    /// queues share a sync.
+    /// Publishes each key and body in order, more cheaply than one call each. Messages for durable queues
+    /// share a sync.
     ///
-    /// Each message is all or nothing by itself, and may wait for room as [`publish`](Self::publish)
-    /// does. Up to 256 are read ahead, so pass what is at hand, not an iterator that blocks.
+    /// Each message is all or nothing by itself, and may wait for room as [`publish`](Self::publish) does.
+    /// Up to 256 messages are read ahead, or up to 4,096 for a durable queue. So pass messages that are at
+    /// hand, and not an iterator that blocks.
     ///
     /// # Errors
     ///
-    /// It stops at the first error of [`publish`](Self::publish), and hands back that message and all
-    /// the rest, for which it reads the iterator to its end.
+    /// The batch stops at the first error of [`publish`](Self::publish). The error hands back that message
+    /// and all the rest, so the iterator is read to its end.
     ///
     /// # Examples
     ///
@@ -189,14 +191,14 @@ impl<T: Clone + Send + 'static> Exchange<T> {
         publish_batch(self.broker.hub(), self.address(), messages.into_iter(), T::clone, Caller::Task)
     }
 
-    /// Starts a message that is to have headers, a priority, a delay or another property.
+    /// Starts a message. Use it to set headers, a priority, a delay or another property.
     #[inline]
     pub fn message<'a>(&'a self, key: &'a str, body: T) -> MessageBuilder<'a, T> {
         MessageBuilder::new(self.publisher(key), body)
     }
 
-    /// Makes this exchange route on what `source` matches. Diamonds and cycles are fine: a queue
-    /// still gets one copy.
+    /// Passes the matching messages of `source` to this exchange, which routes them again. Diamonds and
+    /// cycles are fine: a queue still gets one copy.
     ///
     /// # Errors
     ///
@@ -209,7 +211,7 @@ impl<T: Clone + Send + 'static> Exchange<T> {
         })
     }
 
-    /// Undoes [`bind`](Self::bind). It succeeds if the binding or either of its ends is gone.
+    /// Undoes [`bind`](Self::bind). It is no error if the binding or either exchange has gone.
     ///
     /// # Errors
     ///

@@ -45,31 +45,32 @@ impl<T: Clone + Send + 'static> ExchangeBuilder<T> {
         }
     }
 
-    /// Passes each message that matches none of its bindings to this exchange, which is looked up
-    /// by name at the time and need not exist yet.
+    /// Names the exchange that gets each message which matches no binding. The alternate is looked up by
+    /// name each time, and need not exist yet.
     pub fn alternate(mut self, exchange: impl Into<String>) -> Self {
         self.options.alternate = Some(exchange.into());
         self
     }
 
-    /// Deletes it when the last binding from it goes. One that is never bound stays.
+    /// Deletes the exchange when its last binding is removed. An exchange that is never bound stays.
     pub fn auto_delete(mut self) -> Self {
         self.options.auto_delete = true;
         self
     }
 
-    /// Refuses publishers. Bindings, alternates and dead letters still reach it.
+    /// Refuses publishers. Bindings, alternates and dead letters still reach the exchange.
     pub fn internal(mut self) -> Self {
         self.options.internal = true;
         self
     }
 
-    /// Makes the exchange or, if it exists with the same type and options, returns it.
+    /// Makes the exchange. If the exchange exists with the same type and options, this returns that
+    /// exchange.
     ///
     /// # Errors
     ///
-    /// - [`Conflict`](crate::Error::Conflict) or [`TypeMismatch`](crate::Error::TypeMismatch) if it
-    ///   exists and differs, or its alternate carries another type.
+    /// - [`Conflict`](crate::Error::Conflict) or [`TypeMismatch`](crate::Error::TypeMismatch) if the
+    ///   exchange exists and differs, or its alternate carries another type.
     /// - [`Reserved`](crate::Error::Reserved), [`TooLong`](crate::Error::TooLong) or [`Closed`](crate::Error::Closed).
     pub fn declare(self, kind: ExchangeKind) -> Result<Exchange<T>> {
         let router = self.broker.hub().change(|editor| {
@@ -82,7 +83,8 @@ impl<T: Clone + Send + 'static> ExchangeBuilder<T> {
         Ok(Exchange { broker: self.broker, router })
     }
 
-    /// Returns the exchange that exists under this name, whatever its options. Any set here are ignored.
+    /// Returns the exchange that exists under this name, whatever its options. Options that are set here
+    /// are ignored.
     ///
     /// # Errors
     ///

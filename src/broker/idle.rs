@@ -13,13 +13,14 @@ use crate::topology::Hub;
 impl Broker {
     /// Waits for a moment at which no queue has a ready, delayed or unsettled message.
     ///
-    /// A stage that publishes before it acks is never missed between two queues. Parked messages do
-    /// not count, unless they wait only for room in a dead-letter queue. After a shutdown nothing does.
+    /// A pipeline is idle only when its last stage is, provided that each stage publishes before it acks.
+    /// Parked messages do not count, unless they wait only for room in a dead-letter queue. After a
+    /// shutdown, this returns at once.
     ///
     /// # Errors
     ///
-    /// [`Error::Busy`], naming a busy queue and when its next delayed message is due, if
-    /// `timeout` passes first.
+    /// [`Error::Busy`] if `timeout` passes first. The error names a busy queue, and says when that queue's
+    /// next delayed message is due.
     pub fn wait_idle(&self, timeout: Duration) -> Result<()> {
         run_blocking(self.idle(timeout, Caller::Thread))
     }

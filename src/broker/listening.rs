@@ -9,14 +9,15 @@ use crate::queue::{Parts, can_share_log};
 use crate::routing::Binding;
 
 impl<T: Clone + Send + Sync + 'static> Exchange<T> {
-    /// Listens through a temporary queue of its own, which goes when the listener is dropped.
+    /// Receives the matching messages that are published from now on, with nothing to settle.
     ///
-    /// The queue has the broker's default capacity and overflow, so a listener that stalls will hold
-    /// publishers up. Where it must not, use [`listen_latest`](Self::listen_latest).
+    /// The listener has a temporary queue, with the broker's default capacity and overflow. So a listener
+    /// that stalls will hold publishers up. To prevent that, use [`listen_latest`](Self::listen_latest).
     ///
-    /// Listeners with the same binding share one copy of each message, and each clones the body as it
-    /// reads. So a publish costs the same however many listen, and `T` must be `Sync`. For another
-    /// type, bind a [`temporary_queue`](crate::Broker::temporary_queue) and listen to that.
+    /// Listeners with the same binding share one copy of each message, so a publish costs the same however
+    /// many listen. Each listener clones the body as it reads, and so `T` must be `Sync`. For another type,
+    /// bind a [`temporary_queue`](crate::Broker::temporary_queue) and listen to that queue. If the body's
+    /// `Clone` panics, the listener counts that message as [`missed`](Listener::missed).
     ///
     /// # Errors
     ///
@@ -25,8 +26,8 @@ impl<T: Clone + Send + Sync + 'static> Exchange<T> {
         self.listen_with(binding.into(), self.broker.hub().defaults.queue.for_temporary_queue())
     }
 
-    /// Like [`listen`](Self::listen), keeping only the latest `capacity` messages, so that it never
-    /// slows a publisher. [`Listener::missed`] counts the others.
+    /// Like [`listen`](Self::listen), but keeps only the latest `capacity` messages, and so never slows a
+    /// publisher. [`Listener::missed`] counts the messages that were not kept.
     ///
     /// # Errors
     ///

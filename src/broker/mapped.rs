@@ -56,9 +56,9 @@ impl<T: Send + 'static> QueueBuilder<T> {
 }
 
 impl<T: Send + 'static> Queue<T> {
-    /// Adds a mapped binding to a live queue, as [`QueueBuilder::bind_map`] does. It replaces any
-    /// earlier binding to this exchange with the same key, mapped or not.
-    /// [`unbind`](Self::unbind) removes it.
+    /// Adds a mapped binding to a live queue, as [`QueueBuilder::bind_map`] does. The binding replaces any
+    /// earlier binding to this exchange with the same key, mapped or not. [`unbind`](Self::unbind) removes
+    /// the binding.
     ///
     /// # Errors
     ///

@@ -7,7 +7,7 @@ use crate::publish::{PublishOptions, Publisher};
 use crate::stats::Receipt;
 use crate::timer::Date;
 
-/// A message that is being given its properties. Nothing is sent until it is published.
+/// A message that is being given its properties. Nothing is sent until the message is published.
 ///
 /// # Examples
 ///
@@ -54,15 +54,15 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
         headers.into_iter().fold(self, |message, (name, value)| message.header(name, value))
     }
 
-    /// Higher goes first, in queues that have a [`max_priority`](crate::QueueBuilder::max_priority).
-    /// The default is 0.
+    /// A higher priority goes first, in queues that have a
+    /// [`max_priority`](crate::QueueBuilder::max_priority). The default is 0.
     #[inline]
     pub fn priority(mut self, priority: u8) -> Self {
         self.options.draft.priority = priority;
         self
     }
 
-    /// Expires it this long after it is published, or sooner if the queue's own
+    /// Expires the message this long after it is published, or sooner if the queue's own
     /// [`ttl`](crate::QueueBuilder::ttl) is shorter. With a delay, the time starts when the delay ends.
     #[inline]
     pub fn ttl(mut self, ttl: Duration) -> Self {
@@ -70,8 +70,9 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
         self
     }
 
-    /// Holds it back for this long, after which it joins the back of its queues. It is routed now,
-    /// and meanwhile counts against [`max_delayed`](crate::QueueBuilder::max_delayed), not the capacity.
+    /// Holds the message back for this long. The message is routed now, and joins the back of its queues
+    /// when the delay ends. Meanwhile it counts against [`max_delayed`](crate::QueueBuilder::max_delayed),
+    /// not the capacity.
     #[inline]
     pub fn delay(mut self, delay: Duration) -> Self {
         self.options.draft.spans.delay = Some(delay);
@@ -91,23 +92,24 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
         self.delay(delay).with(|properties| properties.due_date = Some(date.into()))
     }
 
-    /// Gives it an id. The broker only carries it.
+    /// Gives the message an id, which [`deduplicate`](crate::QueueBuilder::deduplicate) and
+    /// [`cancel`](crate::Queue::cancel) go by.
     #[inline]
     pub fn id(self, id: impl Into<String>) -> Self {
         self.with(|properties| properties.id = Some(id.into().into()))
     }
 
-    /// Ties a reply to its request. The broker only carries it.
+    /// Ties a reply to its request. The broker carries this id and does not act on it.
     pub fn correlation_id(self, id: impl Into<String>) -> Self {
         self.with(|properties| properties.correlation_id = Some(id.into().into()))
     }
 
-    /// Names the queue for a reply. The broker only carries it.
+    /// Names the queue for a reply. The broker carries this name and does not act on it.
     pub fn reply_to(self, queue: impl Into<String>) -> Self {
         self.with(|properties| properties.reply_to = Some(queue.into().into()))
     }
 
-    /// Makes it an error, [`Unroutable`](crate::Error::Unroutable), if no queue matches.
+    /// Makes the publish fail with [`Unroutable`](crate::Error::Unroutable) if no queue matches.
     #[inline]
     pub fn mandatory(mut self) -> Self {
         self.options.mandatory = true;
@@ -121,7 +123,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
         self
     }
 
-    /// Publishes it, waiting for room if need be.
+    /// Publishes the message, and waits for room if a blocking queue is full.
     ///
     /// # Errors
     ///
@@ -131,7 +133,7 @@ impl<'a, T: Send + 'static> MessageBuilder<'a, T> {
         self.publisher.publish(self.body, self.options, self.publisher.clone_by_address())
     }
 
-    /// Publishes it if there is room now.
+    /// Publishes the message if there is room now.
     ///
     /// # Errors
     ///

@@ -37,10 +37,11 @@ use crate::routing::BindingInfo;
 use crate::stats::{ExchangeInfo, LinkInfo, QueueInfo};
 use crate::topology::{Explanation, Hub};
 
-/// Owns a set of exchanges and queues. Clones are cheap and share it.
+/// Owns a set of exchanges and queues. Clones are cheap, and all stand for the same broker.
 ///
-/// It starts no thread until something needs a timer. It closes when asked to or, like a channel,
-/// when the last `Broker`, [`Exchange`] and [`Queue`] handle is dropped.
+/// A broker starts no thread until something needs a timer. The broker closes at [`close`](Self::close) or
+/// [`shutdown`](Self::shutdown). Like a channel, it also closes when the last `Broker`, [`Exchange`] and
+/// [`Queue`] handle is dropped.
 ///
 /// # Examples
 ///
@@ -106,8 +107,10 @@ impl Broker {
 
     /// Starts to declare a queue that the broker names (`amq.gen-…`).
     ///
-    /// It is exclusive, and goes with all that it holds when its consumer leaves or, if it never had
-    /// one, with its last handle. It parks nothing: what it would park, it discards and counts.
+    /// The queue is exclusive. When its consumer leaves, the queue is deleted with its messages. If the
+    /// queue never had a consumer, it is deleted with its last handle.
+    ///
+    /// A temporary queue parks nothing. A message that would be parked is discarded and counted.
     pub fn temporary_queue<T: Send + 'static>(&self) -> QueueBuilder<T> {
         QueueBuilder::new(self.clone(), None)
     }
@@ -132,7 +135,7 @@ impl Broker {
         self.hub().links()
     }
 
-    /// Every exchange, queue and binding, with their counters. It prints as tables.
+    /// Every exchange, queue and binding, with their counters. The snapshot prints as tables.
     ///
     /// # Examples
     ///
@@ -150,12 +153,12 @@ impl Broker {
         Snapshot::of(self.hub())
     }
 
-    /// Says which queues would get a message, and through which bindings. It publishes nothing and
-    /// changes no counter.
+    /// Says which queues would get a message, and through which bindings. Nothing is published, and no
+    /// counter changes.
     ///
     /// # Errors
     ///
-    /// Those with which a publish would fail before it was routed: [`NotFound`](crate::Error::NotFound),
+    /// The errors that a publish would meet before routing: [`NotFound`](crate::Error::NotFound),
     /// [`Internal`](crate::Error::Internal) and [`TooLong`](crate::Error::TooLong).
     ///
     /// # Examples

@@ -14,7 +14,7 @@ use crate::timer::Caller;
 
 /// A handle to a bounded queue of messages of type `T`, which need not be `Clone`.
 ///
-/// Handles are cheap to clone. Dropping the last deletes nothing, unless the queue is
+/// Handles are cheap to clone. Dropping the last handle deletes nothing, unless the queue is
 /// [temporary](Broker::temporary_queue) and has never had a consumer.
 ///
 /// # Examples
@@ -63,7 +63,7 @@ impl<T> Drop for Handle<T> {
 }
 
 impl<T> Queue<T> {
-    /// Its name.
+    /// The queue's name.
     pub fn name(&self) -> &str {
         &self.core().spec.name
     }
@@ -86,17 +86,17 @@ impl<T: Send + 'static> Queue<T> {
         Self(Arc::new(Handle { shared, route, broker }))
     }
 
-    /// Becomes a consumer that settles each delivery itself.
+    /// Starts a consumer. Your code settles each delivery that the consumer receives.
     ///
     /// # Errors
     ///
-    /// [`Error::Deleted`], or [`Error::Exclusive`] if the queue allows only the consumer that it has.
+    /// [`Error::Deleted`], or [`Error::Exclusive`] if the queue is exclusive and has a consumer already.
     #[doc(alias = "basic_consume")]
     pub fn subscribe(&self) -> Result<Consumer<T>> {
         Consumer::new(self.0.broker.hub(), self.core())
     }
 
-    /// Becomes a consumer whose messages are acknowledged as they are received.
+    /// Starts a listener, whose messages are acknowledged as they are received.
     ///
     /// # Errors
     ///
@@ -107,9 +107,12 @@ impl<T: Send + 'static> Queue<T> {
 
     /// Starts `workers` threads, named after the queue, that run `callback` for each message.
     ///
-    /// `Ok` acknowledges the message. `Err` or a panic retries it after the queue's backoff; the
-    /// text is logged and kept as the message's [`last_error`](Message::last_error), and the worker
-    /// lives on. To do anything but retry, return a [`Failure`]. A callback may call anything on the broker.
+    /// `Ok` acknowledges the message. `Err` or a panic retries the message after the queue's backoff, and
+    /// the worker goes on. The error's text is logged, and is kept as the message's
+    /// [`last_error`](Message::last_error). To do anything but retry, return a [`Failure`].
+    ///
+    /// Keep the returned guard, since dropping the guard stops the workers. A callback may call anything on
+    /// the broker.
     ///
     /// # Errors
     ///
@@ -142,8 +145,8 @@ impl<T: Send + 'static> Queue<T> {
         Workers::start(self.0.broker.hub(), self.core(), workers, callback)
     }
 
-    /// Subscribes an async `handler`, which is to have up to `concurrency` messages in hand at once.
-    /// Spawn or await [`run`](Handlers::run) or [`run_until`](Handlers::run_until) on the result.
+    /// Subscribes an async `handler`, which runs for up to `concurrency` messages at once. Spawn or await
+    /// [`run`](Handlers::run) or [`run_until`](Handlers::run_until) on the result.
     ///
     /// The handler's result settles the message, as with [`handle`](Self::handle). A panic or a
     /// [`timeout`](Handlers::timeout) is a failed attempt, and the other messages go on.
@@ -192,7 +195,8 @@ impl<T: Send + 'static> Queue<T> {
         Delivery::try_recv(&self.0.shared)
     }
 
-    /// Puts a message straight into this queue, as the exchange `""` would, waiting for room if need be.
+    /// Puts a message straight into this queue, as the exchange `""` would. If the queue is full, its
+    /// overflow policy applies, and by default this waits for room.
     ///
     /// # Errors
     ///
@@ -202,7 +206,7 @@ impl<T: Send + 'static> Queue<T> {
         self.publisher().publish(body, (), self.publisher().clone_by_address())
     }
 
-    /// Like [`send`](Self::send), but fails at once where that would wait for room.
+    /// Like [`send`](Self::send), but fails at once in place of waiting for room.
     ///
     /// # Errors
     ///
@@ -230,8 +234,8 @@ impl<T: Send + 'static> Queue<T> {
     ///
     /// # Errors
     ///
-    /// It stops at the first error of [`send`](Self::send). [`BatchError::into_bodies`] hands back that
-    /// body and all the rest.
+    /// The batch stops at the first error of [`send`](Self::send). [`BatchError::into_bodies`] hands back
+    /// that body and all the rest.
     pub fn send_batch(&self, bodies: impl IntoIterator<Item = T>) -> Result<BatchReceipt, BatchError<T>> {
         run_blocking(self.send_all(bodies.into_iter(), Caller::Thread))
     }
@@ -262,14 +266,14 @@ impl<T: Send + 'static> Queue<T> {
         publish_batch(hub, address, messages, publisher.clone_by_address(), caller)
     }
 
-    /// Starts a message for this queue that is to have headers, a priority, a delay or another property.
+    /// Starts a message for this queue. Use it to set headers, a priority, a delay or another property.
     #[inline]
     pub fn message(&self, body: T) -> MessageBuilder<'_, T> {
         MessageBuilder::new(self.publisher(), body)
     }
 
-    /// Binds it to `exchange`. Once this returns, every later publish on any thread obeys it.
-    /// Binding twice makes one binding.
+    /// Binds the queue to `exchange`. Once this returns, the binding holds for every later publish on any
+    /// thread. Binding twice makes one binding.
     ///
     /// # Errors
     ///
@@ -283,7 +287,8 @@ impl<T: Send + 'static> Queue<T> {
         })
     }
 
-    /// Undoes [`bind`](Self::bind). It succeeds if the binding or either of its ends is gone.
+    /// Undoes [`bind`](Self::bind) or [`bind_map`](Self::bind_map). It is no error if the binding, the
+    /// queue or the exchange has gone.
     ///
     /// # Errors
     ///
@@ -310,13 +315,13 @@ impl<T: Send + 'static> Queue<T> {
         self.core().purge()
     }
 
-    /// Its counters. They can still be read once it is deleted.
+    /// The queue's counters. They can still be read after the queue is deleted.
     pub fn stats(&self) -> QueueStats {
         self.core().stats()
     }
 
-    /// Sends every parked message to the back of the queue, with no attempts spent and a fresh time
-    /// to live, and returns how many there were.
+    /// Sends every parked message to the back of the queue, and returns how many there were. Each message
+    /// starts again, with no attempts spent and a fresh time to live.
     pub fn replay_parked(&self) -> usize {
         self.core().replay_parked()
     }
@@ -340,8 +345,10 @@ impl<T: Send + 'static> Queue<T> {
         self.core().take_parked()
     }
 
-    /// Takes out the parked messages and then the ready and delayed ones, oldest first: what a
-    /// [`shutdown`](Broker::shutdown) has left, for instance. A durable queue keeps that on disk instead.
+    /// Takes out the parked messages, and then the ready and delayed messages, oldest first.
+    ///
+    /// Use this to save what a [`shutdown`](Broker::shutdown) has left. After a shutdown, a durable queue
+    /// returns nothing and keeps its messages on disk.
     #[must_use = "these messages are no longer in the queue"]
     pub fn take_all(&self) -> Vec<Message<T>> {
         self.core().take_all()
@@ -353,7 +360,7 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// Takes out the ready, delayed and parked messages that have this [id](MessageBuilder::id). Unsettled
-    /// deliveries are left alone. It searches the whole queue, a slice at a time.
+    /// deliveries are left alone. This searches the whole queue, and lets other callers in as it goes.
     ///
     /// # Errors
     ///

@@ -8,7 +8,7 @@ use crate::stats::{QueueInfo, QueueStats};
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct ShutdownReport {
-    /// Each queue that still holds a message, parked and unreadable ones included, in order of name.
+    /// Each queue that still holds a message, in order of name. Parked and unreadable messages count too.
     pub left: Vec<QueueInfo>,
     /// The names of the threads that did not end in time, such as a worker whose callback is stuck.
     pub threads_left: Vec<String>,
@@ -27,7 +27,7 @@ impl ShutdownReport {
         self.lost() + self.stored()
     }
 
-    /// How many messages are left only in memory. They go with the process, unless
+    /// How many messages are left only in memory. Those messages end with the process, unless
     /// [`Queue::take_all`](crate::Queue::take_all) or a consumer takes them first.
     pub fn lost(&self) -> usize {
         self.held_by(|queue| !queue.options.durable)

@@ -10,8 +10,8 @@ use crate::queue::{Outcome, UnackedBatch};
 
 /// One or more deliveries, to settle all at once or, by iterating, one by one.
 ///
-/// Each way of settling does to every message what [`Delivery`]'s method of that name does, and so
-/// does dropping it.
+/// Each way of settling does to every message what [`Delivery`]'s method of that name does. Dropping a
+/// batch is like dropping each of its deliveries.
 ///
 /// # Examples
 ///
@@ -33,7 +33,7 @@ pub struct Batch<T: Send + 'static> {
 }
 
 impl<T: Send + 'static> Batch<T> {
-    /// How many messages it has.
+    /// How many messages the batch has.
     pub fn len(&self) -> usize {
         self.messages.len()
     }
@@ -84,38 +84,38 @@ impl<T: Send + 'static> Batch<T> {
         self
     }
 
-    /// Acknowledges them all.
+    /// Acknowledges every message.
     pub fn ack(mut self) {
         let done = mem::take(&mut self.messages);
         self.shared.ack(done.len(), done.singles.iter().map(|unacked| &unacked.entry));
     }
 
-    /// Puts them all back, ready at once.
+    /// Puts every message back, ready at once.
     pub fn requeue(mut self) {
         self.settle(Outcome::Requeue);
     }
 
-    /// Puts them all back, each after its backoff.
+    /// Puts every message back after its backoff.
     pub fn retry(mut self) {
         self.settle(Outcome::Retry);
     }
 
-    /// Puts them all back after this wait.
+    /// Puts every message back after this wait.
     pub fn retry_after(mut self, wait: Duration) {
         self.settle(Outcome::RetryAfter(wait));
     }
 
-    /// Puts them all back after this wait, with no attempt spent.
+    /// Puts every message back after this wait, with no attempt spent.
     pub fn postpone(mut self, wait: Duration) {
         self.settle(Outcome::Postpone(wait));
     }
 
-    /// Dead-letters or parks them all.
+    /// Dead-letters or parks every message.
     pub fn reject(mut self) {
         self.settle(Outcome::Reject);
     }
 
-    /// Throws them all away.
+    /// Throws every message away.
     pub fn discard(mut self) {
         self.settle(Outcome::Discard);
     }
@@ -151,7 +151,8 @@ impl<T: Send + 'static> IntoIterator for Batch<T> {
     }
 }
 
-/// The deliveries of a [`Batch`]. Those that it has not yielded go back when it is dropped.
+/// The deliveries of a [`Batch`]. If the iterator is dropped early, the remaining deliveries go back to the
+/// queue.
 #[must_use = "deliveries that are dropped unsettled go back to their queue"]
 pub struct BatchIter<T: Send + 'static>(Batch<T>);
 

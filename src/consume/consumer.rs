@@ -12,10 +12,10 @@ use crate::error::{RecvError, Result};
 use crate::queue::{Interest, Queue, Taker, Window};
 use crate::topology::Hub;
 
-/// Receives from one queue, and settles each [`Delivery`] itself.
+/// Receives from one queue. Your code settles each [`Delivery`].
 ///
-/// Consumers of one queue compete: each message goes to one of them, whichever asks first. Dropping
-/// a consumer ends its subscription, and leaves its deliveries free to be settled.
+/// Consumers of one queue compete: each message goes to the consumer that asks first. Dropping a consumer
+/// ends its subscription. Its deliveries can still be settled.
 ///
 /// # Examples
 ///
@@ -49,11 +49,11 @@ impl<T: Send + 'static> Consumer<T> {
         self
     }
 
-    /// Limits how many unsettled deliveries it may have; at the limit, a receive waits for one to be
-    /// settled. There is no limit unless one is set and, as in RabbitMQ, 0 means none.
+    /// Limits how many unsettled deliveries the consumer may have. At the limit, a receive waits for a
+    /// delivery to be settled. By default there is no limit. As in RabbitMQ, 0 means no limit.
     ///
-    /// Nothing is fetched ahead, so this matters only if deliveries are handed on to other threads
-    /// or tasks. Those already out do not count against a new limit.
+    /// Nothing is fetched ahead, so this matters only if deliveries are handed on to other threads or
+    /// tasks. Deliveries that are out already do not count against a new limit.
     #[doc(alias = "basic_qos")]
     pub fn prefetch(mut self, limit: usize) -> Self {
         let (window, is_patient) =

@@ -11,17 +11,18 @@ use crate::error::RecvError;
 use crate::message::Message;
 use crate::queue::{AckCounter, Entry, Outcome, Place, Unacked};
 
-/// A message that a consumer must settle. It dereferences to [`Message`]; to own the body, call
+/// A message that a consumer must settle. A delivery dereferences to [`Message`]. To own the body, call
 /// [`ack_into_body`](Self::ack_into_body).
 ///
-/// It owns its message and each way of settling consumes it, so it is settled exactly once. It may
-/// move to any thread, and outlive its consumer.
+/// Each way of settling consumes the delivery, so a delivery is settled exactly once. A delivery may move
+/// to any thread, and outlive its consumer.
 ///
-/// Dropped unsettled, by an early return, a panic or a cancelled task, it goes back to its queue
-/// with a warning: at once the first time, and after the queue's backoff from then on.
+/// An early return, a panic or a cancelled task may drop a delivery unsettled. The message then goes back
+/// to its queue, with a warning. The first time, the message is ready again at once. After that, it waits
+/// for the queue's backoff.
 ///
-/// Every delivery counts as an attempt. Once the queue's `max_attempts` are spent, a message that
-/// would go back is dead-lettered or parked instead.
+/// Every delivery counts as an attempt, unless it is postponed. Once the queue's `max_attempts` are spent,
+/// a message that would go back is dead-lettered or parked instead.
 ///
 /// # Examples
 ///
@@ -83,7 +84,7 @@ impl<T: Send + 'static> Delivery<T> {
         self.0.as_ref().expect("settling consumes the delivery")
     }
 
-    /// The name of the queue that it came from.
+    /// The name of the queue that the message came from.
     pub fn queue(&self) -> &str {
         match &self.parts().1 {
             Owner::Counter(counter) => &counter.name,
@@ -91,24 +92,24 @@ impl<T: Send + 'static> Delivery<T> {
         }
     }
 
-    /// Which delivery of this message from this queue it is, counted from 1.
+    /// The number of this attempt at the message in this queue, counted from 1.
     pub fn attempt(&self) -> u32 {
         Message::attempt(self)
     }
 
-    /// Whether this queue has delivered it before, so that its work may be partly done. After a crash,
-    /// that may be so for all that a durable queue held, and they all say yes.
+    /// Whether this queue has delivered the message before, so that its work may be partly done. After a
+    /// crash, this is true of every message that a durable queue held.
     pub fn redelivered(&self) -> bool {
         self.attempt() > 1 || self.envelope.history().outlived_a_crash
     }
 
-    /// Says that its work is done, and drops the message.
+    /// Says that the work is done, and drops the message.
     #[inline]
     pub fn ack(self) {
         self.ack_into_body();
     }
 
-    /// Acknowledges it and keeps the body.
+    /// Acknowledges the message, and returns its body.
     #[doc(alias = "into_body")]
     #[inline(always)]
     pub fn ack_into_body(self) -> T {
@@ -131,13 +132,14 @@ impl<T: Send + 'static> Delivery<T> {
         shared.ack(1, iter::once(&entry));
     }
 
-    /// Puts it back in its old place, ready at once.
+    /// Puts the message back in its old place, ready at once.
     #[doc(alias = "nack")]
     pub fn requeue(mut self) {
         self.settle(Outcome::Requeue);
     }
 
-    /// Puts it back in its old place once the queue's backoff has passed. Others go ahead meanwhile.
+    /// Puts the message back in its old place once the queue's backoff has passed. Other messages go ahead
+    /// meanwhile.
     pub fn retry(mut self) {
         self.settle(Outcome::Retry);
     }
@@ -147,10 +149,11 @@ impl<T: Send + 'static> Delivery<T> {
         self.settle(Outcome::RetryAfter(wait));
     }
 
-    /// Puts it back in its old place after `wait`, and spends no attempt. Use it when the time is
-    /// wrong and nothing has failed, as under a rate limit. Later backoffs are no longer for it.
+    /// Puts the message back in its old place after `wait`, and spends no attempt. Use this when nothing
+    /// has failed and only the time is wrong, as under a rate limit. Postponing does not lengthen later
+    /// backoffs.
     ///
-    /// Meanwhile it counts as [scheduled](crate::QueueStats::scheduled). Its time to live runs on.
+    /// Meanwhile the message counts as [scheduled](crate::QueueStats::scheduled). Its time to live runs on.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -168,13 +171,13 @@ impl<T: Send + 'static> Delivery<T> {
         self.settle(Outcome::Postpone(wait));
     }
 
-    /// Gives up on it. It goes to the queue's dead-letter exchange, or else is parked.
+    /// Gives up on the message. The message goes to the queue's dead-letter exchange, or else is parked.
     #[doc(alias = "nack")]
     pub fn reject(mut self) {
         self.settle(Outcome::Reject);
     }
 
-    /// Throws it away, and counts it as discarded.
+    /// Throws the message away, and counts it as discarded.
     pub fn discard(mut self) {
         self.settle(Outcome::Discard);
     }
@@ -185,7 +188,7 @@ impl<T: Send + 'static> Delivery<T> {
         self.settle(Outcome::Postpone(Duration::ZERO));
     }
 
-    /// Notes why the work failed, for [`Message::last_error`] to tell wherever the message ends up.
+    /// Notes why the work failed. [`Message::last_error`] returns the text, wherever the message ends up.
     ///
     /// ```
     /// # let jobs = leveret::Broker::new().queue("jobs").declare()?;

@@ -25,9 +25,9 @@ use crate::topology::Hub;
 /// An async handler that has subscribed to its queue, from
 /// [`Queue::handle_async`](crate::Queue::handle_async).
 ///
-/// Spawn or await [`run`](Self::run) or [`run_until`](Self::run_until), on any executor. All the
-/// messages in hand are handled inside that one future. To use several cores, call `handle_async`
-/// once for each.
+/// Spawn or await [`run`](Self::run) or [`run_until`](Self::run_until), on any executor. All the messages
+/// in hand are handled inside that one future. To use several cores, call `handle_async` once for each
+/// core.
 #[must_use = "nothing is handled until `run` or `run_until` is awaited or spawned"]
 pub struct Handlers<T: Send + 'static, F> {
     consumer: Consumer<T>,
@@ -52,21 +52,21 @@ impl<T: Send + 'static, F> Handlers<T, F> {
         Ok(Self { consumer, handler, concurrency, timeout: Duration::MAX, group })
     }
 
-    /// Limits how long the handler may take over one message. At the limit, the handler's future is
-    /// dropped and the attempt has failed. There is no limit unless one is set.
+    /// Limits how long the handler may take over one message. At the limit, the handler's future is dropped
+    /// and the attempt has failed. By default there is no limit.
     pub fn timeout(mut self, timeout: Duration) -> Self {
         self.timeout = timeout;
         self
     }
 
-    /// Handles messages until the queue ends: the broker is closed and the queue has drained, or the
-    /// queue is deleted. It also takes no more once a [`shutdown`](crate::Broker::shutdown) has
-    /// stopped waiting. It always finishes the messages in hand.
+    /// Handles messages until the queue ends: the broker is closed and the queue has drained, or the queue
+    /// is deleted. The future also takes no more messages once a [`shutdown`](crate::Broker::shutdown) has
+    /// stopped waiting. The future always finishes the messages in hand.
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future requeues the messages in hand. Each has spent an attempt, since its work
-    /// may be partly done.
+    /// Dropping the future requeues the messages in hand. Each of those messages has spent an attempt,
+    /// since its work may be partly done.
     pub async fn run<E: Into<Failure>>(self)
     where
         F: AsyncFn(&Message<T>) -> Result<(), E>,
@@ -74,7 +74,7 @@ impl<T: Send + 'static, F> Handlers<T, F> {
         self.run_until(pending::<()>()).await;
     }
 
-    /// Like [`run`](Self::run), but takes no more messages once `signal` is ready. It then finishes
+    /// Like [`run`](Self::run), but takes no more messages once `signal` is ready. The future then finishes
     /// the messages in hand, and leaves the rest in the queue.
     ///
     /// # Cancel safety

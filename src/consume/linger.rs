@@ -17,8 +17,8 @@ impl<T: Send + 'static> Consumer<T> {
     /// Waits for one message, and then up to `linger` for the batch to fill to `max`. A `max` of 0
     /// acts as 1.
     ///
-    /// It returns early at the [prefetch](Self::prefetch) limit, and once the broker is closed and no
-    /// message is ready. The messages that it has gathered count as unsettled while it lingers.
+    /// The call returns early at the [prefetch](Self::prefetch) limit, and once the broker is closed and no
+    /// message is ready. While the call lingers, the gathered messages count as unsettled.
     ///
     /// # Errors
     ///

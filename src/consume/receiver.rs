@@ -5,12 +5,12 @@
 macro_rules! receiver {
     ($name:ident gives $one:ident by $take_one:ident, $many:ty, by $take_many:ident, iterates as $iter:ident) => {
         impl<T: Send + 'static> $name<T> {
-            /// The name of its queue.
+            /// The queue's name.
             pub fn queue(&self) -> &str {
                 &self.subscription.shared.spec().name
             }
 
-            /// Waits for the next message, parking the thread.
+            /// Blocks the thread until the next message comes.
             ///
             /// # Errors
             ///
@@ -26,7 +26,7 @@ macro_rules! receiver {
             ///
             /// # Errors
             ///
-            /// [`RecvError::Empty`] if none is, and those of [`recv`](Self::recv).
+            /// [`RecvError::Empty`] if no message is ready, and those of [`recv`](Self::recv).
             #[inline(always)]
             pub fn try_recv(&mut self) -> Result<$one<T>, RecvError> {
                 self.subscription.try_recv($take_one)
@@ -50,8 +50,8 @@ macro_rules! receiver {
             ///
             /// # Cancel safety
             ///
-            /// Dropping the future loses no message: one is taken only by the poll that returns it.
-            /// It does give up its turn among the consumers that wait.
+            /// Dropping the future loses no message, since a message is taken only by the poll that returns
+            /// it. The caller does give up its turn among the consumers that wait.
             #[inline]
             pub fn recv_async(&mut self) -> impl Future<Output = Result<$one<T>, RecvError>> + Send {
                 self.subscription.recv_async($take_one)
@@ -66,7 +66,8 @@ macro_rules! receiver {
                 self.recv_batch_timeout(max, Duration::MAX)
             }
 
-            /// Like [`recv_batch`](Self::recv_batch), waiting no longer than `timeout` for the first.
+            /// Like [`recv_batch`](Self::recv_batch), waiting no longer than `timeout` for the first
+            /// message.
             ///
             /// # Errors
             ///
@@ -91,9 +92,9 @@ macro_rules! receiver {
             /// A channel for crossbeam's `select!`, which is ready when [`try_recv`](Self::try_recv)
             /// is worth calling: a message has come, or the queue has ended.
             ///
-            /// Call `try_recv` each time that it fires, which arms it again. That may still find
-            /// nothing, as when another consumer was quicker. Under load, call `try_recv` until it
-            /// fails, so that one `select!` serves many messages.
+            /// Call `try_recv` each time that the channel fires. That call arms the channel again, and may
+            /// still find nothing, as when another consumer was quicker. Under load, call `try_recv` until
+            /// it fails, so that one `select!` serves many messages.
             ///
             /// ```
             /// # use leveret::crossbeam_channel::{after, select};
@@ -110,13 +111,16 @@ macro_rules! receiver {
                 self.subscription.ready()
             }
 
-            /// How many messages its queue has dropped or evicted for want of room, since it was declared.
+            /// How many messages the queue has dropped or evicted for want of room, since it was declared.
+            ///
+            /// A watcher also counts a key that was forgotten before its value was received. A listener to
+            /// an exchange also counts a message whose `Clone` panicked.
             pub fn missed(&self) -> u64 {
                 self.subscription.shared.missed()
             }
         }
 
-        /// It ends where [`recv`](Self::recv) would fail.
+        /// The stream ends where [`recv`](Self::recv) would fail.
         impl<T: Send + 'static> futures_core::Stream for $name<T> {
             type Item = $one<T>;
 

@@ -15,14 +15,14 @@ use crate::sync::{CALLBACK_GRACE, ThreadGroup, contain, run_blocking};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
 
-/// The threads started by [`Queue::handle`](crate::Queue::handle). Dropping this stops them.
+/// The threads started by [`Queue::handle`](crate::Queue::handle). Dropping this guard stops the threads.
 ///
-/// Each finishes the message in its hand, and the drop waits for that; the rest stay in the queue.
-/// Dropped from one of its own callbacks, it stops them without waiting.
+/// The drop waits for each worker to finish its current message. The other messages stay in the queue. If
+/// one of the workers' own callbacks drops the guard, the drop does not wait.
 ///
-/// A stuck callback never keeps a program from ending. A drop during a panic waits for one second
-/// only, and a drop after a [`shutdown`](crate::Broker::shutdown) does not wait for the threads that
-/// the shutdown left behind.
+/// A stuck callback never keeps a program from ending. A drop during a panic waits for one second only. A
+/// drop after a [`shutdown`](crate::Broker::shutdown) does not wait for the threads that the shutdown left
+/// behind.
 #[must_use = "dropping this stops the workers; keep it, or call `join` or `detach`"]
 pub struct Workers {
     threads: Arc<ThreadGroup>,
@@ -91,7 +91,7 @@ impl Workers {
     ///
     /// # Cancel safety
     ///
-    /// Dropping the future stops the workers without waiting. Each still finishes its message.
+    /// Dropping the future stops the workers without waiting. Each worker still finishes its message.
     pub fn join_async(mut self) -> impl Future<Output = ()> + Send {
         self.on_drop = OnDrop::Stop;
         async move { self.wait(Caller::Task).await }

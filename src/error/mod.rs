@@ -46,23 +46,25 @@ pub enum Error {
     #[error("{0} does not exist; {cure}", cure = cure_for_missing(.0, "declare it first, or check the name"))]
     NotFound(Resource),
 
-    /// The handle outlived the thing that it was for.
+    /// The handle's exchange or queue has been deleted.
     #[error("{0} has been deleted; {cure}", cure = cure_for_missing(.0, "declare it again and use the new handle"))]
     Deleted(Resource),
 
     /// Two handles in one call come from different brokers.
-    #[error("{0} belongs to another broker; declare both ends of a binding on the same one")]
+    #[error("{0} belongs to another broker; declare both ends of a binding on the same broker")]
     OtherBroker(Resource),
 
     /// The message type is not the one that the exchange or queue carries.
-    #[error("{resource} carries `{carries}`, not `{given}`; use that type, or another name for this one")]
+    #[error(
+        "{resource} carries `{carries}`, not `{given}`; use the type that it carries, or choose another name"
+    )]
     #[non_exhaustive]
     TypeMismatch {
         /// What refused the type.
         resource: Resource,
-        /// The type that it carries.
+        /// The type that the exchange or queue carries.
         carries: &'static str,
-        /// The type that it was offered.
+        /// The type that the call used.
         given: &'static str,
     },
 
@@ -77,9 +79,9 @@ pub enum Error {
         resource: Resource,
         /// The first option that differs.
         option: &'static str,
-        /// Its value in force.
+        /// The option's value in force.
         existing: String,
-        /// Its value in the refused declaration.
+        /// The option's value in the refused declaration.
         requested: String,
     },
 
@@ -115,15 +117,15 @@ pub enum Error {
     #[error("the {what} starting {start:?} has {length} bytes; shorten it to {MAX_NAME} or fewer")]
     #[non_exhaustive]
     TooLong {
-        /// What kind of name or key it is.
+        /// What kind of name or key is too long.
         what: &'static str,
-        /// Its first few characters.
+        /// The first few characters.
         start: String,
-        /// Its length in bytes.
+        /// The length in bytes.
         length: usize,
     },
 
-    /// It was to be deleted only if unused, and is in use.
+    /// An exchange or queue was to be deleted only if unused, and is in use.
     #[error("{0} is in use; remove its consumers or bindings first, or delete it without the condition")]
     InUse(Resource),
 
@@ -135,12 +137,12 @@ pub enum Error {
     NotEmpty {
         /// The queue.
         queue: String,
-        /// How many are ready, delayed or parked.
+        /// How many messages are ready, delayed or parked.
         held: usize,
     },
 
-    /// The queue allows one consumer at a time, and has one.
-    #[error("{0} is exclusive and already has a consumer; drop that one first")]
+    /// The queue allows one consumer at a time, and has a consumer already.
+    #[error("{0} is exclusive and already has a consumer; drop that consumer first")]
     Exclusive(Resource),
 
     /// A queue had no room, and no queue took the message.
@@ -149,7 +151,7 @@ pub enum Error {
     Full {
         /// The queue with no room.
         queue: String,
-        /// What it held at that moment.
+        /// What the queue held at that moment.
         stats: Box<QueueStats>,
         /// How long the publish waited for room.
         waited: Duration,
@@ -177,7 +179,7 @@ pub enum Error {
     Panicked {
         /// What the function was given to.
         resource: Resource,
-        /// What kind of function it is.
+        /// What kind of function panicked.
         function: &'static str,
         /// What the panic said.
         text: String,
@@ -189,9 +191,9 @@ pub enum Error {
     )]
     #[non_exhaustive]
     Unroutable {
-        /// The exchange that it was published to.
+        /// The exchange that the message was published to.
         exchange: String,
-        /// Its routing key.
+        /// The message's routing key.
         key: String,
     },
 
@@ -229,9 +231,9 @@ pub enum Error {
     Busy {
         /// One of the busy queues.
         queue: String,
-        /// What it held at that moment.
+        /// What the queue held at that moment.
         stats: Box<QueueStats>,
-        /// How long until its next delayed message is due, if it has one.
+        /// How long until the queue's next delayed message is due, if there is one.
         next_due: Option<Duration>,
     },
 
@@ -262,7 +264,7 @@ pub enum Error {
         problem: String,
     },
 
-    /// The system would not give the dashboard its port, or it or the metrics reporter a thread.
+    /// The system refused the dashboard's port, or a thread for the dashboard or the metrics reporter.
     #[cfg(any(feature = "dashboard", feature = "metrics"))]
     #[error("cannot start {what}: {cause}; {cure}")]
     #[non_exhaustive]
@@ -283,13 +285,13 @@ pub enum Error {
     #[error("{0} is durable and has no codec yet; open it with `.durable().open()` before using it")]
     NeedsCodec(Resource),
 
-    /// A durable queue could not turn the message into bytes that would give it back.
+    /// A durable queue could not encode the message so that it would be read back the same.
     #[error("queue {queue:?} cannot store this message: {cause}")]
     #[non_exhaustive]
     Unstorable {
         /// The queue.
         queue: String,
-        /// What its codec said, or which limit the message is over.
+        /// What the queue's codec said, or which limit the message is over.
         cause: Arc<dyn std::error::Error + Send + Sync>,
     },
 

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 
 use super::Error;
 
-/// A publish failed. No queue has the message, and its body is in here.
+/// A publish failed. No queue has the message, and [`into_body`](Self::into_body) hands the body back.
 ///
 /// # Examples
 ///
@@ -30,7 +30,7 @@ impl<T> PublishError<T> {
         Self(Box::new((error, Mutex::new(body))))
     }
 
-    /// Why it failed.
+    /// Why the publish failed.
     pub fn error(&self) -> &Error {
         &self.0.0
     }
@@ -72,7 +72,8 @@ impl<T> From<PublishError<T>> for Error {
     }
 }
 
-/// A batch failed part of the way. The messages before that point are published; the rest are in here.
+/// A batch failed part of the way. The messages before that point are published, and this error hands back
+/// the rest.
 pub struct BatchError<T> {
     published: usize,
     rest: PublishError<Vec<(String, T)>>,
@@ -83,12 +84,12 @@ impl<T> BatchError<T> {
         Self { published, rest: PublishError::new(error, rest) }
     }
 
-    /// Why the first of the rest failed.
+    /// Why the batch stopped.
     pub fn error(&self) -> &Error {
         self.rest.error()
     }
 
-    /// How many messages were published before it.
+    /// How many messages were published before the failure.
     pub fn published(&self) -> usize {
         self.published
     }

@@ -2,7 +2,7 @@ use std::fmt;
 
 use super::{Error, PublishError};
 
-/// A request got no answer. If the request was never published, its question is in here.
+/// A request got no answer. If the request was never published, this error hands the question back.
 pub struct RequestError<Q>(PublishError<Option<Q>>);
 
 impl<Q> RequestError<Q> {
@@ -26,7 +26,7 @@ impl<Q> RequestError<Q> {
         }
     }
 
-    /// The question, if no queue was given it.
+    /// The question, if the request was never published.
     pub fn into_question(self) -> Option<Q> {
         self.0.into_body()
     }

@@ -59,23 +59,23 @@ impl History {
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Death {
-    /// The queue that it left.
+    /// The queue that the message left.
     pub queue: Arc<str>,
-    /// Why it left.
+    /// Why the message left.
     pub reason: DeathReason,
-    /// How many times.
+    /// How many times the message has left for this reason.
     pub count: u64,
 }
 
-/// Why a queue gave up on a message. It displays as RabbitMQ's word for the same thing.
+/// Why a queue gave up on a message. A reason displays as RabbitMQ's word for the same thing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum DeathReason {
-    /// A consumer rejected it: `rejected`.
+    /// A consumer rejected the message: `rejected`.
     Rejected,
-    /// It used up the queue's `max_attempts`: `delivery_limit`.
+    /// The message used up the queue's `max_attempts`: `delivery_limit`.
     MaxAttempts,
-    /// Its time to live ran out: `expired`.
+    /// The message's time to live ran out: `expired`.
     Expired,
     /// [`Overflow::DropOldest`](crate::Overflow::DropOldest) made room: `maxlen`.
     Evicted,
@@ -92,15 +92,15 @@ impl fmt::Display for DeathReason {
     }
 }
 
-/// Why a message was parked: what failed, and what kept it from being dead-lettered.
+/// Why a message was parked: what failed, and what kept the message from being dead-lettered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Parking {
-    /// Why the queue gave up on it.
+    /// Why the queue gave up on the message.
     pub reason: DeathReason,
-    /// Why it could go nowhere else.
+    /// Why the message could go nowhere else.
     pub obstacle: Obstacle,
-    /// How many times the queue had delivered it.
+    /// How many times the queue had delivered the message.
     pub attempts: u32,
 }
 
@@ -128,19 +128,19 @@ impl fmt::Display for Parking {
 pub enum Obstacle {
     /// The queue has no dead-letter exchange.
     NoDeadLetterExchange,
-    /// The dead-letter exchange does not exist, or routes it to no queue.
+    /// The dead-letter exchange does not exist, or routes the message to no queue.
     NoRoute,
-    /// A queue that it should reach is full. The broker keeps trying by itself.
+    /// A target queue is full. The broker keeps trying by itself.
     TargetFull,
-    /// It would go round a cycle of queues in which no consumer takes part.
+    /// The message would go round a cycle of queues in which no consumer takes part.
     Cycle,
-    /// A queue that it should reach can never take it: the type is wrong, the weight too great, or
-    /// the queue is durable and cannot encode it.
+    /// A target queue can never take the message. The type is wrong, the weight is too great, or the target
+    /// is durable and cannot encode the body.
     TargetRefused,
-    /// Its `Clone`, or a target's weigher, key function or codec, panicked.
+    /// The body's `Clone` panicked, or a target's weigher, key function, mapping or codec did.
     Panicked,
-    /// It should reach several queues, and the broker has not seen that its type is `Clone`. Opening
-    /// any exchange with that type, as in `broker.exchange::<T>(name).open()`, is the cure.
+    /// The message has several target queues, and the broker has not seen that its type is `Clone`. To mend
+    /// that, open any exchange with that type, as in `broker.exchange::<T>(name).open()`.
     NeedsClone,
 }
 

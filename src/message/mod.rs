@@ -28,10 +28,10 @@ pub(crate) use upstream::{CopyFailure, Upstream, UpstreamAck};
 /// The most bytes that a name or a key may have.
 pub(crate) const MAX_NAME: usize = 255;
 
-/// A body with its address and properties. It needs no acknowledgement.
+/// A body with its address and properties. A `Message` needs no acknowledgement.
 ///
-/// A [`Listener`](crate::Listener) yields these, and a [`Delivery`](crate::Delivery) dereferences
-/// to one.
+/// A [`Listener`](crate::Listener) yields messages, and a [`Delivery`](crate::Delivery) dereferences to a
+/// message.
 ///
 /// # Examples
 ///
@@ -59,43 +59,45 @@ impl<T> Message<T> {
         &self.body
     }
 
-    /// Gives up the rest of the message for its body.
+    /// Returns the body, and drops the rest of the message.
     #[inline]
     pub fn into_body(self) -> T {
         self.body
     }
 
-    /// The exchange that it was published or dead-lettered to; `""` if sent straight to a queue.
+    /// The exchange that the message was published or dead-lettered to, or `""` if the message was sent
+    /// straight to a queue.
     pub fn exchange(&self) -> &str {
         self.envelope.exchange()
     }
 
-    /// The key that it was routed by; the queue's name if sent straight to a queue.
+    /// The key that the message was routed by, or the queue's name if the message was sent straight to a
+    /// queue.
     pub fn routing_key(&self) -> &str {
         self.envelope.key()
     }
 
-    /// All of its headers.
+    /// All of the message's headers.
     pub fn headers(&self) -> &Headers {
         &self.envelope.properties().headers
     }
 
-    /// One of its headers.
+    /// The header with this name.
     pub fn header(&self, name: &str) -> Option<&HeaderValue> {
         self.envelope.properties().headers.get(name)
     }
 
-    /// The priority that the publisher gave, or 0. A queue's lower maximum does not change it.
+    /// The priority that the publisher gave, or 0. A queue's lower maximum does not change this value.
     pub fn priority(&self) -> u8 {
         self.envelope.priority()
     }
 
-    /// The time to live that the publisher gave. Dead-lettering removes it.
+    /// The time to live that the publisher gave. A dead letter has none.
     pub fn ttl(&self) -> Option<Duration> {
         self.envelope.spans().ttl
     }
 
-    /// The delay that the publisher gave. Dead-lettering removes it.
+    /// The delay that the publisher gave. A dead letter has none.
     pub fn delay(&self) -> Option<Duration> {
         self.envelope.spans().delay
     }
@@ -115,30 +117,32 @@ impl<T> Message<T> {
         self.envelope.properties().reply_to.as_deref()
     }
 
-    /// The `tracing` span that it was published in, on a broker with [`trace`](crate::BrokerBuilder::trace).
-    /// Otherwise, and once the message has been read from disk or from RabbitMQ,
-    /// this is [`Span::none`](tracing::Span::none).
+    /// The `tracing` span that the message was published in, on a broker with
+    /// [`trace`](crate::BrokerBuilder::trace). Otherwise, and once the message has been read from disk or
+    /// from RabbitMQ, this is [`Span::none`](tracing::Span::none).
     pub fn span(&self) -> &tracing::Span {
         static NO_SPAN: tracing::Span = tracing::Span::none();
         self.envelope.trace().map_or(&NO_SPAN, |trace| &trace.span)
     }
 
-    /// Which delivery of this message from its queue this is, counted from 1.
+    /// The number of this attempt at the message in its queue, counted from 1.
     pub fn attempt(&self) -> u32 {
         self.envelope.history().failures.saturating_add(1)
     }
 
-    /// Where and why it has been dead-lettered: one entry per queue and reason, latest first.
+    /// Where and why the message has been dead-lettered. There is one entry for each queue and reason,
+    /// latest first.
     pub fn deaths(&self) -> &[Death] {
         &self.envelope.history().deaths
     }
 
-    /// The text of the error or panic with which a consumer last failed it.
+    /// The text of the error or panic with which a consumer last failed the message.
     pub fn last_error(&self) -> Option<&str> {
         self.envelope.history().last_error.as_deref()
     }
 
-    /// Why it was parked, if it was taken out of its queue while parked.
+    /// Why the message was parked. This is `Some` for a parked message that was taken out of its queue or
+    /// peeked at.
     pub fn parking(&self) -> Option<&Parking> {
         self.envelope.history().parking.as_ref()
     }

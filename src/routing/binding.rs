@@ -10,9 +10,9 @@ use crate::resource::Resource;
 
 /// The condition on a binding: a key or pattern, a match on headers, or both.
 ///
-/// Calls that take `impl Into<Binding>` accept `&str`, `&String`, `String` and [`HeaderMatch`].
-/// An exchange looks only at the part that its kind uses, but both parts tell bindings apart, so
-/// unbind with just what you bound.
+/// Calls that take `impl Into<Binding>` accept `&str`, `&String`, `String` and [`HeaderMatch`]. An exchange
+/// looks only at the part that its kind uses. But two bindings differ if either part differs, so unbind
+/// with exactly what you bound.
 #[derive(Clone, Debug, Eq)]
 pub struct Binding {
     key: Box<str>,
@@ -31,7 +31,7 @@ impl Binding {
         &self.key
     }
 
-    /// The match on headers, if it has one.
+    /// The match on headers, if the binding has one.
     pub fn headers(&self) -> Option<&HeaderMatch> {
         self.headers.as_deref()
     }
@@ -96,9 +96,9 @@ impl fmt::Display for Binding {
 pub struct BindingInfo {
     /// The exchange that messages come from.
     pub source: String,
-    /// The queue or exchange that they go to.
+    /// The queue or exchange that messages go to.
     pub destination: Resource,
-    /// Which messages.
+    /// Which messages match.
     pub binding: Binding,
     /// Whether the binding has a mapping, from [`bind_map`](crate::QueueBuilder::bind_map).
     pub mapped: bool,
@@ -112,17 +112,17 @@ impl BindingInfo {
     }
 }
 
-/// How many of a [`HeaderMatch`]'s pairs a message must have. It displays as RabbitMQ's `x-match`.
+/// How many of a [`HeaderMatch`]'s pairs a message must have. A mode displays as RabbitMQ's `x-match`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum MatchMode {
-    /// All of them, ignoring names that start with `x-`. With no pairs, everything matches.
+    /// Every pair, ignoring names that start with `x-`. With no pairs, everything matches.
     All,
-    /// At least one, ignoring names that start with `x-`. With no pairs, nothing matches.
+    /// At least one pair, ignoring names that start with `x-`. With no pairs, nothing matches.
     Any,
-    /// All of them, names that start with `x-` included.
+    /// Every pair, including names that start with `x-`.
     AllWithX,
-    /// At least one, names that start with `x-` included.
+    /// At least one pair, including names that start with `x-`.
     AnyWithX,
 }
 
@@ -174,7 +174,8 @@ impl HeaderMatch {
         Self::new(MatchMode::Any)
     }
 
-    /// Adds a pair: a header of this name with this value. A name has one pair; the last wins.
+    /// Adds a pair: a header of this name with this value. A later pair with the same name replaces this
+    /// pair.
     pub fn with(mut self, name: impl Into<String>, value: impl Into<HeaderValue>) -> Self {
         self.pairs.insert(name, value);
         self

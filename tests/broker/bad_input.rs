@@ -75,7 +75,8 @@ fn a_wrong_type_names_both_types() -> Outcome {
     broker.queue::<u8>("bytes").declare()?;
     broker.publish("news", "", 1_u32)?;
 
-    let exchange = r#"exchange "news" carries `u32`, not `u8`; use that type, or another name for this one"#;
+    let exchange =
+        r#"exchange "news" carries `u32`, not `u8`; use the type that it carries, or choose another name"#;
     assert_eq!(refusal(broker.publish("news", "", 7_u8)), exchange);
     assert_eq!(message(broker.exchange::<u8>("news").open()), exchange);
     assert_eq!(message(broker.exchange::<u8>("news").declare(ExchangeKind::Fanout)), exchange);
@@ -85,7 +86,8 @@ fn a_wrong_type_names_both_types() -> Outcome {
     );
     assert_eq!(message(broker.queue::<u8>("other").dead_letter("news").declare()), exchange);
 
-    let queue = r#"queue "jobs" carries `u32`, not `u8`; use that type, or another name for this one"#;
+    let queue =
+        r#"queue "jobs" carries `u32`, not `u8`; use the type that it carries, or choose another name"#;
     assert_eq!(refusal(broker.publish("", "jobs", 7_u8)), queue);
     assert_eq!(
         [message(broker.subscribe::<u8>("jobs")), message(broker.queue::<u8>("jobs").declare())],
@@ -350,12 +352,12 @@ fn every_other_refusal_names_the_thing_and_the_cure() -> Outcome {
     let jobs = broker.queue::<u8>("jobs").exclusive().declare()?;
     assert_eq!(
         message(jobs.bind(&fanout(&Broker::new(), "foreign"), "")),
-        r#"exchange "foreign" belongs to another broker; declare both ends of a binding on the same one"#
+        r#"exchange "foreign" belongs to another broker; declare both ends of a binding on the same broker"#
     );
     let mut consumer = jobs.subscribe()?;
     assert_eq!(
         message(jobs.listen()),
-        r#"queue "jobs" is exclusive and already has a consumer; drop that one first"#
+        r#"queue "jobs" is exclusive and already has a consumer; drop that consumer first"#
     );
     assert_eq!(
         message(consumer.try_recv()),
