@@ -6,6 +6,7 @@ use std::sync::Arc;
 use super::{Exchange, ExchangeBuilder};
 use crate::consume::Listener;
 use crate::error::{Error, Resource, Result};
+use crate::message::Message;
 use crate::options::{Overflow, QueueOptions};
 use crate::publish::{Foreign, Retained, RetainedTarget, typed_queue};
 use crate::queue::Parts;
@@ -92,6 +93,30 @@ impl<T: Clone + Send + Sync + 'static> Exchange<T> {
         let listener = Listener::new(hub, &queue)?;
         retained.fill(&watcher, end)?;
         Ok(listener)
+    }
+
+    /// A copy of one key's current message. The exchange must [`retain`](ExchangeBuilder::retain).
+    ///
+    /// The result is `None` if the key has no value, or if its last message has expired or is not yet due.
+    ///
+    /// # Errors
+    ///
+    /// [`Error::InvalidOption`] if the exchange does not retain, [`Error::Deleted`], or
+    /// [`Error::Panicked`] if the body's `Clone` panics.
+    ///
+    /// # Examples
+    ///
+    /// ```
+    /// # use leveret::{Broker, ExchangeKind};
+    /// let prices = Broker::new().exchange::<u32>("prices").retain(100).declare(ExchangeKind::Direct)?;
+    /// prices.publish("tea", 400)?;
+    /// assert_eq!(prices.current("tea")?.map(|price| price.into_body()), Some(400));
+    /// assert!(prices.current("coffee")?.is_none());
+    /// # Ok::<(), leveret::Error>(())
+    /// ```
+    pub fn current(&self, key: &str) -> Result<Option<Message<T>>> {
+        let retained = self.broker.hub().read(|topology| self.retained(topology))?;
+        retained.current(key)
     }
 
     /// Removes a key's current value. Returns whether the key had one.

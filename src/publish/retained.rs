@@ -127,6 +127,19 @@ impl<T: Clone + Send + Sync + 'static> Retained<T> {
         Ok(())
     }
 
+    /// A copy of the message that a new watcher of `key` would get at once.
+    pub fn current(&self, key: &str) -> Result<Option<Message<T>>> {
+        let table = self.table.lock();
+        let value = table.versions.get(key).and_then(|version| table.values.get(version)).cloned();
+        drop(table);
+        let now = self.services.clocks.timer().now();
+        let is_in_force =
+            |value: &Arc<Value<T>>| value.due.is_none_or(|due| due <= now) && now < value.expires;
+        let Some(value) = value.filter(is_in_force) else { return Ok(None) };
+        let body = self.clone_body(&value.message.body).map_err(|error| *error)?;
+        Ok(Some(Message { body, envelope: value.message.envelope.clone() }))
+    }
+
     fn clone_body(&self, body: &T) -> Result<T, Box<Error>> {
         let resource = || Resource::exchange(&self.exchange.name);
         catch_panic(|| body.clone())

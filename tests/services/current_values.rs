@@ -110,3 +110,23 @@ fn only_an_exchange_that_routes_by_key_retains_and_only_one_that_retains_is_watc
         assert!(matches!(outcome, Err(Error::InvalidOption { option: "retain", .. })));
     }
 }
+
+#[test]
+fn current_gives_a_value_only_while_it_is_in_force() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let prices = prices(&broker, 10);
+    let current = |key| prices.current(key).unwrap().map(|price| price.into_body());
+    prices.publish_batch([("oil", 1), ("oil", 2)])?;
+    prices.message("gold", 3).delay(secs(10)).ttl(secs(5)).publish()?;
+    assert_eq!(["oil", "gold", "tin", "#"].map(current), [Some(2), None, None, None]);
+
+    clock.advance(secs(10));
+    assert_eq!(current("gold"), Some(3));
+    clock.advance(secs(5));
+    prices.forget("oil");
+    assert_eq!(["oil", "gold"].map(current), [None, None]);
+
+    let news = broker.exchange::<u32>("news").declare(ExchangeKind::Topic)?;
+    assert!(matches!(news.current("oil"), Err(Error::InvalidOption { option: "retain", .. })));
+    Ok(())
+}
