@@ -1,4 +1,4 @@
-//! What a full queue and a failed delivery cost. `benches/scheduling.rs` has the other options.
+//! What a full queue, a failed delivery, a mapping, a current value and an id cost. `benches/scheduling.rs` has the other options.
 
 use std::time::Duration;
 
@@ -10,6 +10,7 @@ use crate::{BURST, ack_one, bursts, group};
 pub fn all(criterion: &mut Criterion) {
     overflow(criterion);
     failures(criterion);
+    subscriptions(criterion);
 }
 
 /// An element is one send to a full queue.
@@ -43,4 +44,25 @@ fn failures(criterion: &mut Criterion) {
     let stale =
         Broker::builder().clock(clock.clone()).build().unwrap().queue("stale").ttl(brief).declare().unwrap();
     bursts(group, "expiry", |n| _ = stale.send(n).unwrap(), || clock.advance(brief));
+}
+
+fn subscriptions(criterion: &mut Criterion) {
+    let group = &mut group(criterion, "subscription", BURST);
+    let (broker, keys) = (Broker::new(), Vec::from_iter((0..BURST).map(|n| format!("fx.{n}"))));
+    let events = broker.exchange::<u64>("events").declare(ExchangeKind::Topic).unwrap();
+    let mapped = broker.queue("mapped").bind_map(&events, "#", |n| u32::try_from(*n).ok());
+    let mut consumer = mapped.declare().unwrap().subscribe().unwrap();
+    bursts(group, "bind_map", |n| _ = events.publish("paid", n).unwrap(), || ack_one(&mut consumer));
+
+    let prices = broker.exchange::<u64>("prices").retain(10_000).declare(ExchangeKind::Topic).unwrap();
+    let publish = |n| _ = prices.publish(&keys[n as usize], n).unwrap();
+    bursts(group, "retain", publish, || {});
+    let mut watcher = prices.watch(["fx.*"]).unwrap();
+    while watcher.try_recv().is_ok() {}
+    bursts(group, "watch", publish, || _ = watcher.recv().unwrap());
+
+    let webhooks = broker.queue("webhooks").deduplicate(Duration::from_millis(10)).declare().unwrap();
+    let (mut consumer, mut ids) = (webhooks.subscribe().unwrap(), 0_u64..);
+    let send = |n| _ = webhooks.message(n).id(ids.next().unwrap().to_string()).publish().unwrap();
+    bursts(group, "deduplicate", send, || ack_one(&mut consumer));
 }

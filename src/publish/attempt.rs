@@ -61,7 +61,6 @@ impl<T: Send + 'static> Publisher<'_, T> {
                     #[inline(always)]
                     |router| self.attempt_by(router.routes(self.hub), message, attempt, clone, outcome),
                 )
-                .map_err(Into::into)
                 .flatten(),
         };
         pushed.unwrap_or_else(|error| (*outcome = Err(Refusal::Failed(error)), None).1)

@@ -43,7 +43,9 @@ pub(crate) use directory::Directory;
 #[cfg(feature = "durable")]
 pub(crate) use holder::Holder;
 pub(crate) use mapping::mapping;
-pub(crate) use outgoing::{Outgoing, PublishOptions};
+#[cfg(feature = "amqp")]
+pub(crate) use outgoing::Outgoing;
+pub(crate) use outgoing::PublishOptions;
 pub(crate) use publisher::{Address, Publisher};
 #[cfg(any(feature = "amqp", feature = "durable"))]
 pub(crate) use reserved::Reserved;

@@ -55,6 +55,20 @@ impl<T: Send + 'static> Ring for Queue<T> {
 }
 
 impl<T: Send + 'static> Queue<T> {
+    /// Like [`Self::update_deferring`], but leaves what is due to the alarm. Otherwise each dead letter of a
+    /// mass expiry would start the next slice, and whoever began the first slice would do them all.
+    pub(super) fn update_after_move(
+        &self,
+        deferred: &mut Deferred,
+        operation: impl FnOnce(&mut QueueGuard<'_, T>),
+    ) {
+        let mut guard = QueueGuard::of(self, self.state.lock(), None);
+        let first = guard.next_due().into_iter().min().filter(|first| *first != Time::NEVER);
+        guard.is_behind = first.is_some_and(|first| first <= guard.now());
+        operation(&mut guard);
+        deferred.append(guard.unlock());
+    }
+
     /// Tells the timers. That may start a thread, so it is done with the queue unlocked.
     fn set_alarms(self: &Arc<Self>, deferred: &mut Deferred) {
         let clocks = &self.services.clocks;

@@ -89,7 +89,7 @@ impl<T: Send + 'static> DeadLetter<T> {
     }
 
     pub fn moved(self, deferred: &mut Deferred) {
-        self.source.update_deferring(deferred, |guard| {
+        self.source.update_after_move(deferred, |guard| {
             guard.end_move(&self);
             guard.state.moves.any_moved |= self.parked_behind.is_some();
             guard.state.books.dead_lettered += 1;
@@ -100,7 +100,7 @@ impl<T: Send + 'static> DeadLetter<T> {
     }
 
     pub fn stays(self, message: Message<T>, why: Undelivered, deferred: &mut Deferred) {
-        self.source.update_deferring(deferred, |guard| {
+        self.source.update_after_move(deferred, |guard| {
             guard.end_move(&self);
             guard.state.moves.any_stayed = true;
             let is_news = self.parked_behind != Some(why.obstacle);

@@ -30,12 +30,19 @@ mod real {
     pub(crate) struct Lock<T> {
         value: SpinMutex<T>,
         line: Mutex<()>,
+        /// Whether the first thread in line has given up its core. Nobody may pass that thread.
+        is_owed: AtomicBool,
         is_crowded: AtomicBool,
     }
 
     impl<T> Lock<T> {
         pub fn new(value: T) -> Self {
-            Self { value: SpinMutex::new(value), line: Mutex::new(()), is_crowded: false.into() }
+            Self {
+                value: SpinMutex::new(value),
+                line: Mutex::new(()),
+                is_owed: false.into(),
+                is_crowded: false.into(),
+            }
         }
 
         #[inline]
@@ -45,7 +52,8 @@ mod real {
 
         #[inline]
         pub fn lock(&self) -> Guard<'_, T> {
-            self.try_lock().unwrap_or_else(|| self.lock_contended())
+            let guard = if self.is_owed.load(Relaxed) { None } else { self.try_lock() };
+            guard.unwrap_or_else(|| self.lock_contended())
         }
 
         /// Lets the threads that are in line have the lock first. Long work calls this between slices.
@@ -66,18 +74,26 @@ mod real {
         fn lock_contended(&self) -> Guard<'_, T> {
             let try_again = || if self.value.is_locked() { None } else { self.try_lock() };
             let least_pause = if self.is_crowded.load(Relaxed) { CROWDED_PAUSE } else { 0 };
-            for round in 0..6 {
-                pause(least_pause.max(2 << round));
-                if let Some(guard) = try_again() {
-                    return guard;
-                }
+            let spin = || {
+                (0..6).take_while(|_| !self.is_owed.load(Relaxed)).find_map(|round| {
+                    pause(least_pause.max(2 << round));
+                    try_again()
+                })
+            };
+            if let Some(guard) = spin() {
+                return guard;
             }
             let _first_in_line = self.line.lock();
+            if let Some(guard) = try_again().or_else(spin) {
+                return guard;
+            }
+            self.is_owed.store(true, Relaxed);
             loop {
-                match try_again() {
-                    Some(guard) => return guard,
-                    // The holder may be waiting for this very core.
-                    None => std::thread::yield_now(),
+                // The holder may be waiting for this very core.
+                std::thread::yield_now();
+                if let Some(guard) = try_again() {
+                    self.is_owed.store(false, Relaxed);
+                    return guard;
                 }
             }
         }

@@ -360,7 +360,7 @@ impl Topology {
 
 /// Gives back the memory of a table that has mostly emptied.
 fn shrink<K: Eq + std::hash::Hash, V>(table: &mut HashMap<K, V>) {
-    if table.capacity() > 1024 && table.len() < table.capacity() / 8 {
+    if table.capacity() > 1024 && table.len() < table.capacity() / 4 {
         table.shrink_to_fit();
     }
 }
