@@ -8,7 +8,7 @@ import math
 import re
 import sys
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 DOCS = Path(__file__).resolve().parents[2] / "docs"
 BROKERS = {"kameo", "zenoh", "zeromq"}
@@ -41,12 +41,14 @@ def table(rows: dict[str, Row]) -> str:
         peers = [f"{row[peer]:,.0f} {peer}" if peer else "" for peer in (best(row, False), best(row, True))]
         ours = [f"{row[way]:,.0f} ({speed_up(row, way):.2f}×)" if way in row else "" for way in COLOURS]
         lines.append("| " + " | ".join([workload, *peers, *ours]) + " |")
-    for label, brokers in (("channel", False), ("broker", True)):
+    # One row is thousands of times slower in a broker, and would lift a mean by half.
+    summaries = (("channel**, geometric mean", False, geometric_mean), ("broker**, median", True, median))
+    for label, brokers, average in summaries:
         cells = []
         for way in COLOURS:
             ratios = [ratio for row in rows.values() if (ratio := speed_up(row, way, brokers))]
-            cells.append(f"**{geometric_mean(ratios):.2f}×** (worst {min(ratios):.2f}×)")
-        lines.append(f"| **Over the best {label}**, geometric mean | | | " + " | ".join(cells) + " |")
+            cells.append(f"**{average(ratios):.2f}×** (worst {min(ratios):.2f}×)")
+        lines.append(f"| **Over the best {label} | | | " + " | ".join(cells) + " |")
     return "\n".join(lines)
 
 

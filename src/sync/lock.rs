@@ -3,7 +3,8 @@
 //! A queue's critical sections mostly last a few nanoseconds, so the price of its lock is its atomic
 //! instructions. [`Lock`] takes one, where `parking_lot`'s mutex takes two. The waiting is left to
 //! `parking_lot`: threads that find the lock taken line up and park on a mutex of that crate, and only
-//! the first in line watches the lock. docs/performance.md compares the two locks.
+//! the first in line watches the lock. Once that thread has had to yield its core, no other thread passes
+//! it. docs/performance.md compares the two locks.
 
 #[cfg(leveret_loom)]
 pub(crate) use model::{Guard, Lock, RwLock};
