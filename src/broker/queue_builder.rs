@@ -84,24 +84,28 @@ impl<T: Send + 'static> QueueBuilder<T> {
         }
     }
 
-    /// Binds it to `exchange`, in the same step that declares or opens it. Call it once per binding.
+    /// Binds the queue to `exchange`, in the same step that declares or opens the queue. Call this once for
+    /// each binding.
     pub fn bind(mut self, exchange: &Exchange<T>, binding: impl Into<Binding>) -> Self {
         self.bindings.push(PendingBinding::new(exchange, binding.into()));
         self
     }
 
-    /// How many ready, retrying and parked messages it may hold: 10,000 by default, allocated as used.
+    /// How many ready, retrying and parked messages the queue may hold: 10,000 by default. Memory is
+    /// allocated as the queue fills.
     ///
-    /// Unsettled deliveries do not count, and one that comes back is never refused, so a queue can
-    /// go over for a while. It can also go over by one for each publisher that waits on several
-    /// queues, and for a dead letter that returns round a cycle of queues which are all full.
+    /// Unsettled deliveries do not count. A delivery that comes back is never refused, so a queue can
+    /// exceed its capacity for a while. Each publisher that waits on several queues can add one more
+    /// message. So can a dead letter that comes round a cycle of full queues.
     pub fn capacity(mut self, capacity: usize) -> Self {
         self.options.capacity = capacity;
         self
     }
 
-    /// How many scheduled messages, those published with a delay, it may hold: by default ten times
-    /// the capacity. They take none of the capacity, so work for later never shuts out work for now.
+    /// How many scheduled messages the queue may hold: by default ten times the capacity.
+    ///
+    /// A message is scheduled if it was published with a delay or a date, or was postponed. Scheduled
+    /// messages take none of the capacity, so work for later never shuts out work for now.
     ///
     /// At this bound the [`overflow`](Self::overflow) policy applies among scheduled messages only.
     /// A message that falls due in a full queue waits for room, and evicts nothing.
@@ -119,13 +123,13 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// What it does when full. By default the publisher waits.
+    /// What the queue does when it is full. By default the publisher waits.
     pub fn overflow(mut self, overflow: Overflow) -> Self {
         self.options.overflow = overflow;
         self
     }
 
-    /// Deletes it, with all that it holds, when its last consumer leaves.
+    /// Deletes the queue and its messages when its last consumer leaves.
     pub fn auto_delete(mut self) -> Self {
         self.options.auto_delete = true;
         self
@@ -137,8 +141,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// Expires each message this long after it arrives or its delay ends. The message is dead-lettered
-    /// if the queue has a dead-letter exchange, and otherwise dropped and counted.
+    /// Expires each message this long after it arrives or its delay ends. An expired message is
+    /// dead-lettered if the queue has a dead-letter exchange, and otherwise dropped and counted.
     ///
     /// A message does not expire while a consumer has it, nor once it is parked.
     pub fn ttl(mut self, ttl: Duration) -> Self {
@@ -146,26 +150,31 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// Delivers higher priorities first, counting any above `max` as `max`. As in RabbitMQ, 0 acts as 1.
+    /// Delivers higher priorities first. A priority above `max` counts as `max`. As in RabbitMQ, a `max` of
+    /// 0 acts as 1.
     pub fn max_priority(mut self, max: u8) -> Self {
         self.options.max_priority = Some(max);
         self
     }
 
-    /// How many times it delivers a message before dead-lettering or parking it: 20 by default.
+    /// How many times the queue delivers a message before the message is dead-lettered or parked: 20 by
+    /// default.
     pub fn max_attempts(mut self, attempts: u32) -> Self {
         self.options.max_attempts = attempts;
         self
     }
 
-    /// How long it holds a message back before each retry.
+    /// How long the queue holds a message back before each retry.
     pub fn backoff(mut self, backoff: Backoff) -> Self {
         self.options.backoff = backoff;
         self
     }
 
-    /// Sends what is rejected, expired, evicted or out of attempts to this exchange, which is looked
-    /// up by name at the time. What cannot go is parked, unless it was evicted.
+    /// Sends the queue's dead letters to this exchange. A dead letter is a message that is rejected,
+    /// expired, evicted or out of attempts.
+    ///
+    /// The exchange is looked up by name each time. A dead letter that cannot go is parked, unless it was
+    /// evicted.
     pub fn dead_letter(mut self, exchange: impl Into<String>) -> Self {
         if self.dead_letter_queue.take().is_some() {
             self.options.dead_letter_key = None;
@@ -174,8 +183,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// Sends its dead letters straight to `queue`, with no exchange to declare. [`Queue::redrive`]
-    /// sends the letters back.
+    /// Sends the dead letters straight to `queue`, with no exchange to declare. [`Queue::redrive`] sends
+    /// the letters back.
     ///
     /// This is `dead_letter("")` with the queue's name as the [`dead_letter_key`](Self::dead_letter_key).
     ///
@@ -194,14 +203,14 @@ impl<T: Send + 'static> QueueBuilder<T> {
         Self { dead_letter_queue: Some(queue.clone()), ..self.dead_letter("").dead_letter_key(queue.name()) }
     }
 
-    /// Routes its dead letters by this key, in place of their own.
+    /// Routes the dead letters by this key, in place of their own.
     pub fn dead_letter_key(mut self, key: impl Into<String>) -> Self {
         self.options.dead_letter_key = Some(key.into());
         self
     }
 
-    /// Also counts it as full when its messages would weigh more than `limit`, in whatever unit
-    /// `weigh` gives. A message that alone weighs more is refused at once.
+    /// Also bounds the total weight of the queue's messages. `weigh` gives a body's weight in any unit,
+    /// such as bytes. A message that alone weighs more than `limit` is refused at once.
     ///
     /// ```
     /// # let broker = leveret::Broker::new();
@@ -214,8 +223,11 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// Keeps order per key: a message waits while an earlier one with its key is ready, unsettled or
-    /// waiting to retry, whatever their priorities. Other keys go ahead, to any number of consumers.
+    /// Hands out messages with the same key one at a time, in order. Messages with other keys go ahead, to
+    /// any number of consumers.
+    ///
+    /// A message waits while an earlier message with its key is ready, unsettled, retrying or postponed.
+    /// Priorities do not change that.
     ///
     /// ```
     /// # let broker = leveret::Broker::new();
@@ -256,7 +268,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
     ///   counts it.
     /// - An id is remembered only if its whole publish succeeds. A durable queue stores the id with the message.
     /// - Only publishes are checked. Dead letters, redrives and replays always come in.
-    /// - [`cancel`](Queue::cancel) and [`purge`](Queue::purge) forget the ids of what they remove.
+    /// - [`cancel`](Queue::cancel) and [`purge`](Queue::purge) forget the ids of the messages that they
+    ///   remove.
     ///
     /// A remembered id takes under 48 bytes, whatever its length.
     ///
@@ -280,17 +293,18 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// Makes the queue or, if it exists with the same type and options, returns it; then adds the
-    /// bindings. If anything fails, nothing changes.
+    /// Makes the queue, and adds the bindings. If the queue exists with the same type and options, this
+    /// returns that queue. If anything fails, nothing changes.
     ///
     /// Functions cannot be compared, so a queue that exists keeps its own weigher and ordering key.
     ///
     /// # Errors
     ///
-    /// - [`Conflict`](crate::Error::Conflict) or [`TypeMismatch`](crate::Error::TypeMismatch) if it
+    /// - [`Conflict`](crate::Error::Conflict) or [`TypeMismatch`](crate::Error::TypeMismatch) if the queue
     ///   exists and differs, or its dead-letter exchange carries another type.
     /// - [`InvalidOption`](crate::Error::InvalidOption), such as capacity 0 for a queue that blocks.
-    /// - [`StoredAsDurable`](crate::Error::StoredAsDurable) if it is not durable and its name is stored.
+    /// - [`StoredAsDurable`](crate::Error::StoredAsDurable) if the queue is not durable, but a stored queue
+    ///   has its name.
     /// - [`Reserved`](crate::Error::Reserved), [`TooLong`](crate::Error::TooLong),
     ///   [`Closed`](crate::Error::Closed), and those of [`Queue::bind`].
     pub fn declare(self) -> Result<Queue<T>> {
@@ -312,8 +326,9 @@ impl<T: Send + 'static> QueueBuilder<T> {
     }
 
     /// Returns the queue that exists under this name, whatever its options, and adds the bindings.
-    /// Other options set here are ignored, but for `durable`: the queue must then be durable, and
-    /// gets its codec if it has none yet.
+    ///
+    /// Options that are set here are ignored, except `durable`. With `durable`, the queue must be durable
+    /// already, and gets its codec if it has none yet.
     ///
     /// # Errors
     ///
