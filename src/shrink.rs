@@ -14,11 +14,8 @@ impl SlabShrinker {
     const KEPT: usize = 1024;
 
     pub fn after_removal<V>(&mut self, slab: &mut Slab<V>) {
-        if slab.capacity() <= Self::KEPT || slab.len() >= slab.capacity() / 4 {
-            return;
-        }
         self.removals_to_wait = self.removals_to_wait.saturating_sub(1);
-        if self.removals_to_wait == 0 {
+        if self.removals_to_wait == 0 && slab.capacity() > Self::KEPT && slab.len() < slab.capacity() / 4 {
             slab.shrink_to_fit();
             let in_upper_half = slab.iter().filter(|(key, _)| *key >= slab.capacity() / 2).count();
             self.removals_to_wait = in_upper_half.max(slab.capacity() / 64);
