@@ -51,6 +51,15 @@ pub(super) enum Owner<T> {
     Consumer(Arc<ConsumerShared<T>>),
 }
 
+impl<T> Clone for Owner<T> {
+    fn clone(&self) -> Self {
+        match self {
+            Self::Counter(counter) => Self::Counter(Arc::clone(counter)),
+            Self::Consumer(shared) => Self::Consumer(Arc::clone(shared)),
+        }
+    }
+}
+
 impl<T: Send + 'static> Owner<T> {
     #[inline]
     pub fn of(shared: &Arc<ConsumerShared<T>>) -> Self {
@@ -206,14 +215,21 @@ impl<T: Send + 'static> Delivery<T> {
 
     #[inline(never)]
     pub(super) fn settle(&mut self, outcome: Outcome) {
-        match self.0.take() {
-            Some((unacked, Owner::Consumer(shared))) => shared.settle(1, iter::once(unacked), outcome),
-            Some((unacked, Owner::Counter(counter))) => match counter.queue() {
-                Some(queue) => queue.settle(iter::once(unacked), outcome),
-                None if outcome == Outcome::Discard => {}
-                None => counter.report_lost(),
+        let Some((_, owner)) = &self.0 else { return };
+        let owner = owner.clone();
+        // The message moves only when the queue asks for it, so a large body is on the stack less often.
+        let message = iter::from_fn(|| self.0.take().map(|(unacked, _)| unacked));
+        match owner {
+            Owner::Consumer(shared) => shared.settle(1, message, outcome),
+            Owner::Counter(counter) => match counter.queue() {
+                Some(queue) => queue.settle(message, outcome),
+                None => {
+                    if outcome != Outcome::Discard {
+                        counter.report_lost();
+                    }
+                    self.0 = None;
+                }
             },
-            None => {}
         }
     }
 }

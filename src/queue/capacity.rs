@@ -226,7 +226,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             || (0..SLICE).any(|_| self.awaits_moves() || !self.evict_one())
     }
 
-    /// Returns whether a message had to go.
+    /// Returns whether a message had to go. Out of line, so that only an eviction has a body on the stack.
+    #[inline(never)]
     fn evict_one(&mut self) -> bool {
         let (queue, counts) = (self.queue, self.state.counts());
         let (unscheduled, scheduled) =

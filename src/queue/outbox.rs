@@ -33,10 +33,13 @@ impl<T> Outbox<T> {
 }
 
 impl<T: Send + 'static> Queue<T> {
+    /// Beside moving a large body, a lock costs little, and the outbox would add copies to the receiver's stack.
+    const USES_OUTBOX: bool = size_of::<T>() <= 4096;
+
     /// Whether the outbox seems to have a message.
     #[inline]
     pub fn has_outbox(&self) -> bool {
-        self.outbox.len.load(Relaxed) > 0
+        Self::USES_OUTBOX && self.outbox.len.load(Relaxed) > 0
     }
 
     /// The next message, if the outbox has it. `acks` says that the message counts as done at once.
@@ -101,7 +104,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         let hands_out = !self.hands_out_nothing();
         let state = &mut *self.state;
         let counts = state.counts();
-        let is_simple = hands_out
+        let is_simple = Queue::<T>::USES_OUTBOX
+            && hands_out
             && state.buffers.len() > 0
             && state.phase == Phase::Open
             && !(state.is_filling || state.watches_acks)

@@ -51,7 +51,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         self.now();
         let (placement, schedule) = (self.placement(&message, Status::Returned, Time(0)), self.schedule());
         let slot = schedule.insert_without_key(entry, placement);
-        self.keep_body(slot, entry, message, Status::Returned);
+        self.keep_body(slot, entry, &mut Some(message), Status::Returned);
         if self.state.phase == Phase::Deleted {
             self.defer(|queue, _| queue.drop_all());
         }

@@ -1,6 +1,7 @@
 //! How a delivery ends.
 
 use std::hash::BuildHasher;
+use std::mem;
 use std::time::Duration;
 
 use super::schedule::{Placement, Slot, Status};
@@ -54,7 +55,7 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     fn in_slices<I: Iterator>(&self, mut items: I, each: impl Fn(&mut QueueGuard<'_, T>, I::Item)) {
-        while self.update(|guard| items.by_ref().take(SLICE).map(|item| each(guard, item)).count()) == SLICE {
+        while self.update(|guard| (0..SLICE).all(|_| items.next().map(|item| each(guard, item)).is_some())) {
             self.state.give_way();
         }
     }
@@ -86,9 +87,22 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             }
             return self.dispose(unacked.into());
         }
-        if let Outcome::Postpone(wait) = outcome {
-            return self.put_back(unacked, wait, Status::Postponed);
-        }
+        let (wait, delayed) = match outcome {
+            Outcome::Postpone(wait) => (wait, Status::Postponed),
+            _ => match self.count_failure(&mut unacked, outcome) {
+                Ok(wait) => (wait, Status::Retrying),
+                Err(reason) => {
+                    self.release_key(&unacked.entry);
+                    return self.give_up(unacked.into(), reason);
+                }
+            },
+        };
+        let (status, due) = self.record_return(&unacked, wait, delayed);
+        self.insert(&unacked.entry, unacked.message, status, due);
+    }
+
+    /// Returns how long the message waits for its next attempt, or why the message gets none.
+    fn count_failure(&mut self, unacked: &mut Unacked<T>, outcome: Outcome) -> Result<Duration, DeathReason> {
         let history = unacked.message.envelope.history_mut();
         history.failures = history.failures.saturating_add(1);
         let (failures, was_abandoned) = (history.failures, history.was_abandoned);
@@ -96,11 +110,10 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             history.was_abandoned = true;
             self.defer(move |queue, _| queue.warn_of_abandoned(failures));
         }
-        if outcome == Outcome::Reject || failures >= self.options().max_attempts {
-            self.release_key(&unacked.entry);
-            let reason =
-                if outcome == Outcome::Reject { DeathReason::Rejected } else { DeathReason::MaxAttempts };
-            return self.give_up(unacked.into(), reason);
+        if outcome == Outcome::Reject {
+            return Err(DeathReason::Rejected);
+        } else if failures >= self.options().max_attempts {
+            return Err(DeathReason::MaxAttempts);
         }
         let wait = match outcome {
             Outcome::Requeue => Duration::ZERO,
@@ -113,11 +126,12 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         };
         self.state.books.retried += 1;
         self.state.last_error = unacked.message.last_error().map(Into::into);
-        self.put_back(unacked, wait, Status::Retrying);
+        Ok(wait)
     }
 
-    /// Returns a message to its old place, with the status `delayed` until `wait` has passed.
-    fn put_back(&mut self, Unacked { message, entry }: Unacked<T>, wait: Duration, delayed: Status) {
+    /// Gives the status and the due time of a message that comes back. The status is `delayed` until `wait` has passed.
+    fn record_return(&mut self, unacked: &Unacked<T>, wait: Duration, delayed: Status) -> (Status, Time) {
+        let entry = unacked.entry;
         let due = (!wait.is_zero()).then(|| self.now().after(wait));
         if entry.expires != Time::NEVER {
             // With the clock read, unlocking expires a message that has come back late.
@@ -125,11 +139,11 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
         let status = due.map_or(Status::Returned, |_| delayed);
         self.queue.record(&entry, || Change::CameBack {
-            history: message.envelope.history(),
+            history: unacked.message.envelope.history(),
             due,
             is_postponed: status == Status::Postponed,
         });
-        self.insert(&entry, message, status, due.unwrap_or_default());
+        (status, due.unwrap_or_default())
     }
 
     pub(super) fn placement(&self, message: &Message<T>, status: Status, due: Time) -> Placement {
@@ -140,18 +154,31 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         let (placement, schedule) = (self.placement(&message, status, due), self.schedule());
         let slot = schedule.insert(entry, placement);
         let is_request = message.envelope.request::<T>().is_some();
-        self.keep_body(slot, entry, message, status);
+        self.keep_body(slot, entry, &mut Some(message), status);
         if is_request {
             self.track_request(slot);
         }
     }
 
     /// Gives a slot its message, or drops the message if it is to wait on disk.
-    pub(super) fn keep_body(&mut self, slot: Slot, entry: &Entry, message: Message<T>, status: Status) {
+    ///
+    /// The message comes by reference, because each call by value puts a large body on the stack once more.
+    pub(super) fn keep_body(
+        &mut self,
+        slot: Slot,
+        entry: &Entry,
+        message: &mut Option<Message<T>>,
+        status: Status,
+    ) {
         if self.schedule().keeps_body(entry.record, status) {
-            *self.schedule().message_place(slot) = Some(message);
+            mem::swap(self.schedule().message_place(slot), message);
         } else {
-            self.drop_later(message);
+            self.drop_body(message);
         }
+    }
+
+    #[inline(never)]
+    fn drop_body(&mut self, message: &mut Option<Message<T>>) {
+        self.drop_later(message.take());
     }
 }

@@ -38,7 +38,7 @@ pub(crate) enum Miss {
 pub(crate) trait Sink<T> {
     fn add(&mut self, unacked: Unacked<T>);
 
-    /// Moves up to `max` messages from the front of `buffer`. After this, only more of the same follows.
+    /// Moves up to `max` messages from the front of `buffer`.
     fn add_from(&mut self, buffer: &mut MessageBuffer<T>, max: usize);
 }
 
@@ -56,7 +56,7 @@ impl<T> Sink<T> for Option<Unacked<T>> {
 
 impl<T> Sink<T> for UnackedBatch<T> {
     fn add(&mut self, unacked: Unacked<T>) {
-        // A later slice of one batch may find a requeued message, after a stretch of a buffer.
+        // One batch may find a scheduled message after a stretch of a buffer.
         self.singles.extend(std::iter::from_fn(|| self.buffer.pop()));
         self.singles.push_back(unacked);
     }
@@ -244,7 +244,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
                 sink.add_from(buffer, count);
                 return count;
             }
-            Next::Buffer => buffer.pop().into_iter().for_each(|unacked| sink.add(unacked)),
+            Next::Buffer => sink.add_from(buffer, 1),
             Next::Schedule(slot) => {
                 let schedule = self.state.schedule.as_mut().expect("`find_next` has seen the schedule");
                 let entry = schedule.entry(slot);
