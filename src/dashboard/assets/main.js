@@ -74,8 +74,9 @@ function selection() {
 /** Gives the focus to a panel that has just opened, and back once it closes. @param {string} id */
 function moveFocus(id) {
   if (id === panel.id) return;
-  const isFromPanel = panel.id && (!id || document.activeElement?.matches("body, #selection, #selection *"));
+  const isFromPanel = panel.id && document.activeElement?.matches("body, #selection, #selection *");
   panel = { id, opener: isFromPanel ? panel.opener : document.activeElement };
+  // A panel closes only when the server has answered. If the user has moved on by then, the focus stays put.
   const target = id ? byId("selection") : panel.opener;
   if (target instanceof HTMLElement || target instanceof SVGElement) target.focus({ preventScroll: true });
   if (id) byId("selection").scrollTop = byId("side").scrollTop = 0;

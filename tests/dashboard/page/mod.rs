@@ -109,6 +109,8 @@ fn ten_thousand_queues_make_a_page_of_the_usual_size() -> Outcome {
     page.click("#queues nav button:last-child")?;
     page.wait_until(NAMES, |names| names.len() == 50 && names[0] == "q0050")?;
     page.click("#exchanges .name")?;
+    // The panel moves the form when it opens, and a click at that moment would miss the button.
+    page.expect_part("#detail h2", "hub")?;
     page.click("[value=explain]")?;
     page.expect_part(VERDICTS, "10,000 queues would keep it")?;
     assert!(page.texts("body *")?.len() < 3000);
