@@ -153,6 +153,13 @@ struct Clones<T> {
     next: usize,
 }
 
+/// A panic in dropping an unused clone must not cost the publisher the originals.
+impl<T> Drop for Clones<T> {
+    fn drop(&mut self) {
+        drop_each(self.slots.drain(..).flatten());
+    }
+}
+
 impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
     fn read(items: &mut impl Iterator<Item = (K, T)>) -> Self {
         let expected = items.size_hint().0.min(STRETCH);

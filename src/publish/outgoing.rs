@@ -3,7 +3,9 @@
 use std::time::Duration;
 
 use super::offer::ForeignCopy;
-use crate::message::Draft;
+use super::route::Foreign;
+use crate::error::Error;
+use crate::message::{Draft, Envelope};
 use crate::sync::drop_each;
 
 /// What a publisher may ask for beyond a key and a body.
@@ -45,6 +47,33 @@ pub(super) struct Copies<T> {
 impl<T> Default for Copies<T> {
     fn default() -> Self {
         Self { clones: Vec::new(), foreign: Vec::new() }
+    }
+}
+
+impl<T> Drop for Copies<T> {
+    fn drop(&mut self) {
+        self.clear();
+    }
+}
+
+impl<T: 'static> Copies<T> {
+    /// Puts the copy for `destination` at `position`. A copy from an earlier attempt is used again, and
+    /// those that no destination has asked for move to the end.
+    pub fn foreign_at(
+        &mut self,
+        position: usize,
+        destination: &dyn Foreign<T>,
+        body: &T,
+        envelope: &Envelope,
+    ) -> Result<Option<&dyn ForeignCopy>, Box<Error>> {
+        let (serial, end) = (destination.serial(), self.foreign.len());
+        let earlier = (position..end).find(|index| self.foreign[*index].0 == serial);
+        match earlier {
+            Some(index) => self.foreign[index].1.iter_mut().for_each(|copy| destination.adopt(&mut **copy)),
+            None => self.foreign.push((serial, destination.copy(body, envelope)?)),
+        }
+        self.foreign.swap(position, earlier.unwrap_or(end));
+        Ok(self.foreign[position].1.as_deref())
     }
 }
 

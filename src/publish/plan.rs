@@ -5,7 +5,6 @@
 
 use std::{iter, mem};
 
-use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use super::offer::{Action, AnyOffer, QueueOffer};
@@ -14,7 +13,7 @@ use super::route::{Destination, Route};
 use crate::error::Error;
 use crate::message::Envelope;
 use crate::queue::{Queue, Record, RecordIds, Stamp, Verdict};
-use crate::sync::Deferred;
+use crate::sync::{Deferred, drop_each};
 use crate::timer::Time;
 
 /// One destination's part in a publish.
@@ -66,8 +65,7 @@ impl Plan {
         Outgoing { body, copies }: &mut Outgoing<T>,
     ) -> Result<(), Box<Error>> {
         let body = body.as_ref().expect("a message is admitted once");
-        let earlier = copies.as_mut().map(|copies| &mut copies.foreign).filter(|foreign| !foreign.is_empty());
-        let mut earlier = earlier.map(|foreign| HashMap::from_iter(foreign.drain(..)));
+        let mut foreign_count = 0;
         for (position, destination) in route.destinations.iter().enumerate() {
             let (stamp, record) = match destination {
                 _ if left_out == Some(position) => continue,
@@ -76,11 +74,9 @@ impl Plan {
                     stamp(queue, body, envelope, &mut self.now)?
                 }
                 Destination::Foreign(foreign) => {
-                    let mut copy = earlier.as_mut().and_then(|earlier| earlier.remove(&foreign.serial()));
-                    copy.iter_mut().flatten().for_each(|copy| foreign.adopt(&mut **copy));
-                    let copy = copy.map_or_else(|| foreign.copy(body, envelope), Ok)?;
-                    let (_, copy) = copies.get_or_insert_default().foreign.push_mut((foreign.serial(), copy));
-                    let Some(copy) = copy else {
+                    let copies = copies.get_or_insert_default();
+                    foreign_count += 1;
+                    let Some(copy) = copies.foreign_at(foreign_count - 1, &**foreign, body, envelope)? else {
                         self.filtered += usize::from(foreign.queue().is_some());
                         continue;
                     };
@@ -96,6 +92,7 @@ impl Plan {
                 stored_size,
             });
         }
+        copies.iter_mut().for_each(|copies| drop_each(copies.foreign.drain(foreign_count..)));
         Ok(())
     }
 

@@ -34,12 +34,12 @@ pub fn fanout<T: Clone + Send + 'static>(broker: &Broker, name: &str) -> Exchang
     broker.exchange(name).declare(ExchangeKind::Fanout).unwrap()
 }
 
-/// A plain queue on a broker of its own, holding these bodies.
 /// A listener whose copies are made by the publisher, and not read from a log.
 pub fn listen_alone<T: Clone + Send + 'static>(broker: &Broker, exchange: &Exchange<T>) -> Listener<T> {
     broker.temporary_queue().bind(exchange, "").declare().unwrap().listen().unwrap()
 }
 
+/// A plain queue on a broker of its own, holding these bodies.
 pub fn queue_of<T: Send + 'static>(bodies: impl IntoIterator<Item = T>) -> Queue<T> {
     let queue = Broker::new().queue("jobs").declare().unwrap();
     fill(&queue, bodies);

@@ -91,6 +91,36 @@ fn a_panicking_mapping_fails_the_publish_and_changes_no_queue() -> Outcome {
 }
 
 #[test]
+fn copies_whose_queues_go_while_the_publisher_waits_are_all_dropped_though_each_drop_panics() -> Outcome {
+    struct Fragile(#[expect(dead_code)] Counted);
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            panic!("fragile");
+        }
+    }
+
+    let (broker, drops) = (Broker::new(), Tally::new());
+    let numbers = numbers(&broker);
+    let full = broker.queue("full").capacity(1).bind(&numbers, "#").declare()?;
+    full.send(0)?;
+    for name in ["a", "b", "c"] {
+        let drops = drops.clone();
+        broker
+            .queue(name)
+            .bind_map(&numbers, "#", move |_| Some(Fragile(Counted(drops.clone()))))
+            .declare()?;
+    }
+    drop(Polled::pending(numbers.publish_async("", 1)));
+    assert_eq!(drops.get(), 3);
+
+    let waiting = Polled::pending(numbers.publish_async("", 2));
+    ["a", "b", "c"].into_iter().try_for_each(|name| broker.delete_queue(name).map(drop))?;
+    assert_eq!(drain(&full), [0]);
+    assert_eq!((waiting.woken_with()?.queued, drops.get(), drain(&full)), (1, 6, vec![2]));
+    Ok(())
+}
+
+#[test]
 fn a_live_queue_adds_replaces_and_unbinds_a_mapping() -> Outcome {
     let (broker, drops) = (Broker::new(), Tally::new());
     let (numbers, texts) = (numbers(&broker), broker.queue::<String>("texts").declare()?);

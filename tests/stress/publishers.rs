@@ -63,7 +63,7 @@ impl Publisher {
             (tag.ttl, tag.delay) = (span(), span());
             (tag.priority, tag.id) = (random.u8(..3), Some(random.u8(..4)));
         }
-        let is_fragile = self.stage.has_panics && random.u8(..32) == 0;
+        let is_fragile = self.stage.has_panics && random.u8(..8) == 0;
         Job { tag, is_fragile, census: Arc::clone(&self.stage.census) }
     }
 

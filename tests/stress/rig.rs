@@ -89,6 +89,16 @@ impl Rig {
             round.check(&station.plan, &record);
         }
         self.published += published.len();
+        self.check_for_leak();
+    }
+
+    /// A consumer drops a body a moment after the books say that the message is done.
+    fn check_for_leak(&self) {
+        let start = Instant::now();
+        while let bodies @ 1.. = Arc::strong_count(&self.stage.census) - 1 {
+            assert!(start.elapsed() < STUCK, "round {} never dropped {bodies} bodies", self.rounds);
+            thread::yield_now();
+        }
     }
 
     fn publish_amid_churn(&mut self) -> Vec<Sent> {
