@@ -2,16 +2,13 @@
 //!
 //! Durable queues, the bridge to RabbitMQ and the dashboard all take any [`Codec`].
 
-mod nulls;
+mod fingerprint;
 mod untagged;
-
-use std::mem::discriminant;
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use nulls::count_some_nulls;
-pub(crate) use untagged::is_untagged;
+pub(crate) use fingerprint::{Form, is_same};
 
 /// Why a body could not be encoded or decoded.
 pub type CodecError = Box<dyn std::error::Error + Send + Sync>;
@@ -63,14 +60,15 @@ pub trait Codec<T>: Send + Sync + 'static {
 
 /// JSON, which programs in any language can read. The keys of its maps are text.
 ///
-/// `encode` fails for a body that would be read back as another value:
+/// `encode` reads back what it has written, and fails if the body would come back as another value. That
+/// is so if any part of the body is one of these:
 ///
-/// - A body that holds NaN or an infinity, which JSON writes as `null`.
-/// - A body that holds a `Some` that would be read as `None`, such as `Some(None)`.
-/// - A body that is an untagged enum, if an earlier variant also fits its JSON.
+/// - NaN or an infinity, which JSON writes as `null`.
+/// - A `Some` that would be read as `None`, such as `Some(None)`.
+/// - A variant of an untagged enum, if an earlier variant also fits its JSON.
 ///
-/// Serde does not show the variant of an untagged enum inside another type. Such an enum is read as
-/// the first variant that fits.
+/// The check sees only what the body's `Serialize` shows. That leaves out a `#[serde(skip)]` field. Inside
+/// another type, it also leaves out the difference between untagged variants with the very same fields.
 ///
 /// # Examples
 ///
@@ -89,20 +87,15 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Json {
     }
 
     fn encode(&self, body: &T) -> Result<Vec<u8>, CodecError> {
-        let (some_nulls, bytes) = (count_some_nulls(body)?, serde_json::to_vec(body)?);
-        // A type may read `null` as `Some(None)` by its own rule, so only reading it back can tell.
-        if some_nulls > 0 && count_some_nulls(&serde_json::from_slice::<T>(&bytes)?)? != some_nulls {
-            return Err("it holds a `Some` that JSON would turn into `None`, such as `Some(None)`; \
-                change its type, or use another codec"
-                .into());
+        let bytes = serde_json::to_vec(body)?;
+        // A type that cannot read its own JSON may still be meant for another program, and fails no reader silently.
+        let again = serde_json::from_slice(&bytes).ok();
+        if is_same(body, again.as_ref().unwrap_or(body), Form::Json)? {
+            return Ok(bytes);
         }
-        let is_other_variant = |again: T| discriminant(&again) != discriminant(body);
-        if is_untagged::<T>() && serde_json::from_slice(&bytes).is_ok_and(is_other_variant) {
-            return Err("JSON would turn it into another variant of its untagged enum; \
-                add a tag with `#[serde(tag)]`, or use another codec"
-                .into());
-        }
-        Ok(bytes)
+        Err("it would come back from JSON as another value, as `Some(None)` and some untagged enums do; \
+            change its type, or use another codec"
+            .into())
     }
 
     fn decode(&self, bytes: &[u8]) -> Result<T, CodecError> {

@@ -4,7 +4,7 @@ use serde::de::value::Error;
 use serde::de::{self, DeserializeOwned, Deserializer, Visitor};
 
 /// An untagged enum asks a deserializer for any value, and then picks a variant that fits the value.
-pub(crate) fn is_untagged<T: DeserializeOwned>() -> bool {
+pub(super) fn is_untagged<T: DeserializeOwned>() -> bool {
     let mut has_asked_for_any = false;
     _ = T::deserialize(Probe(&mut has_asked_for_any));
     has_asked_for_any

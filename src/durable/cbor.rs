@@ -6,8 +6,7 @@ use ciborium::Value;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::fingerprint::is_same;
-use crate::codec::{Codec, CodecError};
+use crate::codec::{Codec, CodecError, Form, is_same};
 
 pub(super) const CONTENT_TYPE: &str = "application/cbor";
 
@@ -74,7 +73,7 @@ impl<T: Serialize + DeserializeOwned> Codec<T> for Cbor {
 /// Fails unless `bytes` decode as `body`.
 fn check<T: Serialize + DeserializeOwned>(body: &T, bytes: &[u8]) -> Result<(), CodecError> {
     let again: T = Cbor.decode(bytes).map_err(|error| format!("it could not be read back ({error})"))?;
-    if is_same(body, &again)? {
+    if is_same(body, &again, Form::Binary)? {
         return Ok(());
     }
     let examples = "as `Some(None)`, `Some(())` and some untagged enums do";

@@ -29,7 +29,6 @@ mod decode;
 #[cfg(test)]
 mod disk_failures;
 mod envelope;
-mod fingerprint;
 mod format1;
 #[cfg(test)]
 mod fuzz;

@@ -72,6 +72,30 @@ fn a_variant_of_an_untagged_enum_that_would_be_read_as_another_is_refused() {
     assert!(Json.encode(&Change::Created { id: 7 }).is_ok());
     assert!(Json.encode(&Change::Renamed { name: "new".into() }).is_ok());
     let error = Json.encode(&Change::Deleted { id: 7 }).unwrap_err().to_string();
-    assert!(error.contains("another variant"), "{error}");
+    assert!(error.contains("another value"), "{error}");
     assert!(Json.encode(&serde_json::json!({"any": [1, -2, 0.5, null]})).is_ok());
+}
+
+#[test]
+fn an_untagged_enum_inside_another_value_is_refused_if_it_would_lose_a_field_or_change_its_type() {
+    #[derive(Serialize, Deserialize)]
+    #[serde(untagged)]
+    enum Amount {
+        Rough(f32),
+        Exact(f64),
+        Net { cents: u32 },
+        Gross { cents: u32, tax: u32 },
+    }
+
+    let orders = |amount| BTreeMap::from([(7, vec![Some(amount)])]);
+    assert_eq!(Json.encode(&orders(Amount::Net { cents: 5 })).unwrap(), br#"{"7":[{"cents":5}]}"#);
+    assert_eq!(Json.encode(&orders(Amount::Rough(0.1))).unwrap(), br#"{"7":[0.1]}"#);
+    assert!(Json.encode(&orders(Amount::Gross { cents: 5, tax: 1 })).is_err());
+    assert!(Json.encode(&orders(Amount::Exact(0.1))).is_err());
+}
+
+#[test]
+fn a_type_with_a_form_for_people_and_a_set_in_any_order_are_written() {
+    let body = (std::net::IpAddr::from([192, 0, 2, 7]), std::collections::HashSet::<_>::from_iter(0..100));
+    assert_eq!(Json.decode(&Json.encode(&body).unwrap()).ok(), Some(body));
 }

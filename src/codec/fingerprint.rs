@@ -11,17 +11,23 @@ use serde::de::DeserializeOwned;
 use serde::de::value::Error;
 use serde::ser::{self, Serialize, Serializer};
 
-use crate::codec::is_untagged;
+use super::untagged::is_untagged;
 
-pub(super) fn is_same<T: Serialize + DeserializeOwned>(a: &T, b: &T) -> Result<bool, Error> {
+/// The form in which a value is shown to serde. Some types, such as `IpAddr`, have two.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Form {
+    /// Readable by people, and with no float that is not finite.
+    Json,
+    #[cfg_attr(not(feature = "durable"), expect(dead_code))]
+    Binary,
+}
+
+/// Fails if `a` cannot be shown in this form.
+pub(crate) fn is_same<T: Serialize + DeserializeOwned>(a: &T, b: &T, form: Form) -> Result<bool, Error> {
     // Serde shows two variants of an untagged enum alike if their fields are alike. Other enums, such
     // as `Cow`, may change their variant and stay equal.
     let is_other_variant = discriminant(a) != discriminant(b) && is_untagged::<T>();
-    Ok(!is_other_variant && fingerprint(a)? == fingerprint(b)?)
-}
-
-fn fingerprint<T: Serialize + ?Sized>(value: &T) -> Result<u64, Error> {
-    value.serialize(Fingerprinter)
+    Ok(a.serialize(Fingerprinter(form))? == b.serialize(Fingerprinter(form))? && !is_other_variant)
 }
 
 #[inline]
@@ -37,10 +43,28 @@ enum Kind {
     None, Some, Unit, Variant, Sequence, Tuple, Map, Struct,
 }
 
-struct Fingerprinter;
+#[derive(Clone, Copy)]
+struct Fingerprinter(Form);
+
+impl Fingerprinter {
+    #[inline]
+    fn start(self, kind: impl Hash) -> Result<Parts, Error> {
+        Ok(Parts { fingerprinter: self, sum: hash(kind), label: 0 })
+    }
+
+    fn float(self, kind: Kind, value: f64) -> Result<u64, Error> {
+        if self.0 == Form::Json && !value.is_finite() {
+            return Err(ser::Error::custom(format_args!(
+                "JSON has no {value}; use `None`, or another codec"
+            )));
+        }
+        Ok(hash((kind, (!value.is_nan()).then_some(value.to_bits()))))
+    }
+}
 
 /// A value with parts. Those whose place matters bring it into their own hash.
 struct Parts {
+    fingerprinter: Fingerprinter,
     sum: u64,
     /// The place of the next part of a tuple, or the hash of the key that a map has just given.
     label: u64,
@@ -48,13 +72,8 @@ struct Parts {
 
 impl Parts {
     #[inline]
-    fn start(kind: impl Hash) -> Result<Self, Error> {
-        Ok(Self { sum: hash(kind), label: 0 })
-    }
-
-    #[inline]
     fn add<T: Serialize + ?Sized>(&mut self, label: impl Hash, part: &T) -> Result<(), Error> {
-        self.sum = self.sum.wrapping_add(hash((label, fingerprint(part)?)));
+        self.sum = self.sum.wrapping_add(hash((label, part.serialize(self.fingerprinter)?)));
         Ok(())
     }
 
@@ -104,11 +123,11 @@ impl Serializer for Fingerprinter {
     }
 
     fn serialize_f32(self, value: f32) -> Result<u64, Error> {
-        Ok(hash((Kind::F32, (!value.is_nan()).then_some(value.to_bits()))))
+        self.float(Kind::F32, value.into())
     }
 
     fn serialize_f64(self, value: f64) -> Result<u64, Error> {
-        Ok(hash((Kind::F64, (!value.is_nan()).then_some(value.to_bits()))))
+        self.float(Kind::F64, value)
     }
 
     fn serialize_none(self) -> Result<u64, Error> {
@@ -116,7 +135,7 @@ impl Serializer for Fingerprinter {
     }
 
     fn serialize_some<T: Serialize + ?Sized>(self, value: &T) -> Result<u64, Error> {
-        Ok(hash((Kind::Some, fingerprint(value)?)))
+        Ok(hash((Kind::Some, value.serialize(self)?)))
     }
 
     fn serialize_unit(self) -> Result<u64, Error> {
@@ -128,7 +147,7 @@ impl Serializer for Fingerprinter {
     }
 
     fn serialize_newtype_struct<T: Serialize + ?Sized>(self, name: &str, value: &T) -> Result<u64, Error> {
-        Ok(hash((Kind::Struct, name, fingerprint(value)?)))
+        Ok(hash((Kind::Struct, name, value.serialize(self)?)))
     }
 
     fn serialize_newtype_variant<T: Serialize + ?Sized>(
@@ -138,40 +157,39 @@ impl Serializer for Fingerprinter {
         _: &str,
         value: &T,
     ) -> Result<u64, Error> {
-        Ok(hash((Kind::Variant, index, fingerprint(value)?)))
+        Ok(hash((Kind::Variant, index, value.serialize(self)?)))
     }
 
     fn serialize_seq(self, _: Option<usize>) -> Result<Parts, Error> {
-        Parts::start(Kind::Sequence)
+        self.start(Kind::Sequence)
     }
 
     fn serialize_tuple(self, _: usize) -> Result<Parts, Error> {
-        Parts::start(Kind::Tuple)
+        self.start(Kind::Tuple)
     }
 
     fn serialize_tuple_struct(self, name: &str, _: usize) -> Result<Parts, Error> {
-        Parts::start((Kind::Tuple, name))
+        self.start((Kind::Tuple, name))
     }
 
     fn serialize_tuple_variant(self, _: &str, index: u32, _: &str, _: usize) -> Result<Parts, Error> {
-        Parts::start((Kind::Variant, index))
+        self.start((Kind::Variant, index))
     }
 
     fn serialize_map(self, _: Option<usize>) -> Result<Parts, Error> {
-        Parts::start(Kind::Map)
+        self.start(Kind::Map)
     }
 
     fn serialize_struct(self, name: &str, _: usize) -> Result<Parts, Error> {
-        Parts::start((Kind::Struct, name))
+        self.start((Kind::Struct, name))
     }
 
     fn serialize_struct_variant(self, _: &str, index: u32, _: &str, _: usize) -> Result<Parts, Error> {
-        Parts::start((Kind::Variant, index))
+        self.start((Kind::Variant, index))
     }
 
-    /// As CBOR answers, so that a type shows both of them the same form.
     fn is_human_readable(&self) -> bool {
-        false
+        self.0 == Form::Json
     }
 }
 
@@ -213,7 +231,7 @@ parts! {
     }
     SerializeMap {
         fn serialize_key<T: Serialize + ?Sized>(&mut self, key: &T) -> Result<(), Error> {
-            fingerprint(key).map(|key| self.label = key)
+            key.serialize(self.fingerprinter).map(|key| self.label = key)
         }
 
         fn serialize_value<T: Serialize + ?Sized>(&mut self, value: &T) -> Result<(), Error> {
