@@ -20,7 +20,7 @@ use crate::stats::QueueStats;
 use crate::sync::{AdaptiveSkip, Deferred, Guard, WaitList};
 use crate::timer::Time;
 
-/// More readers and blocked publishers than this make the queue's lock [crowded](crate::sync::Lock::set_crowded).
+/// More readers, blocked publishers and messages in the schedule than this make the queue's lock [crowded](crate::sync::Lock::set_crowded).
 const CROWD: usize = 16;
 
 /// The fields that a plain publish or take writes come first, so that they share two cache lines with the lock.
@@ -248,9 +248,9 @@ impl<'a, T: Send + 'static> QueueGuard<'a, T> {
         is_done &= self.wake_consumers();
         self.wake_idle_waiters();
         self.plan_alarms();
-        self.queue
-            .state
-            .set_crowded(self.state.receivers as usize + self.state.publishers[0].sleeping() > CROWD);
+        let state = &*self.state;
+        let crowd = state.receivers as usize + state.publishers[0].sleeping() + state.counts().total;
+        self.queue.state.set_crowded(crowd > CROWD);
         if self.dropped > 0 {
             self.report_drops();
         }
