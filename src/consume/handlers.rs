@@ -18,9 +18,12 @@ use super::shared::ConsumerShared;
 use crate::error::{Error, Resource, Result};
 use crate::message::{Message, Trace, run_in};
 use crate::queue::{Interest, Queue};
-use crate::sync::{ThreadGroup, catch_panic};
+use crate::sync::{Lock, ThreadGroup, catch_panic};
 use crate::timer::{Caller, Deadline};
 use crate::topology::Hub;
+
+/// A worker ends after this many messages, so that handlers that never wait cannot starve those that do.
+const MESSAGES_PER_WORKER: u8 = 16;
 
 /// An async handler that has subscribed to its queue, from
 /// [`Queue::handle_async`](crate::Queue::handle_async).
@@ -84,36 +87,34 @@ impl<T: Send + 'static, F> Handlers<T, F> {
     where
         F: AsyncFn(&Message<T>) -> Result<(), E>,
     {
-        let Self { mut consumer, handler, concurrency, timeout, group } = self;
-        let (shared, mut signal) = (Arc::clone(&consumer.subscription.shared), pin!(signal));
-        let mut attempts = FuturesUnordered::new();
-        let mut is_told_to_stop =
-            |context: &mut Context<'_>| signal.as_mut().poll(context).is_ready() || group.is_stopping();
+        let Self { consumer, handler, concurrency, timeout, group } = self;
+        let (shared, signal) = (Arc::clone(&consumer.subscription.shared), pin!(signal));
+        let waker = Waker::noop().clone();
+        let source =
+            Lock::new(Source { consumer, signal, group, waker, is_waiting: false, has_ended: false });
+        let mut workers = FuturesUnordered::new();
         poll_fn(|context| {
-            // Busy handlers can use up all that an executor lets a task do in one turn, so the signal goes first.
-            if is_told_to_stop(context) {
-                return Poll::Ready(());
-            }
+            source.lock().start_turn(context.waker());
             loop {
-                // One message is started before the next is taken, so a busy task hoards none.
-                while !attempts.is_empty() && attempts.poll_next_unpin(context).is_ready() {}
-                if is_told_to_stop(context) {
+                // Busy handlers can use up all that an executor lets a task do in one turn, so the signal goes first.
+                if source.lock().check_for_end() {
                     return Poll::Ready(());
                 }
-                if attempts.len() == concurrency {
-                    return Poll::Pending;
-                }
-                match consumer.subscription.poll_recv(context, Interest::Receive, OneDelivery) {
-                    Poll::Ready(Ok(delivery)) => {
-                        attempts.push(attempt(&shared, InHand(Some(delivery)), &handler, timeout));
+                // One message is started before the next is taken, so a busy task hoards none.
+                while !workers.is_empty() && workers.poll_next_unpin(context).is_ready() {}
+                let mut source_now = source.lock();
+                match (workers.len() < concurrency).then(|| source_now.take()).flatten() {
+                    Some(first) => {
+                        workers.push(work(&shared, &source, InHand(Some(first)), &handler, timeout))
                     }
-                    outcome => return outcome.map(drop),
+                    None if source_now.check_for_end() => return Poll::Ready(()),
+                    None => return Poll::Pending,
                 }
             }
         })
         .await;
-        consumer.subscription.leave();
-        while attempts.next().await.is_some() {}
+        source.lock().consumer.subscription.leave();
+        while workers.next().await.is_some() {}
     }
 }
 
@@ -123,6 +124,51 @@ impl<T: Send + 'static, F> fmt::Debug for Handlers<T, F> {
             .field("queue", &self.consumer.queue())
             .field("concurrency", &self.concurrency)
             .finish_non_exhaustive()
+    }
+}
+
+/// Where the workers of one future get their messages. Only that future ever locks its source.
+struct Source<'a, T: Send + 'static, S> {
+    consumer: Consumer<T>,
+    signal: Pin<&'a mut S>,
+    group: Arc<ThreadGroup>,
+    /// Wakes the whole future, since a worker that finds no message ends.
+    waker: Waker,
+    /// Whether `waker` will be woken when a take is worth another try.
+    is_waiting: bool,
+    has_ended: bool,
+}
+
+impl<T: Send + 'static, S: Future> Source<'_, T, S> {
+    fn start_turn(&mut self, waker: &Waker) {
+        self.waker.clone_from(waker);
+        self.is_waiting = false;
+    }
+
+    /// Whether to take no more messages.
+    fn check_for_end(&mut self) -> bool {
+        let context = &mut Context::from_waker(&self.waker);
+        self.has_ended =
+            self.has_ended || self.signal.as_mut().poll(context).is_ready() || self.group.is_stopping();
+        self.has_ended
+    }
+
+    /// If there is no message yet, the future is woken for the next.
+    #[inline]
+    fn take(&mut self) -> Option<Delivery<T>> {
+        if self.is_waiting || self.check_for_end() {
+            return None;
+        }
+        match self.consumer.subscription.poll_recv(
+            &Context::from_waker(&self.waker),
+            Interest::Receive,
+            OneDelivery,
+        ) {
+            Poll::Ready(Ok(delivery)) => return Some(delivery),
+            Poll::Ready(Err(_)) => self.has_ended = true,
+            Poll::Pending => self.is_waiting = true,
+        }
+        None
     }
 }
 
@@ -138,37 +184,44 @@ impl<T: Send + 'static> Drop for InHand<T> {
     }
 }
 
-/// Runs the handler for one message, and settles the message.
+/// Handles and settles one message after another, until none is ready. So the messages of a busy queue
+/// share one allocation.
 #[expect(
     clippy::manual_async_fn,
     reason = "an `async fn` stores its arguments twice, and this future is copied"
 )]
-fn attempt<T: Send + 'static, E: Into<Failure>>(
+fn work<T: Send + 'static, E: Into<Failure>>(
     shared: &ConsumerShared<T>,
+    source: &Lock<Source<'_, T, impl Future>>,
     mut in_hand: InHand<T>,
     handler: &impl AsyncFn(&Message<T>) -> Result<(), E>,
     timeout: Duration,
 ) -> impl Future<Output = ()> {
     async move {
-        let Some(delivery) = &in_hand.0 else { return };
-        let handled = {
-            let trace = handling::trace_for(delivery);
-            let mut call = pin!(Some(async { handler(delivery).await.map_err(Into::into) }));
-            let mut deadline = Deadline::new(&shared.hub.services.clocks, timeout);
-            let in_time = poll_fn(|context| {
-                deadline.step(Caller::Task, context.waker(), |waker| {
-                    poll_call(call.as_mut(), trace.as_ref(), waker)
-                })
-            });
-            match in_time.await {
-                Some(handled) => handled,
-                // Dropping the call runs user code too.
-                None => catch_panic(|| call.set(None))
-                    .map(|()| Err(Failure::retry(format_args!("timed out after {timeout:?}")))),
+        for left in (0..MESSAGES_PER_WORKER).rev() {
+            let Some(delivery) = &in_hand.0 else { return };
+            let handled = {
+                let trace = handling::trace_for(delivery);
+                let mut call = pin!(Some(async { handler(delivery).await.map_err(Into::into) }));
+                let mut deadline = Deadline::new(&shared.hub.services.clocks, timeout);
+                let in_time = poll_fn(|context| {
+                    deadline.step(Caller::Task, context.waker(), |waker| {
+                        poll_call(call.as_mut(), trace.as_ref(), waker)
+                    })
+                });
+                match in_time.await {
+                    Some(handled) => handled,
+                    // Dropping the call runs user code too.
+                    None => catch_panic(|| call.set(None))
+                        .map(|()| Err(Failure::retry(format_args!("timed out after {timeout:?}")))),
+                }
+            };
+            if let Some(delivery) = in_hand.0.take() {
+                handling::settle(&shared.queue, delivery, handled);
             }
-        };
-        if let Some(delivery) = in_hand.0.take() {
-            handling::settle(&shared.queue, delivery, handled);
+            if left > 0 && shared.is_worth_trying() {
+                in_hand.0 = source.lock().take();
+            }
         }
     }
 }

@@ -35,6 +35,7 @@ struct Limit<'a> {
 
 impl<'a> Deadline<'a> {
     /// `Duration::MAX` never ends, and reads no clock.
+    #[inline]
     pub fn new(clocks: &'a Clocks, timeout: Duration) -> Self {
         let limit = |timer: &'a Arc<Timer>| {
             let at = if timeout == Duration::MAX { Time::NEVER } else { timer.now().after(timeout) };
@@ -94,6 +95,7 @@ impl<'a> Deadline<'a> {
     }
 
     /// One poll of [`Self::wait`].
+    #[inline]
     pub fn step<R>(
         &mut self,
         caller: Caller,
@@ -119,10 +121,12 @@ impl<'a> Deadline<'a> {
 }
 
 impl Limit<'_> {
+    #[inline]
     fn remaining(&self) -> Duration {
         if self.at == Time::NEVER { Duration::MAX } else { self.at.since(self.timer.now()) }
     }
 
+    #[inline]
     fn arm(&mut self, waker: &Waker) {
         let identity = [waker.data().addr(), std::ptr::from_ref(waker.vtable()).addr()];
         if self.at != Time::NEVER && self.alarm.is_none_or(|(_, set)| set != identity) {
@@ -131,6 +135,7 @@ impl Limit<'_> {
         }
     }
 
+    #[inline]
     fn disarm(&mut self) {
         if let Some((id, _)) = self.alarm.take() {
             self.timer.cancel(id);
@@ -139,6 +144,7 @@ impl Limit<'_> {
 }
 
 impl Drop for Limit<'_> {
+    #[inline]
     fn drop(&mut self) {
         self.disarm();
     }
