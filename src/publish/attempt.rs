@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::admit::Admission;
 use super::offer::{Origin, Refusal, RoomWaiter};
 use super::outgoing::{Outgoing, PublishOptions};
-use super::plain::{Scratch, push_plain};
+use super::plain::{Scratch, push_plain, queue_with_line};
 use super::publisher::{Address, Publisher};
 use super::reserved::Reserved;
 use super::route::Route;
@@ -15,6 +15,7 @@ use super::router::{FoundRoute, Routes};
 use super::single::push_to_single;
 use crate::error::Error;
 use crate::message::{Envelope, HeaderList, Spans};
+use crate::queue::Need;
 use crate::stats::{BatchReceipt, Receipt};
 use crate::sync::Deferred;
 
@@ -101,6 +102,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
             scratch: scratch.as_deref_mut(),
             waiter: waiter.as_deref_mut(),
         };
+        let may_join_line = shortcuts.is_plain && !shortcuts.is_only_try;
         let pushed = match &mut options {
             _ if !reserved.is_empty() => None,
             None => shortcuts.push(envelope, body, message, clone)?,
@@ -117,6 +119,10 @@ impl<T: Send + 'static> Publisher<'_, T> {
         }
         cold_path();
         message.load(body);
+        if may_join_line && let Some(queue) = queue_with_line(route) {
+            *outcome = Err(Refusal::Full(queue.erased(), Need::default()));
+            return Ok(None);
+        }
         let is_mandatory = options.as_ref().is_some_and(|options| options.is_mandatory_for(route));
         scratch.iter_mut().for_each(|scratch| scratch.lend_to(message));
         *outcome = self.admit_to(route, envelope, message, options, waiter, reserved);

@@ -1,4 +1,4 @@
-//! Publishing many messages, a stretch at a time. Runs of plain messages, and runs to one durable queue,
+//! Publishing many messages, a stretch at a time. Runs of plain messages, and runs to one queue,
 //! take a shortcut together. Any other message is admitted by itself.
 
 use std::sync::Arc;
@@ -10,6 +10,7 @@ use super::publisher::{Address, Publisher};
 use super::reserved::Reserved;
 use super::route::{Destination, Route};
 use super::router::Routes;
+use super::single::push_run_to_single;
 use crate::error::{BatchError, Error};
 use crate::message::{Envelope, HeaderList, same_bytes};
 use crate::stats::{BatchReceipt, Receipt};
@@ -222,7 +223,10 @@ impl<K: AsRef<str>, T: Send + 'static> Stretch<K, T> {
                 _ if is_plain => {
                     self.clones.push_run(found.route, found.envelope, &mut self.bodies, *len, clone)
                 }
-                _ if has_clones => None,
+                _ if has_clones || *len == 1 => None,
+                _ if let Some(queue) = found.route.single_queue().filter(|_| reserved.is_empty()) => {
+                    Some((push_run_to_single(queue, found.envelope, &mut self.bodies, *len), 1))
+                }
                 _ => Some((reserved.push_run(found.route, found.envelope, &mut self.bodies, *len), 1)),
             };
             let Some((count, queues)) = pushed.filter(|(count, _)| *count > 0) else { return };

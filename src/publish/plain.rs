@@ -93,6 +93,13 @@ pub(super) fn push_to_one<T: Send + 'static>(
     Some(queues)
 }
 
+/// The one queue of a plain route, if publishers already wait there for room. Joining their line then needs
+/// no verdict, since a queue that has room after all wakes the newcomer at once.
+#[inline]
+pub(super) fn queue_with_line<T: Send + 'static>(route: &Route<T>) -> Option<&Queue<T>> {
+    route.queues().next().filter(|queue| route.destinations.len() == 1 && !queue.takes_plain())
+}
+
 /// Locks all of a plain route's queues, and lets `push` use the least of their room, up to `wanted`.
 /// Returns that room and how many queues get each message, or `None` if some queue has granted no room.
 #[inline]

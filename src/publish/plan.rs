@@ -66,6 +66,7 @@ impl Plan {
     ) -> Result<(), Box<Error>> {
         let body = body.as_ref().expect("a message is admitted once");
         let mut foreign_count = 0;
+        self.steps.reserve(route.destinations.len());
         for (position, destination) in route.destinations.iter().enumerate() {
             let (stamp, record) = match destination {
                 _ if left_out == Some(position) => continue,

@@ -100,7 +100,7 @@ impl<T: Send + 'static> Reserved<T> {
         bodies: &mut vec::IntoIter<T>,
         len: usize,
     ) -> usize {
-        let ([Destination::Queue(queue)], 2..) = (&route.destinations[..], len) else { return 0 };
+        let [Destination::Queue(queue)] = &route.destinations[..] else { return 0 };
         if queue.parts.store.is_none() || self.is_full() {
             return 0;
         }

@@ -6,7 +6,7 @@ use std::vec;
 
 use super::plan::stamp;
 use crate::message::{Envelope, Message};
-use crate::queue::{Phase, Queue, Record, RecordIds, Stamp, Verdict};
+use crate::queue::{Queue, Record, RecordIds, Stamp};
 use crate::sync::Deferred;
 
 /// Messages with one envelope that have room set aside in `queue`.
@@ -42,8 +42,7 @@ impl<T: Send + 'static> ReservedRun<T> {
         }
         let count = queue.update(|guard| {
             let reserve = |(stamp, _): &&(Stamp, usize)| {
-                let fits = guard.phase() == Phase::Open && guard.verdict(stamp.need()) == Verdict::Take;
-                fits.then(|| guard.reserve(stamp, envelope)).is_some()
+                guard.takes_now(stamp.need()).then(|| guard.reserve(stamp, envelope)).is_some()
             };
             stamps.iter().take_while(reserve).count()
         });

@@ -117,10 +117,19 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
     }
 
+    /// Whether a publisher that has not waited may push now.
+    #[inline]
+    pub fn takes_now(&self, need: Need) -> bool {
+        self.state.phase == Phase::Open && self.verdict(need) == Verdict::Take
+    }
+
     /// How many messages with no delay would be taken now, as far as can be told without their weights.
     pub fn likely_room(&self) -> usize {
         match self.verdict(Need::default()) {
-            Verdict::Take if self.options().overflow == Overflow::DropOldest => usize::MAX,
+            // With a time to live, whether a message expires or is evicted depends on the messages after it.
+            Verdict::Take if self.options().overflow == Overflow::DropOldest && self.queue.ttl.is_none() => {
+                usize::MAX
+            }
             Verdict::Take if self.options().max_weight.is_none() => self.queue.room(&self.state),
             _ => 0,
         }

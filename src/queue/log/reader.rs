@@ -211,7 +211,9 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             reader.next.store(cursor.next, Relaxed);
         } else if cursor.copies.is_empty() && max > 0 {
             let mut chunk = self.pass_next_chunk(reader, cursor);
-            let Some(only) = Arc::get_mut(&mut chunk.messages) else {
+            // Reading the count first spares all but the last reader a write to the chunk.
+            let is_last = Arc::strong_count(&chunk.messages) == 1;
+            let Some(only) = is_last.then(|| Arc::get_mut(&mut chunk.messages)).flatten() else {
                 cursor.copying = Some(chunk.share());
                 *uncopied = Some((chunk, mem::take(&mut cursor.copies)));
                 return Ok(0);
