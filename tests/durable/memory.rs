@@ -24,11 +24,12 @@ fn send(queue: &Queue<u32>, jobs: std::ops::Range<u32>) {
 
 #[test]
 fn a_ready_message_costs_at_most_64_bytes() {
-    let kinds: [Options; 4] = [
+    let kinds: [Options; 5] = [
         |queue| queue,
         |queue| queue.max_priority(9).ttl(seconds(60)),
         |queue| queue.ordered_by(|job: &u32| *job),
         |queue| queue.max_priority(9).ordered_by(|job: &u32| job % 100),
+        |queue| queue.max_priority(9).ordered_by(|job: &u32| *job),
     ];
     let bytes = kinds.map(|options| bytes_for_each(options, send));
     assert!(bytes.iter().all(|bytes| *bytes <= 64), "{bytes:?}");

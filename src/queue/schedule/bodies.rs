@@ -147,7 +147,7 @@ mod reading {
             for position in 0..count {
                 let (slot, page) = (slots[position], self.slots.page(slots[position]));
                 let key = page.key(slot).filter(|_| page.node(slot).status.holds_key());
-                if let Some(waiting) = key.and_then(|key| self.keys.waiting(key)) {
+                if let Some(waiting) = key.map(|key| self.keys.waiting(key)) {
                     slots.extend(waiting.iter(&self.slots).take(for_each_key));
                 }
             }

@@ -148,7 +148,7 @@ impl<T> Schedule<T> {
     #[inline]
     pub fn release_key(&mut self, key: Option<OrderingKey>) {
         let Some(key) = key else { return };
-        match self.keys.waiting(key).and_then(|waiting| waiting.first()) {
+        match self.keys.waiting(key).first() {
             Some(next) => self.set_status(next, Status::Returned),
             None => self.keys.free(key),
         }
@@ -196,12 +196,8 @@ impl<T> Schedule<T> {
 
     /// Gives a detached message `status` if its key is free, and otherwise a place behind the holder.
     fn ask_for_key(&mut self, slot: Slot, status: Status) {
-        let key = self.slots.page(slot).key(slot);
-        if key.is_some_and(|key| self.keys.waiting(key).is_some()) {
-            return self.attach(slot, Status::Behind);
-        }
-        key.into_iter().for_each(|key| self.keys.hold(key));
-        self.attach(slot, status);
+        let has_key = self.slots.page(slot).key(slot).is_none_or(|key| self.keys.hold(key));
+        self.attach(slot, if has_key { status } else { Status::Behind });
     }
 
     /// Detaches a message whose key is free, or its own, and has the message hold that key.
@@ -245,10 +241,7 @@ impl<T> Schedule<T> {
                 self.blocked.extend(self.blocked_key(slot, status).map(|key| (key, slot)));
             }
             Status::Due => self.due.push(&mut self.slots, slot),
-            Status::Behind => {
-                let waiting = page.key(slot).and_then(|key| self.keys.waiting(key));
-                waiting.expect("the key is held").push(&mut self.slots, slot);
-            }
+            Status::Behind => self.keys.add_waiter(&mut self.slots, slot),
         }
     }
 
@@ -283,10 +276,7 @@ impl<T> Schedule<T> {
                 self.blocked_key(slot, status).and_then(|key| self.blocked.remove(&key));
             }
             Status::Due => self.due.remove(&mut self.slots, slot),
-            Status::Behind => {
-                let waiting = self.slots.page(slot).key(slot).and_then(|key| self.keys.waiting(key));
-                waiting.expect("the key is held").remove(&mut self.slots, slot);
-            }
+            Status::Behind => self.keys.remove_waiter(&mut self.slots, slot),
         }
     }
 

@@ -68,7 +68,7 @@ impl<T> Schedule<T> {
             if let Some((_, slot)) = returned.filter(|(key, _)| *key < ((!node.level).into(), node.seq)) {
                 return Ok(Some(slot));
             }
-            if page.key(ready).is_none_or(|key| self.keys.waiting(key).is_none()) {
+            if page.key(ready).is_none_or(|key| !self.keys.is_held(key)) {
                 return Ok(Some(ready));
             }
             self.detach(ready);
