@@ -369,8 +369,9 @@ impl<T: Send + 'static> Queue<T> {
         self.core().cancel(id)
     }
 
-    /// Sends each ready dead letter back to the queue where it last died, with no attempts spent, and
-    /// returns how many went. A letter stays if that queue has gone, has another type, or is full.
+    /// Sends each ready dead letter back to the queue where it last died, and returns how many went. A
+    /// letter gets back the exchange and routing key that it had there, and has no attempts spent. A letter
+    /// stays if that queue has gone, has another type, or is full.
     ///
     /// If this queue has [`ordered_by`](crate::QueueBuilder::ordered_by), a letter that stays for want of
     /// room may then come after a later message with its key.

@@ -11,7 +11,9 @@ use super::cbor;
 use super::layout::StoredMessage;
 use crate::codec::CodecError;
 use crate::error::Error;
-use crate::message::{Death, DeathReason, Draft, Envelope, HeaderValue, Headers, Properties, Spans};
+use crate::message::{
+    Death, DeathReason, Draft, Envelope, HeaderValue, Headers, MAX_NAME, Properties, Spans,
+};
 use crate::routing::{Binding, HeaderMatch, MatchMode};
 
 /// How deep lists and tables may nest in a header. The CBOR reader allows three times as much.
@@ -35,6 +37,8 @@ struct Details {
     reply_to: Option<Box<str>>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     deaths: Vec<(String, Reason, u64)>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    earlier_address: Option<(Box<str>, Box<str>)>,
     #[serde(skip_serializing_if = "Option::is_none")]
     last_error: Option<Box<str>>,
 }
@@ -82,6 +86,7 @@ pub(super) fn encode_details(envelope: &Envelope) -> Result<Vec<u8>, CodecError>
         correlation_id: correlation_id.clone(),
         reply_to: reply_to.clone(),
         deaths: history.deaths.iter().map(death).collect(),
+        earlier_address: history.earlier_address.clone(),
         last_error: history.last_error.clone(),
     };
     let mut bytes = Vec::new();
@@ -100,7 +105,7 @@ pub(super) fn decode(stored: &StoredMessage<'_>) -> Result<Envelope, CodecError>
     if stored.details.is_empty() {
         return Ok(draft.seal(exchange, key));
     }
-    let Details { headers, ttl, delay, id, correlation_id, reply_to, deaths, last_error } =
+    let Details { headers, ttl, delay, id, correlation_id, reply_to, deaths, earlier_address, last_error } =
         cbor::read(&mut { stored.details })?;
     let properties = Properties {
         headers: decode_headers(headers).into(),
@@ -119,6 +124,8 @@ pub(super) fn decode(stored: &StoredMessage<'_>) -> Result<Envelope, CodecError>
             |(queue, Reason(reason), count): (String, _, _)| Death { queue: queue.into(), reason, count };
         let history = envelope.history_mut();
         (history.deaths, history.last_error) = (deaths.into_iter().map(death).collect(), last_error);
+        history.earlier_address =
+            earlier_address.filter(|(exchange, key)| exchange.len().max(key.len()) <= MAX_NAME);
     }
     Ok(envelope)
 }

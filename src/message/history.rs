@@ -9,6 +9,8 @@ use crate::timer::Time;
 pub(crate) struct History {
     /// Latest first, one per queue and reason.
     pub deaths: Vec<Death>,
+    /// The exchange and the key that the message had until it last died. A redrive gives them back.
+    pub earlier_address: Option<(Box<str>, Box<str>)>,
     pub last_error: Option<Box<str>>,
     /// Set only on a message that has been taken out of its queue.
     pub parking: Option<Parking>,
@@ -24,6 +26,7 @@ pub(crate) struct History {
 impl History {
     pub const NONE: Self = Self {
         deaths: Vec::new(),
+        earlier_address: None,
         last_error: None,
         parking: None,
         parked_at: None,

@@ -39,7 +39,9 @@ fn carry<T: Send + 'static>(
     let mut envelope = old.clone();
     let exchange = options.dead_letter.as_deref().unwrap_or_default();
     envelope.readdress(exchange, options.dead_letter_key.as_deref().unwrap_or(old.key()), Spans::NONE);
-    envelope.history_mut().record_death(&source.spec.name, letter.reason);
+    let history = envelope.history_mut();
+    history.record_death(&source.spec.name, letter.reason);
+    history.earlier_address = Some((old.exchange().into(), old.key().into()));
 
     let (mut message, kept) = (Outgoing::new(body), KeptRecord::of(hub, &source, &letter.entry));
     let outcome = catch_panic(|| {
@@ -90,6 +92,9 @@ pub(crate) fn redrive<T: Send + 'static>(hub: &Arc<Hub>, source: &Arc<Queue<T>>)
         |entry, Message { body, envelope: old }, deferred| {
             let (mut message, mut envelope) = (Outgoing::new(body), old.clone());
             envelope.history_mut().start_again();
+            if let Some((exchange, key)) = envelope.history_mut().earlier_address.take() {
+                envelope.readdress(&exchange, &key, Spans::NONE);
+            }
             let send = |origin: &Arc<Queue<T>>| {
                 let letter = Move {
                     hub,

@@ -164,3 +164,24 @@ fn a_letter_redriven_to_a_queue_in_memory_stays_on_disk_until_it_is_settled() {
     drop((jobs, review));
     assert_eq!(drain(&start().1), [2]);
 }
+
+#[test]
+fn a_letter_that_is_redriven_after_a_restart_gets_back_its_exchange_and_key() {
+    let site = Site::new();
+    let start = || {
+        let broker = site.start();
+        let orders = broker.exchange::<u8>("orders").declare(leveret::ExchangeKind::Topic).unwrap();
+        let review = durable(&broker, "review");
+        let jobs = broker.queue("jobs").bind(&orders, "#").dead_letter_to(&review).declare().unwrap();
+        (orders, jobs, review)
+    };
+    let (orders, jobs, review) = start();
+    orders.publish("eu.paid", 1).unwrap();
+    jobs.try_recv().unwrap().reject();
+    drop((orders, jobs, review));
+
+    let (_orders, jobs, review) = start();
+    assert_eq!(review.redrive(), 1);
+    let job = jobs.try_recv().unwrap();
+    assert_eq!((job.exchange(), job.routing_key()), ("orders", "eu.paid"));
+}

@@ -106,6 +106,7 @@ impl World {
                 ttl,
                 delay,
                 deaths,
+                earlier_address: Default::default(),
                 parking: None,
             });
         }

@@ -150,11 +150,15 @@ impl Broker {
         let by_name: HashMap<_, _> = live.map(|id| (self.queues[id].name.clone(), id)).collect();
         let origin_of = |message: &Seen| by_name.get(&message.deaths.first()?.0).copied();
         let mut count = 0;
-        for (place, message) in self.queues[source].start_redrive(|message| origin_of(message).is_some()) {
+        for (place, mut message) in self.queues[source].start_redrive(|message| origin_of(message).is_some())
+        {
             let origin = &mut self.queues[origin_of(&message).unwrap()];
             self.is_unsure |= origin.has_stuck() && !origin.would_take(&message);
             let goes = origin.bears(message.job.weight) && origin.would_take(&message);
             if goes {
+                if let Some(address) = message.earlier_address.0.take() {
+                    (message.exchange, message.key) = address;
+                }
                 origin.accept(message);
                 count += 1;
             }
@@ -233,8 +237,9 @@ impl Broker {
             .into_iter()
             .partition(|(name, reason, _)| (name, *reason) == (&queue.name, letter.reason));
         deaths.insert(0, (queue.name.clone(), letter.reason, same.first().map_or(0, |death| death.2) + 1));
+        let earlier_address = super::queue::EarlierAddress(Some((old.exchange.clone(), old.key.clone())));
         let key = key.map_or(old.key, String::from);
-        Seen { exchange: exchange.into(), key, ttl: None, delay: None, deaths, ..old }
+        Seen { exchange: exchange.into(), key, ttl: None, delay: None, deaths, earlier_address, ..old }
     }
 
     /// Leaves in `route` the queues that had a say.

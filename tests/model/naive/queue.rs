@@ -51,6 +51,17 @@ pub struct Seen {
     pub delay: Option<u64>,
     pub deaths: Vec<(String, DeathReason, u64)>,
     pub parking: Option<(DeathReason, Obstacle, u32)>,
+    pub earlier_address: EarlierAddress,
+}
+
+/// The exchange and the key until the last death. No receiver sees them before a redrive, so all are equal.
+#[derive(Clone, Debug, Default)]
+pub struct EarlierAddress(pub Option<(String, String)>);
+
+impl PartialEq for EarlierAddress {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
 }
 
 #[derive(Clone, Copy, Debug)]

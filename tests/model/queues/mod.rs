@@ -266,6 +266,7 @@ fn see(message: &Message<Job>) -> Seen {
         ttl: message.ttl().map(|ttl| ttl.as_secs()),
         delay: message.delay().map(|delay| delay.as_secs()),
         deaths: message.deaths().iter().map(|it| (it.queue.to_string(), it.reason, it.count)).collect(),
+        earlier_address: Default::default(),
         parking: message.parking().map(|parking| (parking.reason, parking.obstacle, parking.attempts)),
     }
 }

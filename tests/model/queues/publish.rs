@@ -24,6 +24,7 @@ impl World {
             ttl: properties.ttl,
             delay: properties.delay,
             deaths: Vec::new(),
+            earlier_address: Default::default(),
             parking: None,
         }
     }
