@@ -7,6 +7,7 @@ use super::shared::ConsumerShared;
 use super::subscription::Take;
 use crate::message::{Envelope, Message};
 use crate::queue::{Outcome, UnackedBatch};
+use crate::sync::drop_each;
 
 /// One or more deliveries, to settle all at once or, by iterating, one by one.
 ///
@@ -88,6 +89,7 @@ impl<T: Send + 'static> Batch<T> {
     pub fn ack(mut self) {
         let done = mem::take(&mut self.messages);
         self.shared.ack(done.len(), done.singles.iter().map(|unacked| &unacked.entry));
+        drop_each(done.singles);
     }
 
     /// Puts every message back, ready at once.

@@ -179,8 +179,10 @@ impl<T: Send + 'static> HeldMessage for Published<T> {
             clone: None,
             reserved: &mut Reserved::default(),
         };
-        let outcome = admission.admit(&mut Outgoing::new(body), &mut deferred);
+        let mut message = Outgoing::new(body);
+        let outcome = admission.admit(&mut message, &mut deferred);
         deferred.run();
+        message.clear();
         outcome.is_ok()
     }
 }

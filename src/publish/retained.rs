@@ -20,7 +20,7 @@ use crate::error::{Error, Resource, Result};
 use crate::message::{Envelope, Headers, Message};
 use crate::queue::{Entry, Queue, QueueSpec, Record, Services, Stamp, Verdict};
 use crate::routing::Index;
-use crate::sync::{Deferred, Guard, Lock, catch_panic};
+use crate::sync::{Deferred, Guard, Lock, catch_panic, drop_each};
 use crate::timer::Time;
 use crate::topology::{ExchangeSpec, ForeignObject};
 
@@ -43,6 +43,13 @@ struct Table<T> {
     /// By number, which is the order of joining.
     watchers: BTreeMap<u64, Arc<Watcher<T>>>,
     next_watcher: u64,
+}
+
+/// A second panic in a body's `Drop`, during the first, would abort the process.
+impl<T> Drop for Table<T> {
+    fn drop(&mut self) {
+        drop_each(std::mem::take(&mut self.values));
+    }
 }
 
 struct Value<T> {

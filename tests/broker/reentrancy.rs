@@ -332,3 +332,27 @@ fn deleting_a_queue_drops_every_body_even_if_one_drop_panics() -> Outcome {
     assert_eq!((broker.delete_queue("jobs")?, drops.get()), (3, 3));
     Ok(())
 }
+
+#[test]
+fn bodies_that_go_together_are_all_dropped_though_every_drop_panics() -> Outcome {
+    #[derive(Clone)]
+    struct Fragile(#[expect(dead_code)] Counted);
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            panic!("fragile");
+        }
+    }
+
+    let (broker, drops) = (Broker::new(), Tally::new());
+    let body = || Fragile(Counted(drops.clone()));
+    let jobs = broker.queue("jobs").max_priority(1).declare()?;
+    fill(&jobs, [body(), body(), body(), body()]);
+    jobs.subscribe()?.recv_batch(2)?.ack();
+    assert_eq!(drops.get(), 2);
+
+    let values = broker.exchange("values").retain(2).declare(leveret::ExchangeKind::Direct)?;
+    values.publish_batch([("a", body()), ("b", body())])?;
+    drop((broker, jobs, values));
+    assert_eq!(drops.get(), 8);
+    Ok(())
+}

@@ -167,3 +167,32 @@ fn a_publisher_that_runs_through_the_declaration_loses_nothing_and_stays_in_orde
     });
     assert!(drain(&queue).into_iter().eq(0..=last));
 }
+
+#[test]
+fn a_held_body_whose_drop_panics_still_wakes_its_consumer() {
+    #[derive(Clone)]
+    struct Fragile;
+    impl Drop for Fragile {
+        fn drop(&mut self) {
+            assert!(std::thread::panicking(), "fragile");
+        }
+    }
+    let site = Site::new();
+    let start = || {
+        let broker = site.start();
+        let events = broker.exchange::<Fragile>("events").declare(ExchangeKind::Fanout).unwrap();
+        (broker, events)
+    };
+    let (broker, events) = start();
+    durable::<u32>(&broker, "billing").bind_map(&events, "", |_| Some(7)).unwrap();
+    drop((broker, events));
+
+    let (broker, events) = start();
+    events.publish("", Fragile).unwrap();
+    let billing = durable::<u32>(&broker, "billing");
+    let mut consumer = billing.subscribe().unwrap();
+    let ready = consumer.ready();
+    assert!(consumer.try_recv().is_err() && ready.is_empty());
+    billing.bind_map(&events, "", |_| Some(7)).unwrap();
+    assert_eq!((ready.len(), drain(&billing), broker.held_in_vain()), (1, vec![7], 0));
+}

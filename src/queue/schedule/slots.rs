@@ -8,6 +8,7 @@ use std::num::NonZero;
 use super::Status;
 use crate::message::Message;
 use crate::queue::{Entry, RecordId};
+use crate::sync::drop_each;
 use crate::timer::Time;
 
 pub(crate) type Slot = u32;
@@ -70,6 +71,13 @@ pub(super) struct Page<T> {
     /// The date at which a delay ends, if the delay was given as a date.
     pub dates: Column,
     nodes: [Node; PAGE],
+}
+
+/// A second panic in a body's `Drop`, during the first, would abort the process.
+impl<T> Drop for Page<T> {
+    fn drop(&mut self) {
+        drop_each(self.messages.drain(..).flatten());
+    }
 }
 
 impl<T> Page<T> {
