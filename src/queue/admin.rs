@@ -7,7 +7,7 @@ use std::mem;
 use super::schedule::{Slot, Status};
 use super::{Change, Entry, MessageBuffer, Phase, Queue, QueueGuard, Removed, SLICE, Unacked};
 use crate::error::{Error, Resource, Result};
-use crate::message::{CopyFailure, Envelope, Message, Parking};
+use crate::message::{CopyFailure, DeathReason, Envelope, Message, Obstacle, Parking};
 use crate::stats::QueueStats;
 use crate::sync::drop_each;
 use crate::timer::{Nanos, Time};
@@ -29,6 +29,21 @@ impl<T: Send + 'static> Queue<T> {
     /// Calls `each`, under the lock, for the selected slots of the schedule, and `between` after each
     /// unlocking. `S` carries what `each` finds to `between`.
     pub(super) fn sweep<S: Default>(
+        &self,
+        selection: Selection<'_>,
+        each: impl FnMut(&mut QueueGuard<'_, T>, Slot, &mut S),
+        between: impl FnMut(S),
+    ) {
+        let is_for_blocked = (selection.status)(Status::Parked(DeathReason::Rejected, Obstacle::TargetFull));
+        let sweep = || self.sweep_slices(selection, each, between);
+        if is_for_blocked && self.spec.options.dead_letter.is_some() {
+            self.without_retries(sweep)
+        } else {
+            sweep()
+        }
+    }
+
+    fn sweep_slices<S: Default>(
         &self,
         selection: Selection<'_>,
         mut each: impl FnMut(&mut QueueGuard<'_, T>, Slot, &mut S),
@@ -114,7 +129,9 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     pub fn purge(&self) -> Result<usize> {
-        self.update(|guard| guard.check_changeable())?;
+        self.update(|guard| {
+            guard.check_changeable().map(|()| guard.state.was_purged = guard.state.is_filling)
+        })?;
         let mut count = 0;
         self.extract(Selection::ALL, count_as(Removal::Purged), |Removed { entry, message }, _| {
             self.record(&entry, || Change::Removed);

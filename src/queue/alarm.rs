@@ -100,12 +100,12 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     #[inline]
     fn next_chore(&self) -> Time {
         let next_look = self.state.dates.as_ref().map_or(Time::NEVER, |watch| watch.next_look);
-        self.state.moves.retry_at.min(self.next_id_due()).min(next_look)
+        self.state.moves.next_round().min(self.next_id_due()).min(next_look)
     }
 
     /// Returns whether a whole slice of work went into the chore.
     fn do_chore(&mut self, now: Time) -> bool {
-        if self.state.moves.retry_at <= now {
+        if self.state.moves.next_round() <= now {
             self.retry_blocked();
         } else if self.next_id_due() <= now {
             self.forget_ids(SLICE);

@@ -2,17 +2,20 @@
 
 use std::mem::{self, needs_drop};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::schedule::{Schedule, Slot, Status};
 use super::{Change, Entry, Need, Phase, Queue, QueueGuard, Removed, SLICE};
 use crate::events::Event;
 use crate::message::{CopyFailure, DeathReason, Message, Obstacle, Parking};
-use crate::sync::Deferred;
+use crate::sync::{Deferred, yield_now};
 use crate::timer::Time;
 
 /// How many of the letters that wait for one full queue are tried in each round.
 const ROUND: usize = 128;
+
+/// How long a sweep waits for a round to end. The sweep's caller may be user code that the round runs.
+const ROUND_PATIENCE: Duration = Duration::from_millis(250);
 
 /// Moves a dead letter, and then calls [`DeadLetter::moved`] or [`DeadLetter::stays`].
 pub(crate) type DeadLetterSink<T> = Box<dyn Fn(DeadLetter<T>, Message<T>, &mut Deferred) + Send + Sync>;
@@ -52,6 +55,8 @@ pub(super) struct Moves {
     in_background: usize,
     /// When the letters that wait for room are next tried.
     pub retry_at: Time,
+    /// How many sweeps look at those letters. No round starts meanwhile, since a sweep would miss its letters.
+    pub sweeps: u32,
     /// Whether, in the latest round, any letter moved and any letter stayed.
     any_moved: bool,
     any_stayed: bool,
@@ -65,9 +70,34 @@ impl Default for Moves {
             parked_weight: 0,
             in_background: 0,
             retry_at: Time::NEVER,
+            sweeps: 0,
             any_moved: false,
             any_stayed: false,
         }
+    }
+}
+
+impl Moves {
+    /// When the next round may start.
+    #[inline]
+    pub fn next_round(&self) -> Time {
+        if self.sweeps == 0 { self.retry_at } else { Time::NEVER }
+    }
+}
+
+impl<T: Send + 'static> Queue<T> {
+    /// Runs `sweep` while the letters that wait for room stay in the schedule.
+    pub(super) fn without_retries(&self, sweep: impl FnOnce()) {
+        self.update(|guard| guard.state.moves.sweeps += 1);
+        let (is_trying, start) = (
+            |guard: &mut QueueGuard<'_, T>| guard.state.moves.parked > 0 && guard.phase() != Phase::Deleted,
+            Instant::now(),
+        );
+        while self.update_slice(is_trying) && start.elapsed() < ROUND_PATIENCE {
+            yield_now();
+        }
+        sweep();
+        self.update(|guard| guard.state.moves.sweeps -= 1);
     }
 }
 

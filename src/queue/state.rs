@@ -43,6 +43,8 @@ pub(super) struct State<T> {
     pub log: Option<Box<Log<T>>>,
     /// Whether the queue comes from a log that was split, and has yet to get its listener's unread messages.
     pub is_filling: bool,
+    /// Whether a purge came while the queue was filling. The unread messages then count as purged when they arrive.
+    pub was_purged: bool,
     /// How many messages the outbox had when it was last counted.
     pub in_outbox: usize,
     pub is_outbox_open: bool,
@@ -89,6 +91,7 @@ impl<T> State<T> {
             receivers: 1,
             log: None,
             is_filling: false,
+            was_purged: false,
             fanout: None,
             consumers: Consumers::default(),
             buffers: Buffers::default(),

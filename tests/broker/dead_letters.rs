@@ -388,3 +388,23 @@ fn thousands_of_dead_letters_that_wait_for_room_are_tried_again_more_rarely() ->
     assert_eq!(moved, [vec![0], vec![1], vec![], vec![2]]);
     Ok(())
 }
+
+#[test]
+fn a_purge_misses_no_parked_letter_though_the_next_try_falls_due_meanwhile() -> Outcome {
+    struct AdvancesWhenDropped(leveret::ManualClock);
+    impl Drop for AdvancesWhenDropped {
+        fn drop(&mut self) {
+            self.0.advance(secs(1));
+        }
+    }
+
+    let (broker, clock) = on_manual_clock();
+    let full = broker.queue::<Option<AdvancesWhenDropped>>("full").capacity(1).declare()?;
+    let jobs = feeding(&broker, "jobs", "full").declare()?;
+    full.send(None)?;
+    fill(&jobs, (0..600).map(|number| (number == 0).then(|| AdvancesWhenDropped(clock.clone()))));
+    jobs.subscribe()?.recv_batch(600)?.reject();
+
+    assert_eq!((jobs.purge()?, books(&jobs).as_str()), (600, "600 purged"));
+    Ok(())
+}

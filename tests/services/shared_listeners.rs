@@ -26,7 +26,7 @@ fn publish_all(news: &Exchange<u32>, bodies: impl IntoIterator<Item = u32>) {
     bodies.into_iter().for_each(|body| _ = news.publish("", body).unwrap());
 }
 
-fn books_of(broker: &Broker, listener: &Listener<u32>) -> String {
+fn books_of<T: Send>(broker: &Broker, listener: &Listener<T>) -> String {
     terms(broker.queues().into_iter().find(|info| info.name == listener.queue()).unwrap().stats)
 }
 
@@ -136,6 +136,28 @@ fn a_listeners_queue_is_purged_and_sent_to_by_name() -> Outcome {
     assert_eq!(books_of(&broker, &purged), "2 acked, 299 purged");
     drop((purged, other, late));
     assert_eq!(queue_names(&broker), [""; 0]);
+    Ok(())
+}
+
+#[test]
+fn a_purge_while_the_log_is_being_split_leaves_no_unread_message() -> Outcome {
+    /// Only the split clones this body.
+    struct PurgesWhenCloned(Broker, String);
+    impl Clone for PurgesWhenCloned {
+        fn clone(&self) -> Self {
+            self.0.queue::<Self>(&self.1).open().unwrap().purge().unwrap();
+            Self(self.0.clone(), self.1.clone())
+        }
+    }
+
+    let broker = Broker::new();
+    let news = fanout(&broker, "news");
+    let (mut other, mut purged) = (news.listen("")?, news.listen("")?);
+    news.publish("", PurgesWhenCloned(broker.clone(), purged.queue().into()))?;
+    broker.queue::<PurgesWhenCloned>(other.queue()).open()?;
+
+    assert_eq!((heard(&mut other).len(), heard(&mut purged).len()), (1, 0));
+    assert_eq!(books_of(&broker, &purged), "1 purged");
     Ok(())
 }
 

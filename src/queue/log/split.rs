@@ -112,9 +112,14 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         state.books.acked += accepted - dropped - unread.len() as u64;
         state.books.dropped += dropped;
         state.missed += dropped;
-        (state.buffers.front, state.is_filling) = (unread, false);
-        state.committing -= 1;
-        if state.phase == Phase::Deleted {
+        (state.is_filling, state.committing) = (false, state.committing - 1);
+        if state.was_purged {
+            state.books.purged += unread.len() as u64;
+            self.drop_later(unread);
+        } else {
+            state.buffers.front = unread;
+        }
+        if self.state.phase == Phase::Deleted {
             self.defer(|queue, _| queue.drop_all());
         }
     }
