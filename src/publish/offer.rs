@@ -218,7 +218,8 @@ impl<T: Send + 'static> Offer for QueueOffer<'_, T> {
                 self.guard.count_duplicate()
             }
             Action::Push | Action::PushReserved => self.guard.count_drop(),
-            Action::Reserve | Action::Unreserve => {}
+            Action::Unreserve => self.guard.wake_idle_readers(),
+            Action::Reserve => {}
         }
     }
 

@@ -1,9 +1,11 @@
 //! A shutdown of durable queues repeats no job, spends no attempt, and reports how the store stands.
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::pin::Pin;
-use std::task::{Context, Waker};
+use std::sync::{Arc, mpsc};
+use std::task::{Context, Wake, Waker};
 
-use leveret::{Overflow, RecvError, ShutdownReport};
+use leveret::{ExchangeKind, Overflow, RecvError, ShutdownReport};
 
 use crate::support::*;
 
@@ -184,4 +186,32 @@ fn a_failed_open_leaves_the_stored_backlog_for_the_next() {
     assert!(matches!(broker.queue::<u64>("jobs").durable().open(), Err(Error::TypeMismatch { .. })));
     assert!(matches!(broker.delete_queue_if("jobs", DeleteIf::Empty), Err(Error::NotEmpty { held: 2, .. })));
     assert_eq!(drain(&broker.queue::<u32>("jobs").durable().open().unwrap()), [1, 2]);
+}
+
+#[test]
+fn wait_idle_hears_of_a_listeners_messages_that_never_reach_the_disk() {
+    struct Signal(mpsc::Sender<()>);
+    impl Wake for Signal {
+        fn wake(self: Arc<Self>) {
+            _ = self.0.send(());
+        }
+    }
+
+    let site = Site::new();
+    let broker = site.start();
+    let news = broker.exchange::<u32>("news").declare(ExchangeKind::Fanout).unwrap();
+    let _listener = news.listen("").unwrap();
+    durable(&broker, "jobs").bind(&news, "").unwrap();
+    let (signal, woken) = mpsc::channel();
+    let (waker, mut idle) = (Arc::new(Signal(signal)).into(), Box::pin(broker.wait_idle_async(PATIENCE)));
+    let batch = (0..1000).map(|number| {
+        if number == 500 {
+            assert!(idle.as_mut().poll(&mut Context::from_waker(&waker)).is_pending());
+            panic!("the batch ends with its first messages reserved");
+        }
+        ("", number)
+    });
+    assert!(catch_unwind(AssertUnwindSafe(|| news.publish_batch(batch))).is_err());
+    assert!(woken.try_recv().is_ok());
+    futures_lite::future::block_on(idle).unwrap();
 }

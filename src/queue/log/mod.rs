@@ -172,6 +172,12 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         }
     }
 
+    /// For when messages that readers counted on will not come after all.
+    pub fn wake_idle_readers(&mut self) {
+        let readers = self.state.log.iter().flat_map(|log| &log.readers);
+        readers.for_each(|(_, reader)| reader.cursor.lock().wake_idle_waiters(&mut self.deferred));
+    }
+
     fn take_first_chunk(&mut self) -> Arc<dyn SharedMessages<T>> {
         let chunk = self.state.log().chunks.pop_front().expect("the caller has seen the chunk");
         self.state.reserved.remove_plain((chunk.end - chunk.start) as usize);
