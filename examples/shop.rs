@@ -113,7 +113,7 @@ fn unavailable(error: impl ToString) -> (StatusCode, String) {
 
 async fn place(State(shop): State<Shop>, Path((order, items)): Path<(u32, u32)>) -> Response<StatusCode> {
     let span = info_span!("place", order);
-    if !shop.stock.request_async(items, SECOND).instrument(span.clone()).await.map_err(unavailable)? {
+    if !shop.stock.request_async(items, 10 * SECOND).instrument(span.clone()).await.map_err(unavailable)? {
         return Ok(StatusCode::CONFLICT);
     }
     let placed = shop.events.publish_async("order.placed", Event::Placed { order });

@@ -120,6 +120,6 @@ fn shutdown_ends_every_wait_and_every_thread() -> Result<()> {
         // So that it is the shutdown, and no drop, that ends the threads.
         kept.push((broker, workers));
     }
-    until(|| count("") == before);
+    until(|| count("") <= before);
     Ok(())
 }

@@ -26,6 +26,8 @@ fn an_unparsable_message_is_named_and_no_neighbour_is_lost_or_repeated() -> Outc
         let (jobs, events) = (broker.queue::<u32>("jobs").declare()?, broker.events());
         let builder = broker.bridge(&rabbit.url).reconnect_backoff(Backoff::fixed(Duration::from_millis(5)));
         let bridge = builder.import(Import::to_queue("jobs", &jobs)).connect()?;
+        // An ack that is on its way when the first connection fails would be lost, and its message repeated.
+        eventually("the first connection has failed", || stats(&bridge).connections > 1);
         let mut done = Vec::new();
         let mut work_until = |what, holds: &dyn Fn(&[u32]) -> bool| {
             eventually(what, || {

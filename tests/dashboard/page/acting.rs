@@ -57,6 +57,7 @@ fn a_destructive_question_counts_the_messages_and_defaults_to_cancel() -> Outcom
     begin(&page, "purge", "Purge")?;
     page.click("#go-ahead")?;
     page.expect("#toast .good", &["Purged 4 messages."])?;
+    page.expect(".why li", &[])?;
     begin(&page, "delete_queue", "and its 0 messages")?;
     page.expect("#go-ahead", &["Delete"])?;
     page.click("#go-ahead")?;

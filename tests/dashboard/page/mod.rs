@@ -47,6 +47,7 @@ fn it_follows_the_broker_under_a_prefix_and_says_when_it_cannot() -> Outcome {
     page.expect("[data-action]", &[])?;
 
     page.click("#exchanges [data-name=orders]")?;
+    page.expect("#selected-name", &["orders"])?;
     page.fill("[name=key]", "eu.paid\n")?;
     page.expect(
         VERDICTS,
