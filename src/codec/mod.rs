@@ -68,7 +68,8 @@ pub trait Codec<T>: Send + Sync + 'static {
 /// - A variant of an untagged enum, if an earlier variant also fits its JSON.
 ///
 /// The check sees only what the body's `Serialize` shows. That leaves out a `#[serde(skip)]` field. Inside
-/// another type, it also leaves out the difference between untagged variants with the very same fields.
+/// another type, it also leaves out the difference between untagged variants with the very same fields. A body
+/// that its own type cannot read at all is still written, since it may be meant for another program.
 ///
 /// # Examples
 ///

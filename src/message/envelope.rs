@@ -160,7 +160,7 @@ impl Envelope {
     }
 
     /// Like `clone`, but moves the properties out if this is the envelope's `last` use.
-    #[inline(always)]
+    #[inline]
     pub fn share(&mut self, last: bool) -> Self {
         Self {
             extra: if last { self.extra.take() } else { self.extra.clone() },
@@ -182,7 +182,7 @@ impl Envelope {
     }
 
     /// Whether two messages can share one envelope. It may miss equal properties, which is harmless.
-    #[inline(always)]
+    #[inline]
     pub fn is_same(&self, other: &Self) -> bool {
         self.address == other.address
             && self.extra.as_ref().map(Arc::as_ptr) == other.extra.as_ref().map(Arc::as_ptr)

@@ -166,7 +166,7 @@ impl<T: Send + 'static> Publisher<'_, T> {
     }
 
     /// Counts a message that was admitted, and drops what no queue took. A stale route is forgotten.
-    #[inline(always)]
+    #[inline]
     fn conclude(
         &self,
         mut routes: Routes<'_, T>,

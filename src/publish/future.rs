@@ -42,7 +42,7 @@ enum Stage<'a, T> {
 impl<T, O, C> Unpin for Publishing<'_, T, O, C> {}
 
 impl<'a, T: Send + 'static> Publisher<'a, T> {
-    #[inline(always)]
+    #[inline]
     pub fn publish_async<O: MaybeOptions, C: Fn(&T) -> T>(
         self,
         body: T,

@@ -6,7 +6,7 @@
 //! admission whatever a queue does not simply take:
 //!
 //! - [`plain`] pushes plain messages where the queues have granted room for them.
-//! - [`single`] asks one queue in memory directly, with no plan.
+//! - [`single`] asks one queue in memory directly, with no plan, about one message or a run of a batch.
 //! - [`reserved_run`] sets room aside in one durable queue for a run of a batch.
 
 mod admit;

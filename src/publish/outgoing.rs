@@ -93,7 +93,7 @@ impl<T> Outgoing<T> {
     }
 
     /// Takes `body`, if there is one.
-    #[inline(always)]
+    #[inline]
     pub(super) fn load(&mut self, body: &mut Option<T>) {
         if body.is_some() {
             self.body = body.take();

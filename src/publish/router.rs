@@ -142,7 +142,7 @@ impl<T: Send + 'static> Routes<'_, T> {
     }
 
     /// Counts published messages at their exchange.
-    #[inline(always)]
+    #[inline]
     pub fn count(&self, key: &str, receipt: BatchReceipt) {
         let Self::Exchange { hub, exchange, counts, .. } = self else { return };
         add(&counts.published, receipt.published);

@@ -68,7 +68,7 @@ impl Stamp {
     pub const PLAIN: Self = Self { entry: Entry::plain(0), due: None };
 
     /// Adds the message's delay and time to live to `entry`. `now` is shared by all the queues of one publish.
-    #[inline(always)]
+    #[inline]
     pub fn timed(
         entry: Entry,
         envelope: &Envelope,

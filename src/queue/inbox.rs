@@ -68,7 +68,7 @@ impl<T: Send + 'static> Queue<T> {
     }
 
     /// For a plain message, which is one with no TTL or delay.
-    #[inline(always)]
+    #[inline]
     pub fn lock_inbox(&self) -> InboxGuard<'_, T> {
         let mut state = self.state.lock();
         state.stop_fanout();

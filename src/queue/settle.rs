@@ -129,7 +129,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         Ok(wait)
     }
 
-    /// Gives the status and the due time of a message that comes back. The status is `delayed` until `wait` has passed.
+    /// Tells the store that a message has come back, and returns the message's status and due time. The
+    /// status is `delayed` until `wait` has passed.
     fn record_return(&mut self, unacked: &Unacked<T>, wait: Duration, delayed: Status) -> (Status, Time) {
         let entry = unacked.entry;
         let due = (!wait.is_zero()).then(|| self.now().after(wait));

@@ -25,7 +25,7 @@ pub(super) enum Index {
 
 impl Index {
     /// The key of a slot, which is `NO_KEY` unless the slot belongs in this index.
-    #[inline(always)]
+    #[inline]
     pub fn key<T>(self, page: &Page<T>, slot: Slot) -> Key {
         use Status::{Behind, Due, Free, Parked, Postponed, Retrying, Returned, Scheduled};
         let node = page.node(slot);
