@@ -194,6 +194,25 @@ fn a_full_disk_refuses_publishes_reopens_drains_and_recovers() {
 }
 
 #[test]
+fn on_a_full_disk_a_queue_that_cannot_be_written_holds_back_no_ack_of_a_dead_letter() {
+    let disk = new_disk();
+    let broker = start(&disk, 10);
+    let review = broker.queue::<u32>("review").declare().unwrap();
+    let jobs = broker.queue("jobs").durable().dead_letter_to(&review).declare().unwrap();
+    jobs.send(1).unwrap();
+    disk.state().capacity = Some(0);
+    // A record as large as this one needs a new segment, which ends the present segment.
+    broker.queue("large").durable().declare().unwrap().send("x".repeat(1 << 20)).unwrap_err();
+
+    jobs.try_recv().unwrap().reject();
+    review.try_recv().unwrap().ack();
+    broker.flush().unwrap_err();
+    let disk = disk.after_kill();
+    disk.state().capacity = None;
+    assert_eq!(start(&disk, 10).undeclared_queues()[0].messages, 0);
+}
+
+#[test]
 fn a_power_cut_at_any_step_loses_no_confirmed_message_and_splits_no_move() {
     let declare = |disk: &SimulatedDisk| {
         let broker = start(disk, 100);

@@ -68,7 +68,7 @@ fn migrate(disk: &Arc<dyn Disk>, now: Date) -> io::Result<()> {
         Log::create(&**disk)?;
         let (log, _) = Log::open(Arc::clone(disk), SegmentSizes::default())?;
         database.copy_to(&log, now)?;
-        log.close();
+        log.end();
         log.failure().map_or(Ok(()), |failure| Err(failure.into()))
     };
     // A disk with no room for the copy gets its space back.

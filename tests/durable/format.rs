@@ -5,7 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use leveret::codec::Json;
-use leveret::{Broker, DeathReason, HeaderMatch, HeaderValue, Headers, ManualClock, Obstacle, Queue};
+use leveret::{
+    Broker, DeathReason, Error, HeaderMatch, HeaderValue, Headers, ManualClock, Obstacle, Queue, StorageError,
+};
 use serde::{Deserialize, Serialize};
 
 use crate::support::{Site, copy_files, drain, durable, seconds};
@@ -141,6 +143,13 @@ fn a_crashed_store_of_format_1_is_migrated_with_its_unreadable_and_undeclared_me
 #[test]
 fn the_fixture_of_format_1_is_read() {
     check(&fixture("1"));
+}
+
+#[test]
+fn the_broker_that_migrates_a_folder_keeps_it_locked() {
+    let site = fixture("1");
+    let _migrated = site.start();
+    assert!(matches!(site.try_start(), Err(Error::Storage(StorageError::InUse { .. }))));
 }
 
 #[test]

@@ -105,7 +105,8 @@ impl Batch {
         for moved in self.moves.iter().rev() {
             let copies = &self.behind[self.behind.partition_point(|(id, _)| *id < moved.copies.start)..];
             let mut copies = copies.iter().take_while(|(id, _)| *id < moved.copies.end);
-            let has_live_copy = copies.any(|(id, copy)| is_live(&removed, *id, copy.queue));
+            let has_live_copy =
+                copies.any(|(id, copy)| copy.kind == Kind::Message && is_live(&removed, *id, copy.queue));
             if has_live_copy {
                 rest.moves.push(moved.clone());
             } else {

@@ -128,7 +128,7 @@ impl Log {
 
     /// Adds `records` and removes `source` in one commit. Returns the id of the first record.
     ///
-    /// With no records, `source` is removed no sooner than the records of earlier calls are written.
+    /// With no records, `source` is removed no sooner than the messages of earlier calls are written.
     pub fn add(&self, records: Vec<NewRecord>, source: Option<RecordKey>) -> Option<u64> {
         self.change(|pending| {
             let first = pending.take_ids(records.len());
@@ -212,8 +212,14 @@ impl Log {
         self.pending.lock().failure.clone()
     }
 
-    /// Commits what is left, marks the end as clean if that worked, and unlocks the folder.
+    /// Ends the log, and lets another broker have the folder.
     pub fn close(&self) {
+        self.end();
+        self.disk.unlock();
+    }
+
+    /// Commits what is left, and marks the end as clean if that worked. The folder stays locked.
+    pub fn end(&self) {
         self.pending.lock().is_closed = true;
         // A second round starts a new segment, which may succeed where the first round failed.
         let is_written = self.flush().or_else(|_| self.flush()).is_ok();
@@ -226,7 +232,6 @@ impl Log {
             self.pending.lock().failure = Some(CommitError::Io(Arc::new(error)));
         }
         writer.take_obsolete().delete();
-        self.disk.unlock();
     }
 
     /// The work of the thread that commits. Whoever sets `is_stopping` must unpark the thread.

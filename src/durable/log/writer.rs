@@ -139,7 +139,7 @@ impl Writer {
         let size = self.next_size.max(commit_size);
         self.next_size = (2 * size).min(self.sizes.largest);
         self.manifest_files.pad(self.largest_manifest() + MAX_FIELDS + size / SMALLEST_RECORD / 8)?;
-        self.fill_reserve(size.min(self.sizes.largest) / 4)?;
+        self.fill_reserve(self.reserve_size(size))?;
         let segment = self.new_segment();
         let create = || {
             let file = self.disk.create(&file_name(segment.number))?;
@@ -230,6 +230,7 @@ impl Writer {
         }
         self.obsolete.append(&mut self.unlisted);
         self.manifest_files.trim(self.largest_manifest() + manifest.active_size / SMALLEST_RECORD / 8);
+        _ = self.trim_reserve(self.reserve_size(manifest.active_size));
         Ok(())
     }
 
@@ -246,6 +247,17 @@ impl Writer {
 
     pub fn has_obsolete(&self) -> bool {
         !self.obsolete.is_empty()
+    }
+
+    /// Room for the live records of any one segment that is worth compacting, which is about half of it.
+    fn reserve_size(&self, active_size: u64) -> u64 {
+        let longest = self.index.lock().segments.iter().map(Segment::length).fold(active_size, u64::max);
+        (longest.min(self.sizes.largest) + self.sizes.smallest / 2) / 2
+    }
+
+    fn trim_reserve(&self, size: u64) -> io::Result<()> {
+        let file = self.disk.open(RESERVE)?;
+        if file.size()? > size { file.resize(size) } else { Ok(()) }
     }
 
     fn fill_reserve(&self, size: u64) -> io::Result<()> {

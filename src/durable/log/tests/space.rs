@@ -3,7 +3,7 @@
 use super::*;
 
 /// The manifests, the reserve and the active segment.
-const OVERHEAD: usize = 2 * 4096 + 1024 + 4096;
+const OVERHEAD: usize = 2 * 4096 + 2304 + 4096;
 
 #[test]
 fn steady_traffic_stays_within_twice_what_is_live() {
@@ -74,4 +74,21 @@ fn on_a_full_disk_a_moved_message_stays_until_its_copy_is_written_or_removed() {
     log.remove(queue, [copy]);
     log.flush().unwrap();
     assert_eq!(Vec::from_iter(open(&disk.after_kill()).unwrap().1.into_keys()), [queue]);
+}
+
+#[test]
+fn a_full_disk_recovers_when_a_queue_with_just_over_half_of_every_segment_is_deleted() {
+    let (disk, log) = new_log();
+    let [kept, deleted] = ["kept", "deleted"].map(|name| log.add_queue(name).unwrap());
+    // Segments start small, and a small segment would be easy to copy.
+    (0..40).for_each(|_| _ = publish(&log, vec![message(kept, [0; 100])]).unwrap());
+    let send = || publish(&log, vec![message(kept, [1; 430]), message(deleted, [2; 540])]).is_ok();
+    assert!((0..40).all(|_| send()));
+    let used = disk.state().used();
+    disk.state().capacity = Some(used);
+    while send() {}
+    log.remove_queue(deleted);
+    log.flush().unwrap();
+    compact_fully(&log);
+    assert!(disk.state().used() < used * 3 / 4, "{} of {used} bytes are in use", disk.state().used());
 }
