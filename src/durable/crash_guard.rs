@@ -11,7 +11,8 @@ use std::task::Waker;
 use foldhash::HashMap;
 use parking_lot::Mutex;
 
-use super::log::{CommitError, CommitWaiter};
+use super::log::wire::SmallBytes;
+use super::log::{CommitError, CommitWaiter, Log};
 use crate::queue::RecordId;
 
 /// How many receives of each queue wait for the disk after a crash.
@@ -21,21 +22,51 @@ pub(super) struct CrashLoopGuard {
     /// Only records with a lower id are guarded. It is 0 if no message of the queue outlived a crash.
     below: u64,
     waits_left: AtomicUsize,
-    /// The messages whose stored state counts their next attempt, and whether that state is on disk.
-    counted: Mutex<HashMap<RecordId, bool>>,
+    counted: Mutex<HashMap<RecordId, Counted>>,
+}
+
+/// A message whose stored state counts an attempt that has not been made yet.
+struct Counted {
+    is_written: bool,
+    queue: u64,
+    /// The state without that attempt.
+    true_state: SmallBytes,
+}
+
+/// The guards of one store.
+#[derive(Default)]
+pub(super) struct CrashLoopGuards(Mutex<Vec<Arc<CrashLoopGuard>>>);
+
+impl CrashLoopGuards {
+    pub fn add(&self, below: u64) -> Arc<CrashLoopGuard> {
+        let guard = Arc::new(CrashLoopGuard {
+            below,
+            waits_left: GUARDED_RECEIVES.into(),
+            counted: Mutex::default(),
+        });
+        self.0.lock().extend(guard.is_active().then(|| Arc::clone(&guard)));
+        guard
+    }
+
+    /// For a clean stop: takes back the attempts that were counted for receives that gave up.
+    pub fn end(&self, log: &Log) {
+        for guard in self.0.lock().drain(..) {
+            for (id, Counted { queue, true_state, .. }) in guard.counted.lock().drain() {
+                log.set_state((queue, id.number()), &true_state);
+            }
+        }
+    }
 }
 
 impl CrashLoopGuard {
-    pub fn new(below: u64) -> Arc<Self> {
-        Arc::new(Self { below, waits_left: GUARDED_RECEIVES.into(), counted: Mutex::default() })
-    }
-
     pub fn is_active(&self) -> bool {
         self.below > 0 && self.waits_left.load(Relaxed) > 0
     }
 
     pub fn may_deliver(&self, id: RecordId) -> bool {
-        id.number() >= self.below || !self.is_active() || self.counted.lock().get(&id) == Some(&true)
+        id.number() >= self.below
+            || !self.is_active()
+            || self.counted.lock().get(&id).is_some_and(|counted| counted.is_written)
     }
 
     /// Whether the message's stored state counts an attempt that has not been made yet.
@@ -43,8 +74,8 @@ impl CrashLoopGuard {
         id.number() < self.below && self.counted.lock().contains_key(&id)
     }
 
-    pub fn count(&self, id: RecordId) {
-        self.counted.lock().insert(id, false);
+    pub fn count(&self, id: RecordId, queue: u64, true_state: SmallBytes) {
+        self.counted.lock().insert(id, Counted { is_written: false, queue, true_state });
     }
 
     /// For a message whose state is about to be replaced.
@@ -65,7 +96,7 @@ pub(super) struct AttemptsWritten {
 impl CommitWaiter for AttemptsWritten {
     fn committed(&mut self, _: Result<u64, CommitError>) {
         let mut counted = self.guard.counted.lock();
-        self.ids.iter().for_each(|id| _ = counted.entry(*id).and_modify(|is_written| *is_written = true));
+        self.ids.iter().for_each(|id| _ = counted.entry(*id).and_modify(|counted| counted.is_written = true));
         _ = self.guard.waits_left.try_update(Relaxed, Relaxed, |left| left.checked_sub(1));
     }
 

@@ -131,8 +131,9 @@ impl<T: Send + 'static, C: Codec<T>> DurableQueue<T, C> {
             guard.visit_upcoming(max, |entry, message| {
                 let id = entry.record.filter(|id| !self.crash_guard.may_deliver(*id));
                 if let Some((id, message)) = id.zip(message) {
-                    self.crash_guard.count(id);
-                    self.count_attempt(id, entry, message.envelope.history());
+                    let history = message.envelope.history();
+                    self.crash_guard.count(id, self.number, self.state(entry, history).encode());
+                    self.count_attempt(id, entry, history);
                     ids.push(id);
                 }
             });

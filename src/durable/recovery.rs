@@ -69,6 +69,7 @@ pub(super) fn read<T: Send + 'static>(
     let Reader { messages, unreadable, unused_ids, has_crashed, .. } = reader;
     report(&hub.services, name, &unreadable);
     let first_new_id = store.log.first_new_id;
+    let crash_guard = store.crash_guards.add(if has_crashed { first_new_id } else { 0 });
     Ok(Box::new(Recovered {
         store,
         name: name.into(),
@@ -77,7 +78,7 @@ pub(super) fn read<T: Send + 'static>(
         unreadable,
         unused_ids,
         is_stored: false,
-        crash_guard: CrashLoopGuard::new(if has_crashed { first_new_id } else { 0 }),
+        crash_guard,
         reroute: Reroute::new(hub, first_new_id),
     }))
 }

@@ -12,6 +12,7 @@ use super::bindings::{Bindings, start_holding};
 use super::calendar::Calendar;
 use super::catalog::Catalog;
 use super::commit::{PendingCommit, explain};
+use super::crash_guard::CrashLoopGuards;
 use super::layout::StoredMessage;
 use super::log::{Disk, Folder, Kind, Log, NewRecord, SegmentSizes, is_damage};
 use super::unreadable::Unreadable;
@@ -31,6 +32,7 @@ pub(super) struct Store {
     pub calendar: Calendar,
     pub catalog: Arc<Catalog>,
     pub bindings: Arc<Bindings>,
+    pub crash_guards: Arc<CrashLoopGuards>,
     folder: Arc<Path>,
     threads: Arc<ThreadGroup>,
     background: Background,
@@ -64,6 +66,7 @@ pub(super) fn open_on(disk: Arc<dyn Disk>, path: &Path, clocks: &Clocks) -> Resu
         log,
         bindings,
         calendar,
+        crash_guards: Arc::default(),
         catalog: Arc::new(Catalog::new(queues)),
         folder: path.into(),
         threads: Arc::default(),
@@ -98,10 +101,11 @@ impl Store {
 
     fn start_threads(&self) -> io::Result<()> {
         let (log, catalog) = (Arc::clone(&self.log), Arc::downgrade(&self.catalog));
-        let bindings = Arc::clone(&self.bindings);
+        let (bindings, crash_guards) = (Arc::clone(&self.bindings), Arc::clone(&self.crash_guards));
         self.threads.spawn("leveret-storage", move |threads| {
             log.run_commits(|| threads.is_stopping());
             bindings.end();
+            crash_guards.end(&log);
             log.close();
             catalog.upgrade().into_iter().for_each(|catalog| catalog.ring());
         })?;
@@ -209,6 +213,7 @@ impl Storage for Store {
 impl Drop for Store {
     fn drop(&mut self) {
         self.bindings.end();
+        self.crash_guards.end(&self.log);
         self.log.close();
         self.catalog.ring();
         self.threads.stop();

@@ -159,3 +159,15 @@ fn a_file_that_can_grow_no_more_fails_publishes_and_loses_none_that_succeeded() 
     let stored = Child::spawn_with_limit(site.path(), "-f 2048").next().unwrap().parse().unwrap();
     assert!(stored > 0 && drain(&site.jobs::<String>()) == Vec::from_iter((0..stored).map(body)));
 }
+
+#[test]
+fn after_a_crash_a_receive_that_gives_up_spends_no_attempt() {
+    let site = Site::new();
+    let running = site.jobs::<u32>();
+    running.send(1).unwrap();
+    let crashed = site.copy();
+    let jobs = crashed.jobs::<u32>();
+    assert!(block_on(poll_once(jobs.subscribe().unwrap().recv_async())).is_none());
+    drop(jobs);
+    assert_eq!(crashed.jobs::<u32>().try_recv().unwrap().attempt(), 1);
+}
