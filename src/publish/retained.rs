@@ -11,6 +11,7 @@
 use std::any::Any;
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
+use std::time::Duration;
 
 use foldhash::HashMap;
 
@@ -21,7 +22,7 @@ use crate::message::{Envelope, Headers, Message};
 use crate::queue::{Entry, Queue, QueueSpec, Record, Services, Stamp, Verdict};
 use crate::routing::Index;
 use crate::sync::{Deferred, Guard, Lock, catch_panic, drop_each};
-use crate::timer::Time;
+use crate::timer::{Time, Timer};
 use crate::topology::{ExchangeSpec, ForeignObject};
 
 /// How many values one hold of the table's lock reads.
@@ -58,9 +59,30 @@ struct Value<T> {
     expires: Time,
 }
 
+impl<T> Value<T> {
+    /// When the value comes into force, and when it expires. A date follows a corrected system clock.
+    fn times(&self, timer: &Timer) -> (Option<Time>, Time) {
+        let Some((date, due)) = self.message.envelope.due_date().zip(self.due) else {
+            return (self.due, self.expires);
+        };
+        let corrected = date.time_from(timer.origin());
+        let ttl = if self.expires == Time::NEVER { Duration::MAX } else { self.expires.since(due) };
+        (Some(corrected), corrected.after(ttl))
+    }
+}
+
 pub(crate) struct Watcher<T> {
     queue: Weak<Queue<T>>,
     patterns: Index,
+}
+
+impl<T> Watcher<T> {
+    /// The watcher's queue, if the watcher is still there and follows `key`.
+    fn queue_for(&self, key: &str) -> Option<Arc<Queue<T>>> {
+        let mut matches = Vec::new();
+        self.patterns.find(key, &Headers::new(), &mut matches);
+        matches.first().and_then(|_| self.queue.upgrade())
+    }
 }
 
 /// The table as routes have it, with the number of the first watcher that those routes do not reach.
@@ -114,17 +136,15 @@ impl<T: Clone + Send + Sync + 'static> Retained<T> {
 
     /// Gives a watcher a copy of `value`, if the key matches and the value is still the current one.
     fn offer(&self, watcher: &Watcher<T>, version: u64, value: &Value<T>) -> Result<()> {
-        let (Message { body, envelope }, mut matches) = (&value.message, Vec::new());
-        watcher.patterns.find(envelope.key(), &Headers::new(), &mut matches);
-        let Some(queue) = watcher.queue.upgrade().filter(|_| !matches.is_empty()) else { return Ok(()) };
-        let now = self.services.clocks.timer().now();
-        if value.expires <= now {
+        let (Message { body, envelope }, timer) = (&value.message, self.services.clocks.timer());
+        let Some(queue) = watcher.queue_for(envelope.key()) else { return Ok(()) };
+        let (now, (due, expires)) = (timer.now(), value.times(timer));
+        if expires <= now {
             return Ok(());
         }
         let mut body = Some(self.clone_body(body).map_err(|error| *error)?);
-        let entry =
-            Entry { expires: value.expires, identity: queue.identity_of(envelope), ..Entry::plain(0) };
-        let stamp = Stamp { entry, due: value.due.filter(|due| *due > now) };
+        let entry = Entry { expires, identity: queue.identity_of(envelope), ..Entry::plain(0) };
+        let stamp = Stamp { entry, due: due.filter(|due| *due > now) };
         let (table, mut deferred) = (self.table.lock(), Deferred::default());
         if table.values.contains_key(&version) {
             queue.update_deferring(&mut deferred, |guard| guard.push_if_open(&mut body, envelope, &stamp));
@@ -139,9 +159,11 @@ impl<T: Clone + Send + Sync + 'static> Retained<T> {
         let table = self.table.lock();
         let value = table.versions.get(key).and_then(|version| table.values.get(version)).cloned();
         drop(table);
-        let now = self.services.clocks.timer().now();
-        let is_in_force =
-            |value: &Arc<Value<T>>| value.due.is_none_or(|due| due <= now) && now < value.expires;
+        let is_in_force = |value: &Arc<Value<T>>| {
+            let timer = self.services.clocks.timer();
+            let (now, (due, expires)) = (timer.now(), value.times(timer));
+            due.is_none_or(|due| due <= now) && now < expires
+        };
         let Some(value) = value.filter(is_in_force) else { return Ok(None) };
         let body = self.clone_body(&value.message.body).map_err(|error| *error)?;
         Ok(Some(Message { body, envelope: value.message.envelope.clone() }))
@@ -168,7 +190,7 @@ impl<T: Clone + Send + Sync + 'static> Retained<T> {
     /// Takes a forgotten key's message away from the watchers that have yet to receive that message.
     fn tell_watchers(&self, forgotten: &Envelope, deferred: &mut Deferred) {
         let watchers = Vec::from_iter(self.table.lock().watchers.values().cloned());
-        for queue in watchers.iter().filter_map(|watcher| watcher.queue.upgrade()) {
+        for queue in watchers.iter().filter_map(|watcher| watcher.queue_for(forgotten.key())) {
             let table = self.table.lock();
             if !table.versions.contains_key(forgotten.key()) {
                 queue.update_deferring(deferred, |guard| guard.miss_key(forgotten));

@@ -18,14 +18,19 @@ pub(super) struct DateWatch {
     /// The date at which the queue's clock read zero, as of the last look.
     origin: Date,
     pub next_look: Time,
+    /// Whether a message has come while the origin was another. The date may be changed back before the next look.
+    has_moved_meanwhile: bool,
 }
 
 impl<T: Send + 'static> QueueGuard<'_, T> {
     /// Follows the arrival of a message whose delay ends at a date.
     pub(super) fn watch_dates(&mut self) {
-        if self.state.dates.is_none() {
-            let (origin, next_look) = (self.queue.services.clocks.timer().origin(), self.next_look());
-            self.state.dates = Some(Box::new(DateWatch { origin, next_look }));
+        let origin = self.queue.services.clocks.timer().origin();
+        if let Some(watch) = &mut self.state.dates {
+            watch.has_moved_meanwhile |= watch.origin.distance_to(origin) > TOLERANCE;
+        } else {
+            let next_look = self.next_look();
+            self.state.dates = Some(Box::new(DateWatch { origin, next_look, has_moved_meanwhile: false }));
         }
     }
 
@@ -40,8 +45,8 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         if counts.scheduled + counts.retrying + counts.postponed == 0 {
             return;
         }
-        if watch.origin.distance_to(origin) > TOLERANCE {
-            watch.origin = origin;
+        if watch.has_moved_meanwhile || watch.origin.distance_to(origin) > TOLERANCE {
+            (watch.origin, watch.has_moved_meanwhile) = (origin, false);
             self.defer(move |queue, _| queue.follow_date(origin));
         }
         watch.next_look = next_look;

@@ -130,3 +130,17 @@ fn current_gives_a_value_only_while_it_is_in_force() -> Outcome {
     assert!(matches!(news.current("oil"), Err(Error::InvalidOption { option: "retain", .. })));
     Ok(())
 }
+
+#[test]
+fn a_value_that_is_due_at_a_date_follows_a_corrected_clock() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let prices = prices(&broker, 10);
+    prices.message("gold", 1).at(clock.date() + secs(3600)).publish()?;
+    clock.advance(secs(7200));
+    clock.set_date(clock.date() - secs(7200));
+    assert!(prices.current("gold")?.is_none());
+    clock.set_date(clock.date() + secs(3600));
+    assert!(prices.current("gold")?.is_some());
+    assert_eq!(heard(&mut prices.watch(["gold"])?), [1]);
+    Ok(())
+}

@@ -39,6 +39,22 @@ fn a_date_follows_a_corrected_clock_within_a_minute_and_a_delay_does_not() -> Ou
 }
 
 #[test]
+fn a_date_that_is_given_while_the_clock_is_wrong_holds_once_the_clock_is_right_again() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let (jobs, hour, start) = (broker.queue("jobs").declare()?, secs(3600), clock.date());
+    jobs.message("tomorrow").at(start + 24 * hour).publish()?;
+    clock.set_date(start + 2 * hour);
+    jobs.message("in three hours").at(start + 3 * hour).publish()?;
+    clock.set_date(start);
+    clock.advance(secs(60));
+    clock.advance(2 * hour);
+    assert_eq!(drain(&jobs), [""; 0]);
+    clock.advance(hour);
+    assert_eq!(drain(&jobs), ["in three hours"]);
+    Ok(())
+}
+
+#[test]
 fn cancel_takes_out_the_ready_delayed_and_parked_messages_with_an_id() -> Outcome {
     let jobs = on_manual_clock().0.queue("jobs").declare()?;
     for (body, id) in [(1, "a"), (2, "a"), (3, "b"), (4, "a")] {
