@@ -39,12 +39,13 @@ impl<T: Send + 'static> Admission<'_, T> {
         if let Origin::Holder { published } = self.origin {
             plan.now = Some(published);
         }
-        plan.prepare(self.route, self.route.tap.filter(|_| self.skips_tap), self.envelope, message)?;
+        plan.prepare_queues(self.route, self.route.tap.filter(|_| self.skips_tap), self.envelope, message)?;
         self.split_logs(&plan)?;
+        if self.is_only_try && self.route.destinations.len() > 1 {
+            self.check_for_full_queue(&plan)?;
+        }
+        plan.prepare_foreign(self.route, self.envelope, message)?;
         if plan.queues > 1 {
-            if self.is_only_try {
-                self.check_for_full_queue(&plan)?;
-            }
             message.clone_for(plan.queues, self.clone.expect("whoever routes to several queues can clone"));
         }
         let (receipt, action) = plan.with_offers(self.route, message, deferred, |plan, offers| {

@@ -28,9 +28,17 @@ pub(super) struct Step {
     pub stored_size: u32,
 }
 
+impl Step {
+    #[inline]
+    fn new(position: usize, (stamp, record): (Stamp, Option<Record>)) -> Self {
+        let stored_size = record.as_ref().map_or(0, |record| record.bytes.len() as u32);
+        Self { position, stamp, verdict: Verdict::Take, record: record.map(Box::new), stored_size }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Plan {
-    /// A destination that is left out has no step.
+    /// In the order of the route. A destination that is left out has no step.
     pub steps: SmallVec<[Step; 1]>,
     /// How many of the steps are for queues of the message's own type.
     pub queues: usize,
@@ -55,45 +63,50 @@ pub(super) fn stamp<T: Send + 'static>(
 }
 
 impl Plan {
-    /// Runs all of the user's code but `Clone`. Foreign copies from an earlier attempt are used again.
+    /// Adds a step for each queue of the message's own type. This runs weighers, key functions and codecs.
     #[inline]
-    pub fn prepare<T: Send + 'static>(
+    pub fn prepare_queues<T: Send + 'static>(
         &mut self,
         route: &Route<T>,
         left_out: Option<usize>,
         envelope: &Envelope,
-        Outgoing { body, copies }: &mut Outgoing<T>,
+        message: &Outgoing<T>,
     ) -> Result<(), Box<Error>> {
-        let body = body.as_ref().expect("a message is admitted once");
-        let mut foreign_count = 0;
+        let body = message.body.as_ref().expect("a message is admitted once");
         self.steps.reserve(route.destinations.len());
         for (position, destination) in route.destinations.iter().enumerate() {
-            let (stamp, record) = match destination {
-                _ if left_out == Some(position) => continue,
-                Destination::Queue(queue) => {
-                    self.queues += 1;
-                    stamp(queue, body, envelope, &mut self.now)?
-                }
-                Destination::Foreign(foreign) => {
-                    let copies = copies.get_or_insert_default();
-                    foreign_count += 1;
-                    let Some(copy) = copies.foreign_at(foreign_count - 1, &**foreign, body, envelope)? else {
-                        self.filtered += usize::from(foreign.queue().is_some());
-                        continue;
-                    };
-                    copy.stamp(envelope, &mut self.now)?
-                }
-            };
-            let stored_size = record.as_ref().map_or(0, |record| record.bytes.len() as u32);
-            self.steps.push(Step {
-                position,
-                stamp,
-                verdict: Verdict::Take,
-                record: record.map(Box::new),
-                stored_size,
-            });
+            if let Destination::Queue(queue) = destination
+                && left_out != Some(position)
+            {
+                self.steps.push(Step::new(position, stamp(queue, body, envelope, &mut self.now)?));
+                self.queues += 1;
+            }
         }
-        copies.iter_mut().for_each(|copies| drop_each(copies.foreign.drain(foreign_count..)));
+        Ok(())
+    }
+
+    /// Adds the steps for the other destinations, and makes their copies. Copies from an earlier attempt are
+    /// used again.
+    #[inline]
+    pub fn prepare_foreign<T: Send + 'static>(
+        &mut self,
+        route: &Route<T>,
+        envelope: &Envelope,
+        Outgoing { body, copies }: &mut Outgoing<T>,
+    ) -> Result<(), Box<Error>> {
+        let (body, mut count) = (body.as_ref().expect("a message is admitted once"), 0);
+        for (position, destination) in route.destinations.iter().enumerate() {
+            let Destination::Foreign(foreign) = destination else { continue };
+            match copies.get_or_insert_default().foreign_at(count, &**foreign, body, envelope)? {
+                Some(copy) => self.steps.push(Step::new(position, copy.stamp(envelope, &mut self.now)?)),
+                None => self.filtered += usize::from(foreign.queue().is_some()),
+            }
+            count += 1;
+        }
+        copies.iter_mut().for_each(|copies| drop_each(copies.foreign.drain(count..)));
+        if count > 0 {
+            self.steps.sort_by_key(|step| step.position);
+        }
         Ok(())
     }
 

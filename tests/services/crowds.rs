@@ -135,3 +135,14 @@ fn a_purge_leaves_what_comes_while_it_runs() -> Outcome {
     assert_eq!((jobs.purge()?, jobs.stats().ready), (2000, 2000));
     Ok(())
 }
+
+#[test]
+fn a_try_that_meets_a_full_queue_makes_no_copy_for_a_mapping_or_a_current_value() -> Outcome {
+    let (broker, clones) = (Broker::new(), Tally::new());
+    let news = broker.exchange::<Cloned>("news").retain(10).declare(leveret::ExchangeKind::Direct)?;
+    broker.queue("mapped").bind_map(&news, "", |body| Some(body.clone())).declare()?;
+    broker.queue("full").capacity(1).bind(&news, "").declare()?.send(Cloned(clones.clone()))?;
+    let refused = news.try_publish("", Cloned(clones.clone())).unwrap_err();
+    assert_eq!((matches!(refused.error(), Error::Full { .. }), clones.get()), (true, 0));
+    Ok(())
+}
