@@ -150,11 +150,16 @@ impl<T: Send + 'static> Queue<T> {
         });
     }
 
-    pub fn take_all(&self) -> Vec<Message<T>> {
+    /// Runs `empty`, while messages that are due leave alone the room that it frees.
+    pub(super) fn while_emptying<R>(&self, empty: impl FnOnce() -> R) -> R {
         self.update(|guard| guard.state.emptying += 1);
-        let taken = self.take_selected(Selection::ALL, Removal::Taken);
+        let result = empty();
         self.update(|guard| guard.state.emptying -= 1);
-        taken
+        result
+    }
+
+    pub fn take_all(&self) -> Vec<Message<T>> {
+        self.while_emptying(|| self.take_selected(Selection::ALL, Removal::Taken))
     }
 
     pub fn take_parked(&self) -> Vec<Message<T>> {

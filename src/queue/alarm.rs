@@ -156,14 +156,30 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     }
 
     fn end_delay(&mut self, slot: Slot) {
-        if self.schedule().status(slot) != Status::Scheduled {
-            self.schedule().set_status(slot, Status::Returned);
-        } else if self.state.counts().due == 0 && self.has_room_for_due() {
-            let expires = self.schedule().entry(slot).expires;
-            self.send_to_back(slot, expires);
+        let due = match self.schedule().status(slot) {
+            Status::Scheduled => Status::Due,
+            // The messages that wait for its key may fill the queue, and an excess has its room already.
+            Status::Postponed
+                if !self.options().ordered_by && self.queue.excess_postponed(&self.state) == 0 =>
+            {
+                Status::DueAgain
+            }
+            _ => return self.schedule().set_status(slot, Status::Returned),
+        };
+        if self.state.counts().due == 0 && self.has_room_for_due() {
+            self.make_ready(slot);
         } else {
-            self.schedule().set_status(slot, Status::Due);
+            self.schedule().set_status(slot, due);
         }
+    }
+
+    /// For a scheduled message that is due and has room. One that was postponed returns to its old place.
+    pub(super) fn make_ready(&mut self, slot: Slot) {
+        if matches!(self.schedule().status(slot), Status::Postponed | Status::DueAgain) {
+            return self.schedule().set_status(slot, Status::Returned);
+        }
+        let expires = self.schedule().entry(slot).expires;
+        self.send_to_back(slot, expires);
     }
 
     /// Makes a scheduled or parked message ready, behind all that are ready now.

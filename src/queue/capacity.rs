@@ -1,11 +1,12 @@
 //! Room: whether a message fits, who gets the room that comes free, and what is evicted.
 
+use std::mem;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
 use super::schedule::Schedule;
 use super::state::State;
-use super::{Phase, Queue, QueueGuard, Removed, SLICE, Stamp};
+use super::{Identity, Phase, Queue, QueueGuard, Removed, SLICE, Stamp};
 use crate::message::{DeathReason, Envelope};
 use crate::options::Overflow;
 use crate::sync::Ticket;
@@ -15,6 +16,8 @@ use crate::sync::Ticket;
 pub(crate) struct Need {
     pub weight: usize,
     pub is_scheduled: bool,
+    /// The hash of the message's id. The message needs no room once another with that id has come in.
+    pub identity: Option<Identity>,
 }
 
 impl Need {
@@ -28,7 +31,7 @@ impl Need {
 impl Stamp {
     #[inline]
     pub fn need(&self) -> Need {
-        Need { weight: self.entry.weight, is_scheduled: self.due.is_some() }
+        Need { weight: self.entry.weight, is_scheduled: self.due.is_some(), identity: self.entry.identity }
     }
 }
 
@@ -76,12 +79,17 @@ impl<T> Queue<T> {
         self.spec.options.max_weight.is_none_or(|max| weight <= max as u128)
     }
 
-    /// The messages that count against the capacity. Postponed messages beyond their own bound are among them.
+    /// The postponed messages beyond the bound on scheduled messages. They count against the capacity.
+    #[inline]
+    pub(super) fn excess_postponed(&self, state: &State<T>) -> usize {
+        let counts = state.counts();
+        counts.all_scheduled().saturating_sub(self.max_scheduled).min(counts.postponed)
+    }
+
+    /// The messages that count against the capacity.
     #[inline]
     pub(super) fn depth(&self, state: &State<T>) -> usize {
-        let counts = state.counts();
-        let excess = counts.all_scheduled().saturating_sub(self.max_scheduled).min(counts.postponed);
-        state.buffers.len() + state.in_outbox + counts.total - counts.all_scheduled() + excess
+        state.len() + state.in_outbox - state.counts().all_scheduled() + self.excess_postponed(state)
     }
 
     /// What is left of the capacity, after the room that is set aside.
@@ -150,7 +158,9 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
 
     /// Joins the line for room or, if `ticket` is still in that line, renews its waker.
     pub fn wait_for_room(&mut self, ticket: &mut Option<Ticket>, need: Need, waker: Waker) {
+        let earlier = *ticket;
         self.deferred.discard(self.state.publishers[need.line()].sleep(ticket, waker, need.weight));
+        self.note_waiting_id(need, earlier, *ticket);
     }
 
     /// Has every publisher that waits for room look again, without losing its place.
@@ -169,6 +179,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             self.state.reserved.remove(need);
         }
         self.deferred.discard(self.state.publishers[need.line()].leave(ticket));
+        self.note_waiting_id(need, Some(ticket), None);
     }
 
     /// Wakes waiting publishers, first come first served, and sets room aside for each. Returns
@@ -188,7 +199,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         let line = usize::from(is_scheduled);
         for _ in 0..SLICE {
             let Some(weight) = self.state.publishers[line].first_need() else { return true };
-            let need = Need { weight, is_scheduled };
+            let need = Need { weight, is_scheduled, identity: None };
             if self.state.phase == Phase::Open && !self.has_room_for(need) {
                 return true;
             }
@@ -198,17 +209,14 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         false
     }
 
-    /// Lets scheduled messages that are due join the back while there is room. A closed queue has room
+    /// Lets scheduled messages that are due become ready while there is room. A closed queue has room
     /// for all, since parked messages could otherwise keep its consumers waiting for ever. Returns
     /// whether one slice was enough.
     #[inline]
     pub(super) fn admit_due(&mut self) -> bool {
         for _ in 0..SLICE {
             match self.state.scheduled(Schedule::first_due) {
-                Some(slot) if self.has_room_for_due() => {
-                    let expires = self.schedule().entry(slot).expires;
-                    self.send_to_back(slot, expires);
-                }
+                Some(slot) if self.has_room_for_due() => self.make_ready(slot),
                 _ => return true,
             }
         }
@@ -239,17 +247,18 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
     #[inline(never)]
     fn evict_one(&mut self) -> bool {
         let (queue, counts) = (self.queue, self.state.counts());
-        let (unscheduled, scheduled) =
-            if self.state.len() - counts.all_scheduled() > queue.spec.options.capacity {
-                (true, false)
-            } else if counts.all_scheduled() > queue.max_scheduled {
-                (false, true)
-            } else if !queue.bears(self.state.scheduled(|schedule| schedule.weight)) {
-                (true, true)
-            } else {
-                return false;
-            };
-        let Some(victim) = self.take_victim(unscheduled, scheduled) else { return false };
+        // A postponement may exceed the bound on scheduled messages, and a publish may not.
+        let allowed = if mem::take(&mut self.has_new_scheduled) { 0 } else { counts.postponed };
+        let victim = if counts.all_scheduled() - allowed > queue.max_scheduled {
+            self.take_victim(false, true)
+        } else if queue.depth(&self.state) > queue.spec.options.capacity {
+            self.take_victim(true, false).or_else(|| self.take_victim(false, true))
+        } else if !queue.bears(self.state.scheduled(|schedule| schedule.weight)) {
+            self.take_victim(true, true)
+        } else {
+            None
+        };
+        let Some(victim) = victim else { return false };
         self.state.missed += 1;
         self.give_up(victim, DeathReason::Evicted);
         true

@@ -194,7 +194,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         if parked_behind.is_some() {
             state.moves.parked += 1;
             state.moves.parked_weight += entry.weight as u128;
-            state.reserved.add(Need { weight: entry.weight, is_scheduled: false });
+            state.reserved.add(Need { weight: entry.weight, ..Need::default() });
         } else {
             state.moves.fresh += 1;
         }
@@ -233,7 +233,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
         if letter.parked_behind.is_some() {
             state.moves.parked -= 1;
             state.moves.parked_weight -= letter.entry.weight as u128;
-            state.reserved.remove(Need { weight: letter.entry.weight, is_scheduled: false });
+            state.reserved.remove(Need { weight: letter.entry.weight, ..Need::default() });
         } else {
             state.moves.fresh -= 1;
         }

@@ -2,13 +2,19 @@
 
 use std::time::Duration;
 
+use foldhash::{HashMap, HashSet};
+
 use super::dedup_table::{IdHash, IdTable, Sighting, StoredId, Window};
-use super::{Identity, QueueGuard, RecordId, Verdict};
+use super::{Identity, Need, QueueGuard, RecordId, Verdict};
 use crate::message::Envelope;
+use crate::sync::Ticket;
 use crate::timer::Time;
 
 /// An id's memory is freed up to this long after its window, so that one alarm serves many ids.
 const SLACK: Duration = Duration::from_secs(1);
+
+/// The publishers that wait for room, by the id of their message: each one's line and ticket.
+pub(super) type WaitingIds = HashMap<Identity, HashSet<(usize, Ticket)>>;
 
 impl<T: Send + 'static> QueueGuard<'_, T> {
     /// The hash of a message's id, if the queue deduplicates and the message has an id.
@@ -47,6 +53,26 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             let stored = record.and_then(|record| StoredId::new(record.number() + 1));
             let replaced = self.ids().remember(id, window, until, 1, stored);
             self.remove_stored_id(replaced);
+            let repeats = (!is_committing).then(|| self.state.identities().waiting_ids.remove(&id.identity));
+            for (line, ticket) in repeats.flatten().into_iter().flatten() {
+                self.state.publishers[line].alert(ticket, &mut self.deferred);
+            }
+        }
+    }
+
+    /// Follows a change of a publisher's ticket in the line for room.
+    #[inline]
+    pub(super) fn note_waiting_id(&mut self, need: Need, earlier: Option<Ticket>, now: Option<Ticket>) {
+        let Some(identity) = need.identity else { return };
+        let waiting_ids = &mut self.state.identities().waiting_ids;
+        let tickets = waiting_ids.entry(identity).or_default();
+        earlier.into_iter().for_each(|ticket| _ = tickets.remove(&(need.line(), ticket)));
+        tickets.extend(now.map(|ticket| (need.line(), ticket)));
+        if tickets.is_empty() {
+            waiting_ids.remove(&identity);
+        }
+        if waiting_ids.is_empty() {
+            waiting_ids.shrink_to(16);
         }
     }
 

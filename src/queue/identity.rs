@@ -4,6 +4,7 @@
 use std::hash::BuildHasher;
 use std::num::NonZero;
 
+use super::dedup::WaitingIds;
 use super::dedup_table::{IdHash, IdTable};
 use super::latest::SlotsByKey;
 use super::schedule::Slot;
@@ -14,10 +15,11 @@ use crate::message::Envelope;
 /// The hash of a message's id, or of its routing key.
 pub(crate) type Identity = NonZero<u64>;
 
-/// A queue uses one of the two tables.
+/// A queue uses either `slots`, or the two tables for ids.
 #[derive(Default)]
 pub(super) struct Identities {
     pub ids: Option<IdTable>,
+    pub waiting_ids: WaitingIds,
     pub slots: SlotsByKey,
 }
 

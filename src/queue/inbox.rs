@@ -103,6 +103,7 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
             status: if stamp.due.is_some() { Status::Scheduled } else { Status::Ready },
             due: stamp.due.unwrap_or_default(),
         };
+        self.has_new_scheduled |= stamp.due.is_some();
         let schedule = self.schedule();
         let slot = schedule.insert(&Entry { seq, ..stamp.entry }, placement);
         if schedule.keeps_body(stamp.entry.record, placement.status) {

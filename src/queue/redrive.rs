@@ -19,9 +19,8 @@ impl<T: Send + 'static> Queue<T> {
         let (mut letters, mut count) = (Vec::<Removed<T>>::new(), 0);
         let start =
             |guard: &mut QueueGuard<'_, T>, count, _: Option<&Entry>| guard.state.moves.fresh += count;
-        self.extract(Selection { status: is_ready, envelope: Some(chosen) }, start, |removed, _| {
-            letters.push(removed)
-        });
+        let selection = Selection { status: is_ready, envelope: Some(chosen) };
+        self.while_emptying(|| self.extract(selection, start, |removed, _| letters.push(removed)));
         letters.sort_by_key(|letter| letter.entry.seq);
         for letter in letters {
             let (entry, mut deferred) = (letter.entry, Deferred::default());

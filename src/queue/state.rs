@@ -54,7 +54,7 @@ pub(super) struct State<T> {
     pub is_winding_down: bool,
     /// Whether some caller has taken it on to finish work that one slice could not.
     is_continuing: bool,
-    /// How many `take_all` calls are under way. Meanwhile, messages that are due keep their places.
+    /// How many calls are taking out all ready messages. Meanwhile, messages that are due keep their places.
     pub emptying: u32,
     /// Whether every ack makes an update.
     pub watches_acks: bool,
@@ -157,6 +157,8 @@ pub(crate) struct QueueGuard<'a, T> {
     pub(super) is_behind: bool,
     /// How many messages the overflow policy has lost, for one event on unlocking.
     pub(super) dropped: u32,
+    /// Whether a message with a delay has come in, for which another may have to be evicted.
+    pub(super) has_new_scheduled: bool,
     /// Whether the caller takes one message at a time, so that the outbox would serve it.
     pub(super) fills_outbox: bool,
 }
@@ -219,6 +221,7 @@ impl<'a, T: Send + 'static> QueueGuard<'a, T> {
             now,
             is_behind: false,
             dropped: 0,
+            has_new_scheduled: false,
             fills_outbox: false,
         }
     }

@@ -10,7 +10,7 @@ use slab::Slab;
 use super::Deferred;
 
 /// A waiter's place in one [`WaitList`]. The place is kept, even once woken, until the waiter leaves.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct Ticket(u32);
 
 /// An empty list keeps memory for this many waiters.

@@ -182,3 +182,31 @@ fn max_delayed_is_checked_like_any_option() -> Outcome {
     assert_eq!(broker.queue::<u8>("huge").capacity(usize::MAX).declare()?.stats().max_delayed, usize::MAX);
     Ok(())
 }
+
+#[test]
+fn a_postponed_message_that_falls_due_in_a_full_queue_waits_for_room_and_then_has_its_old_place() -> Outcome {
+    for overflow in [Overflow::Block, Overflow::DropOldest] {
+        let (broker, clock) = on_manual_clock();
+        let jobs = broker.queue("jobs").capacity(2).overflow(overflow).declare()?;
+        jobs.send(1)?;
+        jobs.try_recv()?.postpone(secs(1));
+        fill(&jobs, [2, 3]);
+        clock.advance(secs(1));
+        assert_eq!((books(&jobs).as_str(), drain(&jobs)), ("2 ready, 1 delayed", vec![2, 1, 3]));
+    }
+    Ok(())
+}
+
+#[test]
+fn a_postponement_beyond_the_bound_takes_capacity_and_evicts_no_scheduled_message() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let jobs = broker.queue("jobs").capacity(2).max_delayed(1).overflow(Overflow::DropOldest).declare()?;
+    jobs.message(1).delay(secs(60)).publish()?;
+    jobs.send(2)?;
+    jobs.try_recv()?.postpone(secs(1));
+    assert_eq!(books(&jobs), "2 delayed");
+    fill(&jobs, [3, 4]);
+    clock.advance(secs(60));
+    assert_eq!(drain(&jobs), [2, 4, 1]);
+    Ok(())
+}

@@ -100,6 +100,7 @@ impl World {
             }
             Step::Receive(id) => {
                 let (delivery, loan) = (self.queues[id].try_recv().ok(), self.naive.queues[id].lend());
+                self.naive.queues[id].admit_overdue();
                 let expected = loan.as_ref().map(|(message, _, attempt)| (message.job, *attempt));
                 assert_eq!(delivery.as_ref().map(|it| (*it.body().question(), it.attempt())), expected);
                 self.held.extend(delivery.zip(loan).map(|(delivery, (_, place, _))| (delivery, id, place)));

@@ -86,3 +86,14 @@ fn a_duplicate_in_one_queue_still_reaches_the_others() -> Outcome {
     assert_eq!((drain(&queue), heard(&mut all)), (vec![1], vec![1, 2]));
     Ok(())
 }
+
+#[test]
+fn a_publish_that_becomes_a_duplicate_while_it_waits_needs_no_room() -> Outcome {
+    let (queue, _broker, _clock) = webhooks(|queue| queue.capacity(1));
+    queue.send(0)?;
+    let [first, other, repeat] =
+        ["a", "b", "a"].map(|id| Polled::pending(queue.message(1).id(id).publish_async()));
+    queue.try_recv()?.ack();
+    assert_eq!((first.woken_with()?.queued, repeat.woken_with()?.duplicates, other.wakes()), (1, 1, 0));
+    Ok(())
+}

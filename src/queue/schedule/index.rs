@@ -27,7 +27,7 @@ impl Index {
     /// The key of a slot, which is `NO_KEY` unless the slot belongs in this index.
     #[inline]
     pub fn key<T>(self, page: &Page<T>, slot: Slot) -> Key {
-        use Status::{Behind, Due, Free, Parked, Postponed, Retrying, Returned, Scheduled};
+        use Status::{Behind, Due, DueAgain, Free, Parked, Postponed, Retrying, Returned, Scheduled};
         let node = page.node(slot);
         let first = match (self, node.status) {
             (Self::Expiring, Free | Parked(..)) => return NO_KEY,
@@ -38,7 +38,7 @@ impl Index {
             (Self::Returned, Returned) => (!node.level).into(),
             (Self::Parked, Parked(..)) => 0,
             (Self::Evictable, Returned | Behind | Retrying) => node.level.into(),
-            (Self::EvictableScheduled, Scheduled | Due | Postponed) => node.level.into(),
+            (Self::EvictableScheduled, Scheduled | Due | Postponed | DueAgain) => node.level.into(),
             _ => return NO_KEY,
         };
         (first, node.seq)

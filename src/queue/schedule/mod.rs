@@ -240,7 +240,7 @@ impl<T> Schedule<T> {
                 self.indexes.add(Index::Parked, page, slot);
                 self.blocked.extend(self.blocked_key(slot, status).map(|key| (key, slot)));
             }
-            Status::Due => self.due.push(&mut self.slots, slot),
+            Status::Due | Status::DueAgain => self.due.push(&mut self.slots, slot),
             Status::Behind => self.keys.add_waiter(&mut self.slots, slot),
         }
     }
@@ -275,7 +275,7 @@ impl<T> Schedule<T> {
                 self.indexes.remove(Index::Parked, &self.slots, slot);
                 self.blocked_key(slot, status).and_then(|key| self.blocked.remove(&key));
             }
-            Status::Due => self.due.remove(&mut self.slots, slot),
+            Status::Due | Status::DueAgain => self.due.remove(&mut self.slots, slot),
             Status::Behind => self.keys.remove_waiter(&mut self.slots, slot),
         }
     }

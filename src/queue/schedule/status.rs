@@ -20,6 +20,8 @@ pub(crate) enum Status {
     Retrying,
     /// The message returns to its old place when the consumer's wait ends.
     Postponed,
+    /// The consumer's wait has ended, and the message waits for room. It has no ordering key.
+    DueAgain,
     Parked(DeathReason, Obstacle),
 }
 
@@ -73,7 +75,7 @@ impl Counts {
             Status::Free | Status::Ready | Status::Returned => &mut self.available,
             Status::Behind => &mut self.behind,
             Status::Scheduled => &mut self.scheduled,
-            Status::Due => &mut self.due,
+            Status::Due | Status::DueAgain => &mut self.due,
             Status::Retrying => &mut self.retrying,
             Status::Postponed => &mut self.postponed,
             Status::Parked(..) => &mut self.parked,

@@ -84,6 +84,8 @@ enum State {
     Overdue(u64),
     Retrying(u64),
     Postponed(u64),
+    /// Its postponement ended at this time, and it waits for room.
+    OverdueAgain(u64),
     Lent,
     Parked(DeathReason, Obstacle),
     /// A dead letter on its way. One that was parked keeps its room.
@@ -108,7 +110,10 @@ impl Item {
     }
 
     fn is_scheduled(&self) -> bool {
-        matches!(self.state, State::Delayed(_) | State::Overdue(_) | State::Postponed(_))
+        matches!(
+            self.state,
+            State::Delayed(_) | State::Overdue(_) | State::Postponed(_) | State::OverdueAgain(_)
+        )
     }
 
     fn is_parked(&self) -> bool {
@@ -209,11 +214,17 @@ impl Queue {
         self.options.max_weight.is_none_or(|max| weight <= max)
     }
 
+    fn postponed(&self) -> usize {
+        self.load(|item| matches!(item.state, State::Postponed(_))).0
+    }
+
+    fn excess_postponed(&self) -> usize {
+        self.postponed().min(self.load(Item::is_scheduled).0.saturating_sub(self.options.max_scheduled()))
+    }
+
     fn has_room(&self) -> bool {
-        let postponed = self.load(|item| matches!(item.state, State::Postponed(_))).0;
-        let beyond_bound = self.load(Item::is_scheduled).0.saturating_sub(self.options.max_scheduled());
-        let unscheduled = self.load(|item| item.takes_room() && !item.is_scheduled()).0;
-        unscheduled + postponed.min(beyond_bound) < self.options.capacity
+        self.load(|item| item.takes_room() && !item.is_scheduled()).0 + self.excess_postponed()
+            < self.options.capacity
     }
 
     /// Only a durable queue stays paused once it has ended.
@@ -256,6 +267,10 @@ impl Queue {
         self.windows.extend(message.id.clone().zip(self.options.deduplicate.map(|window| self.now + window)));
         let delay = message.delay.filter(|delay| *delay > 0);
         self.join(message, delay.map_or(State::Ready, |delay| State::Delayed(self.now + delay)));
+        let is_over_bound = self.load(Item::is_scheduled).0 > self.options.max_scheduled();
+        if delay.is_some() && is_over_bound && !self.closed {
+            self.evict(Item::is_scheduled);
+        }
         self.tidy();
     }
 
@@ -358,10 +373,10 @@ impl Queue {
         let is_unscheduled = |item: &Item| item.is_stored() && !item.is_scheduled();
         if self.options.overflow != Overflow::DropOldest || self.closed {
             None
-        } else if self.load(is_unscheduled).0 > self.options.capacity {
-            Some(is_unscheduled)
-        } else if self.load(Item::is_scheduled).0 > self.options.max_scheduled() {
+        } else if self.load(Item::is_scheduled).0 - self.postponed() > self.options.max_scheduled() {
             Some(Item::is_scheduled)
+        } else if self.load(is_unscheduled).0 + self.excess_postponed() > self.options.capacity {
+            Some(if self.load(is_unscheduled).0 > 0 { is_unscheduled } else { Item::is_scheduled })
         } else if !self.bears(self.load(Item::is_stored).1) {
             Some(Item::is_stored)
         } else {
@@ -376,11 +391,15 @@ impl Queue {
 
     fn evict_excess(&mut self) {
         while let Some(may_go) = self.excess() {
-            let rank = |item: &Item| item.is_waiting().then(|| self.level(item));
-            let candidates = (0..self.items.len()).filter(|&index| may_go(&self.items[index]));
-            let first = candidates.min_by_key(|&index| rank(&self.items[index]));
-            self.give_up(first.unwrap(), DeathReason::Evicted);
+            self.evict(may_go);
         }
+    }
+
+    fn evict(&mut self, may_go: fn(&Item) -> bool) {
+        let rank = |item: &Item| item.is_waiting().then(|| self.level(item));
+        let candidates = (0..self.items.len()).filter(|&index| may_go(&self.items[index]));
+        let first = candidates.min_by_key(|&index| rank(&self.items[index]));
+        self.give_up(first.unwrap(), DeathReason::Evicted);
     }
 
     /// Evicts what is too much, then does what is due. Returns whether anything was due.
@@ -398,9 +417,14 @@ impl Queue {
             was_due = true;
         }
         let falls_due = |item: &Item| matches!(item.state, State::Delayed(due) | State::Retrying(due) | State::Postponed(due) if due == now);
-        while let Some(item) = self.items.iter_mut().find(|item| falls_due(item)) {
-            // A postponed message may hold its key, so it comes back at once, as a requeued message does.
-            item.state = if item.state == State::Delayed(now) { State::Overdue(now) } else { State::Ready };
+        while let Some(index) = self.items.iter().position(falls_due) {
+            // The messages behind its key might fill the queue, so a postponed message with a key never waits.
+            let may_wait = !self.options.ordered && self.excess_postponed() == 0;
+            self.items[index].state = match self.items[index].state {
+                State::Delayed(_) => State::Overdue(now),
+                State::Postponed(_) if may_wait => State::OverdueAgain(now),
+                _ => State::Ready,
+            };
             self.admit_overdue();
             was_due = true;
         }
@@ -412,14 +436,16 @@ impl Queue {
     /// Those that fell due first come in first, as far as there is room. A closed queue has room for all.
     pub fn admit_overdue(&mut self) {
         let due = |(index, item): (usize, &Item)| match item.state {
-            State::Overdue(due) => Some((due, index)),
+            State::Overdue(due) | State::OverdueAgain(due) => Some((due, index)),
             _ => None,
         };
         while let Some((_, index)) = self.items.iter().enumerate().filter_map(due).min()
             && (self.closed || self.has_room())
         {
-            let item = self.items.remove(index);
-            self.push(Item { state: State::Ready, ..item });
+            if matches!(std::mem::replace(&mut self.items[index].state, State::Ready), State::Overdue(_)) {
+                let item = self.items.remove(index);
+                self.push(item);
+            }
         }
     }
 
@@ -507,6 +533,7 @@ impl Queue {
     pub fn withdraw(&mut self, job: usize) {
         self.books.withdrawn +=
             self.extract(|item| item.is_waiting() && item.message.job.id == job).len() as u64;
+        self.admit_overdue();
     }
 
     /// Sets the ready messages that are `chosen` on their way, and returns each with its place.
