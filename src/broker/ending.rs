@@ -101,10 +101,13 @@ impl Broker {
         let mut deadline = Deadline::new(&clocks, timeout);
         let winding_down = drain_queues(hub, &clocks, &mut deadline, timeout, caller).await;
 
-        // Workers stop first. Otherwise each would spend an attempt of every ready message on a
-        // callback that can no longer publish.
-        thread_groups(hub).iter().filter(|group| group.runs_callbacks()).for_each(|group| group.stop());
-        hub.change(|editor| editor.advance_to(Phase::Stopped));
+        // Workers stop first. Otherwise each would spend an attempt of every ready message on a callback that
+        // can no longer publish. The lock keeps a worker that leaves from deleting an auto-delete queue meanwhile.
+        let groups = thread_groups(hub);
+        hub.change(|editor| {
+            groups.iter().filter(|group| group.runs_callbacks()).for_each(|group| group.stop());
+            editor.advance_to(Phase::Stopped);
+        });
         drop(winding_down);
         let mut thread_groups = thread_groups(hub);
         thread_groups.push(Arc::clone(hub.services.clocks.thread_group()));

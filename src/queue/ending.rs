@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::schedule::Schedule;
 use super::{Phase, QueueGuard, Taker};
 use crate::error::RecvError;
+use crate::options::Overflow;
 use crate::timer::Time;
 
 /// How long, in real time, a consumer of a closed queue waits for a delivery to be settled.
@@ -145,6 +146,16 @@ impl<T: Send + 'static> QueueGuard<'_, T> {
                     is_quiet() && self.available() == 0 && (is_durable || !is_due_in_time)
                 }
             }
+    }
+
+    /// For a shutdown that would otherwise leave behind a due message, whose room parked messages have taken.
+    pub(super) fn admit_due_past_parked(&mut self) {
+        let options = self.options();
+        let would_be_lost =
+            !options.durable && self.state.books.consumers > 0 && self.state.phase == Phase::Open;
+        if would_be_lost && options.overflow != Overflow::DropOldest {
+            self.state.scheduled(Schedule::first_due).into_iter().for_each(|slot| self.make_ready(slot));
+        }
     }
 
     #[inline]

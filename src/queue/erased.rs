@@ -181,6 +181,9 @@ impl<T: Send + 'static> AnyQueue for Queue<T> {
     fn poll_idle(&self, goal: Goal, ticket: &mut Option<Ticket>, waker: Option<&Waker>) -> Poll<u64> {
         let waker = waker.cloned();
         self.update(|guard| {
+            if goal != Goal::Idle && guard.is_at(goal) {
+                guard.admit_due_past_parked();
+            }
             if guard.is_at(goal) {
                 guard.deferred.discard(waker);
                 // What comes to a queue that is winding down is no work for this run.

@@ -127,7 +127,10 @@ impl Hub {
     pub fn delete_if_unused(&self, queue: &QueueSpec, is_wanted: impl FnOnce() -> bool) {
         self.change(|editor| {
             if editor.check_queue(queue).is_ok() && !is_wanted() {
-                _ = editor.delete_queue(&queue.name, Some(DeleteIf::Unused));
+                // Consumers leave a closed broker without waiting for what a durable queue keeps for the next run.
+                let keeps_messages = queue.options.durable && editor.check_open().is_err();
+                let condition = if keeps_messages { DeleteIf::UnusedAndEmpty } else { DeleteIf::Unused };
+                _ = editor.delete_queue(&queue.name, Some(condition));
             }
         });
     }

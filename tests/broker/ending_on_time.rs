@@ -216,3 +216,16 @@ fn opening_a_temporary_queue_as_its_last_handle_goes_fails_or_gives_a_live_handl
     assert_eq!(queue_names(&broker), [""; 0]);
     Ok(())
 }
+
+#[test]
+fn a_shutdown_delivers_due_messages_whose_room_a_parked_message_has_taken() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let jobs = broker.queue("jobs").capacity(1).declare()?;
+    (1..=2).try_for_each(|job| jobs.message(job).delay(secs(1)).publish().map(drop))?;
+    jobs.send(0)?;
+    jobs.try_recv()?.reject();
+    clock.advance(secs(1));
+    let _workers = jobs.handle(1, |_| Outcome::Ok(()))?;
+    assert_eq!((broker.shutdown(PATIENCE).lost(), books(&jobs).as_str()), (1, "1 parked, 2 acked"));
+    Ok(())
+}

@@ -215,3 +215,19 @@ fn wait_idle_hears_of_a_listeners_messages_that_never_reach_the_disk() {
     assert!(woken.try_recv().is_ok());
     futures_lite::future::block_on(idle).unwrap();
 }
+
+#[test]
+fn the_end_of_its_consumers_at_a_stop_deletes_no_stored_message_of_an_auto_delete_queue() {
+    let stops: [fn(&leveret::Broker); 2] = [|broker| broker.close(), |broker| _ = broker.shutdown(PATIENCE)];
+    for stop in stops {
+        let site = Site::new();
+        let broker = site.start();
+        let jobs = broker.queue::<u32>("jobs").durable().auto_delete().declare().unwrap();
+        let workers = jobs.handle(2, |_| Ok::<_, leveret::Error>(())).unwrap();
+        jobs.message(1).delay(seconds(3600)).publish().unwrap();
+        stop(&broker);
+        workers.join();
+        drop((broker, jobs));
+        assert_eq!(site.start().undeclared_queues()[0].messages, 1);
+    }
+}
