@@ -13,6 +13,15 @@ impl<T: Send + 'static> Queue<T> {
     pub fn redrive(
         &self,
         chosen: &dyn Fn(&Envelope) -> bool,
+        send: impl FnMut(&Entry, Message<T>, &mut Deferred) -> Result<(), Message<T>>,
+    ) -> usize {
+        // A message that is due must not take the room of a letter that comes back.
+        self.while_emptying(|| self.send_letters(chosen, send))
+    }
+
+    fn send_letters(
+        &self,
+        chosen: &dyn Fn(&Envelope) -> bool,
         mut send: impl FnMut(&Entry, Message<T>, &mut Deferred) -> Result<(), Message<T>>,
     ) -> usize {
         let is_ready = |status| matches!(status, Status::Ready | Status::Returned | Status::Behind);
@@ -20,7 +29,7 @@ impl<T: Send + 'static> Queue<T> {
         let start =
             |guard: &mut QueueGuard<'_, T>, count, _: Option<&Entry>| guard.state.moves.fresh += count;
         let selection = Selection { status: is_ready, envelope: Some(chosen) };
-        self.while_emptying(|| self.extract(selection, start, |removed, _| letters.push(removed)));
+        self.extract(selection, start, |removed, _| letters.push(removed));
         letters.sort_by_key(|letter| letter.entry.seq);
         for letter in letters {
             let (entry, mut deferred) = (letter.entry, Deferred::default());

@@ -174,3 +174,17 @@ fn errors_name_a_pause_as_their_cause() -> Outcome {
     assert!(busy.ends_with("the queue is paused: call `resume`"), "{busy}");
     Ok(())
 }
+
+#[test]
+fn a_redrive_that_moves_nothing_evicts_nothing() -> Outcome {
+    let (broker, clock) = on_manual_clock();
+    let failed = broker.queue("failed").capacity(1).overflow(leveret::Overflow::DropOldest).declare()?;
+    let jobs = broker.queue("jobs").capacity(1).dead_letter_to(&failed).declare()?;
+    jobs.send(1)?;
+    jobs.try_recv()?.reject();
+    jobs.send(2)?;
+    failed.message(3).delay(secs(1)).publish()?;
+    clock.advance(secs(1));
+    assert_eq!((failed.redrive(), drain(&failed)), (0, vec![1, 3]));
+    Ok(())
+}

@@ -245,3 +245,16 @@ fn listeners_on_a_log_behave_as_listeners_on_queues_of_their_own() {
         }
     }
 }
+
+#[test]
+fn what_a_listener_had_missed_before_its_log_was_split_is_in_the_events() -> Outcome {
+    let broker = on_manual_clock().0;
+    let (news, events) = (fanout(&broker, "news"), broker.events());
+    let mut lagging = news.listen_latest("", 1)?;
+    publish_all(&news, 0..1000);
+    news.message("", 1000).delay(secs(1)).publish()?;
+    assert_eq!((heard(&mut lagging), lagging.missed()), (vec![999], 999));
+    let dropped = |event| if let leveret::Event::Dropped { count, .. } = event { count } else { 0 };
+    assert_eq!(events.try_iter().map(dropped).reduce(|sum, count| sum + count), Some(999));
+    Ok(())
+}

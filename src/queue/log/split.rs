@@ -92,15 +92,18 @@ impl<T: Send + 'static> Reader<T> {
         let Some(queue) = self.own_queue() else { return };
         let mut cursor = self.cursor.lock();
         let (mut unread, copying, next) = (mem::take(&mut cursor.copies), cursor.copying.take(), cursor.next);
-        let mut dropped = cursor.dropped;
         drop(cursor);
-        dropped += chunks.first().map_or(end, |first| first.from).saturating_sub(next);
+        let mut missed = chunks.first().map_or(end, |first| first.from).saturating_sub(next);
         let ahead = chunks.into_iter().filter(|chunk| chunk.end > next);
         for chunk in
             copying.into_iter().chain(ahead.map(|chunk| Uncopied { from: chunk.from.max(next), ..chunk }))
         {
-            dropped += chunk.copy_to(&mut unread);
+            missed += chunk.copy_to(&mut unread);
         }
+        let mut cursor = self.cursor.lock();
+        self.count_dropped(&mut cursor, missed);
+        let dropped = cursor.dropped;
+        drop(cursor);
         queue.update(|guard| guard.finish_filling(unread, end - self.joined_at, dropped));
     }
 }

@@ -167,6 +167,7 @@ impl Broker {
             self.queues[source].end_redrive(place, goes);
             self.carry_letters();
         }
+        self.queues[source].finish_redrive();
         count
     }
 

@@ -142,6 +142,7 @@ pub struct Queue {
     pub deleted: bool,
     pub closed: bool,
     paused: bool,
+    is_redriving: bool,
     /// Whether it took messages over from an earlier broker.
     pub is_restored: bool,
     pub now: u64,
@@ -166,6 +167,7 @@ impl Queue {
             deleted: false,
             closed: false,
             paused: false,
+            is_redriving: false,
             windows: HashMap::new(),
             is_restored: false,
             now,
@@ -440,6 +442,7 @@ impl Queue {
             _ => None,
         };
         while let Some((_, index)) = self.items.iter().enumerate().filter_map(due).min()
+            && !self.is_redriving
             && (self.closed || self.has_room())
         {
             if matches!(std::mem::replace(&mut self.items[index].state, State::Ready), State::Overdue(_)) {
@@ -543,9 +546,13 @@ impl Queue {
             item.state = State::Leaving { keeps_room: false };
             (item.place, item.message.clone())
         };
-        let letters = ready.map(leave).collect();
+        self.is_redriving = true;
+        ready.map(leave).collect()
+    }
+
+    pub fn finish_redrive(&mut self) {
+        self.is_redriving = false;
         self.admit_overdue();
-        letters
     }
 
     pub fn end_redrive(&mut self, place: u64, has_gone: bool) {
