@@ -79,6 +79,8 @@ struct Copies {
     made: Option<usize>,
     /// How many copies were in a queue that was deleted.
     orphaned: usize,
+    /// Whether the message has become a current value. Delivered again, it could replace a newer value.
+    is_retained: bool,
     /// Why a copy was parked or dead-lettered.
     failure: Option<String>,
 }
@@ -101,6 +103,10 @@ impl Upstream for AckHandle {
             CopyFailure::QueueDeleted => copies.orphaned += 1,
         }
     }
+
+    fn note_retained(&self) {
+        self.copies.lock().is_retained = true;
+    }
 }
 
 impl Drop for AckHandle {
@@ -110,7 +116,9 @@ impl Drop for AckHandle {
             Copies { made: None, .. } => return,
             Copies { failure: Some(reason), .. } => Verdict::SetAside(reason),
             // While any queue kept its copy, a requeue would send that queue a duplicate.
-            Copies { made: Some(made), orphaned, .. } if orphaned == 0 || orphaned < made => {
+            Copies { made: Some(made), orphaned, is_retained, .. }
+                if is_retained || orphaned == 0 || orphaned < made =>
+            {
                 Verdict::Transferred
             }
             Copies { .. } => Verdict::Requeue,

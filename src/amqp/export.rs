@@ -199,10 +199,14 @@ impl<T: Send + 'static> Exporter<T> {
         exact.or_else(|| alike.next()).map_or(0, |(index, _)| index)
     }
 
+    /// A shutdown has already waited for as long as its caller allowed.
+    fn sends_at_stop(&self, link: &Link) -> bool {
+        self.config.share.is_some() && link.has_started() && !link.is_broker_shut_down()
+    }
+
     /// How many more messages to take once told to stop.
     fn count_to_send_at_stop(&self, link: &Link) -> usize {
-        // A shutdown has already waited for as long as its caller allowed.
-        let share = self.config.share.as_ref().filter(|_| link.has_started() && !link.is_broker_shut_down());
+        let share = self.config.share.as_ref().filter(|_| self.sends_at_stop(link));
         share.map_or(0, |share| (share.backlog)())
     }
 
@@ -217,7 +221,11 @@ impl<T: Send + 'static> Exporter<T> {
             if is_stopping && left.is_none() {
                 left = Some(self.count_to_send_at_stop(link));
             }
-            while self.has_room() && left != Some(0) {
+            // A message that cannot be encoded takes no room, so room alone might never end this loop.
+            for _ in 0..MAX_UNCONFIRMED {
+                if !self.has_room() || left == Some(0) {
+                    break;
+                }
                 let Ok(delivery) = self.config.consumer.try_recv() else {
                     left = left.and(Some(0));
                     break;
@@ -226,8 +234,10 @@ impl<T: Send + 'static> Exporter<T> {
                 self.encode_and_add(link, delivery);
             }
             self.send_waiting(link, channel, &exchange)?;
-            if left == Some(0) && self.unconfirmed.is_empty() {
-                return Ok(());
+            match left.filter(|_| self.unconfirmed.is_empty()) {
+                Some(0) => return Ok(()),
+                Some(_) => continue,
+                None => {}
             }
 
             let (is_waiting, may_take) = (!self.confirms.is_empty(), self.has_room() && left.is_none());
@@ -271,6 +281,10 @@ impl<T: Send + 'static> LinkTask for Exporter<T> {
         self.frame_max = session.frame_max();
         link.set_connected();
         link.while_connected(&mut session.events, self.send_until_end(link, &session.channel)).await
+    }
+
+    fn has_work_at_stop(&self, link: &Link) -> bool {
+        self.sends_at_stop(link) && self.unconfirmed.len() + self.count_to_send_at_stop(link) > 0
     }
 
     fn interrupted(&mut self, link: &Link, fault: &Fault) {

@@ -5,6 +5,7 @@
 
 use std::hash::{BuildHasher, RandomState};
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -13,7 +14,7 @@ use futures_util::{FutureExt, StreamExt};
 use lapin::Channel;
 use parking_lot::Mutex;
 
-use super::error::Fault;
+use super::error::{Fault, Scope};
 use super::server::{Events, Server, Session};
 use crate::error::{BridgeError, BridgeErrorKind, Resource};
 use crate::events::Event;
@@ -29,6 +30,9 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 /// A connection that has lasted this long resets the backoff.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
+
+/// For how long after a stop a link still connects again, to get its messages past those that the server refuses.
+const FINISHING_TIME: Duration = Duration::from_secs(5);
 
 /// How long to wait for lapin's event after a call has failed without a cause.
 const CAUSE_WAIT: Duration = Duration::from_millis(100);
@@ -56,6 +60,11 @@ pub(super) trait LinkTask {
     /// Moves messages, and calls [`Link::set_connected`] once they can cross. `Ok` ends the link for
     /// good. The call must return soon after the bridge is told to stop.
     async fn transfer(&mut self, link: &Link, session: &mut Session) -> Result<(), Fault>;
+
+    /// Whether a stop would lose messages that the task has yet to send.
+    fn has_work_at_stop(&self, _link: &Link) -> bool {
+        false
+    }
 
     /// The connection has been lost.
     fn interrupted(&mut self, link: &Link, fault: &Fault);
@@ -219,10 +228,17 @@ impl Link {
     }
 
     async fn keep_connected(&self, mut task: impl LinkTask) {
-        let mut failures = 0;
+        let (mut failures, mut must_finish) = (0, false);
+        let mut finishing = pin!(async {
+            self.stopping().await;
+            tokio::time::sleep(FINISHING_TIME).await;
+        });
         loop {
             let (before, began) = (self.info().stats, Instant::now());
-            let Err(fault) = self.run_once(&mut task).await else { break };
+            let give_up =
+                async { if must_finish { finishing.as_mut().await } else { self.stopping().await } };
+            let Err(fault) = self.run_once(&mut task, give_up).await else { break };
+            must_finish = fault.scope == Scope::Request && task.has_work_at_stop(self);
             let error = fault.about(self.info());
             // One message must not make `connect` fail. A program that was restarted again and again
             // would use up the delivery limit of the messages around it.
@@ -240,12 +256,17 @@ impl Link {
             failures = if was_sound { 1 } else { u32::saturating_add(failures, 1) };
             tokio::select! {
                 () = self.back_off(failures) => {}
-                () = self.stopping() => break,
+                () = self.stopping() => if !must_finish { break },
             }
         }
     }
 
-    async fn run_once(&self, task: &mut impl LinkTask) -> Result<(), Fault> {
+    /// Returns `Ok` if `give_up` ends before there is a connection.
+    async fn run_once(
+        &self,
+        task: &mut impl LinkTask,
+        give_up: impl Future<Output = ()>,
+    ) -> Result<(), Fault> {
         let server = &self.bridge.server;
         let open = server.with_connect_timeout(async {
             let session = server.connect_and_declare(&format!("leveret: {}", self.info())).await?;
@@ -253,8 +274,9 @@ impl Link {
             Ok(session)
         });
         let mut session = tokio::select! {
+            biased;
+            () = give_up => return Ok(()),
             opened = open => opened?,
-            () = self.stopping() => return Ok(()),
         };
         if self.edit(|info| info.stats.connections += 1).stats.connections == 1 {
             self.bridge.unprepared.fetch_sub(1, SeqCst);

@@ -29,6 +29,9 @@ impl CopyFailure {
 pub(crate) trait Upstream: Send + Sync {
     fn note(&self, failure: CopyFailure);
 
+    /// An exchange has kept the message as a current value.
+    fn note_retained(&self) {}
+
     /// Whether a copy that is parked or dead-lettered still owes its ack. Such an upstream hears of no failure.
     fn outlasts_failure(&self) -> bool {
         false
@@ -51,6 +54,10 @@ impl PartialEq for UpstreamAck {
 }
 
 impl Envelope {
+    pub fn tell_upstream_of_retaining(&self) {
+        self.properties().upstream.iter().for_each(|upstream| upstream.0.note_retained());
+    }
+
     #[inline]
     pub fn has_upstream(&self) -> bool {
         cfg!(any(feature = "amqp", feature = "durable")) && self.properties().upstream.is_some()

@@ -291,11 +291,12 @@ impl<T: Clone + Send + Sync + 'static> Offer for RetainedOffer<'_, T> {
         Ok(Verdict::Take)
     }
 
-    fn apply(&mut self, action: Action, _: Verdict, stamp: &Stamp, _: &Envelope) {
+    fn apply(&mut self, action: Action, _: Verdict, stamp: &Stamp, envelope: &Envelope) {
         let Some(message) = self.message.take_if(|_| matches!(action, Action::Push | Action::PushReserved))
         else {
             return;
         };
+        envelope.tell_upstream_of_retaining();
         let (table, exchange) = (&mut *self.table, &self.retained.exchange);
         let value = Arc::new(Value { message, due: stamp.due, expires: stamp.entry.expires });
         let unrouted =

@@ -175,3 +175,28 @@ fn headers_that_mean_something_to_the_server_hold_nothing_up() -> Outcome {
     assert_eq!(outbox.stats().acked + outbox.stats().parked as u64, 6);
     Ok(())
 }
+
+#[test]
+#[ignore = "needs RabbitMQ"]
+fn a_dropped_bridge_sends_the_shared_messages_that_follow_bad_ones() -> Outcome {
+    let (rabbit, broker) = (Rabbit::new(), Broker::new());
+    let news = broker.exchange::<u32>("news").declare(ExchangeKind::Topic)?;
+    let builder = broker.bridge(&rabbit.url).share(&news).declare_queue("all").bind("all", "news", "#");
+    let bridge = builder.connect()?;
+    rabbit.manage(
+        "topic-permissions",
+        "/guest",
+        json!({"exchange": "news", "write": r"^eu\.", "read": ".*"}),
+    );
+    let outgoing = broker.queue::<u32>("amq.share.news").open()?;
+
+    // Paused, so that the stop finds nearly all of the work undone.
+    outgoing.pause();
+    (0..1100).try_for_each(|_| news.message("eu.long", 0).id("x".repeat(300)).publish().map(drop))?;
+    news.publish("us.refused", 0)?;
+    news.publish_batch((1..=20).map(|number| ("eu.sound", number)))?;
+    outgoing.resume();
+    drop(bridge);
+    assert_eq!(BTreeSet::from_iter(rabbit.drain_numbers("all")), BTreeSet::from_iter(1..=20));
+    Ok(())
+}

@@ -148,6 +148,21 @@ fn a_mapped_copy_is_waited_for_and_a_filtered_or_retained_message_is_not() -> Ou
 
 #[test]
 #[ignore = "needs RabbitMQ"]
+fn a_listener_that_leaves_brings_back_no_older_current_value() -> Outcome {
+    let (rabbit, broker) = with_jobs(1);
+    let values = broker.exchange::<u32>("jobs").retain(10).declare(ExchangeKind::Topic)?;
+    let leaving = values.listen("#")?;
+    let bridge = broker.bridge(&rabbit.url).import(Import::to_exchange("jobs", &values)).connect()?;
+    eventually("the older value has come", || values.current("jobs").unwrap().is_some());
+    values.publish("jobs", 7)?;
+    drop(leaving);
+    eventually("it is acknowledged", || stats(&bridge).transferred == 1);
+    assert_eq!(values.current("jobs")?.map(|value| value.into_body()), Some(7));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs RabbitMQ"]
 fn messages_wait_on_the_server_while_nobody_listens() -> Outcome {
     let (rabbit, broker) = with_jobs(10);
     let jobs = broker.exchange::<u32>("jobs").declare(ExchangeKind::Fanout)?;
