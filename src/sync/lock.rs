@@ -27,7 +27,7 @@ mod real {
 
     /// How often running threads may take the lock ahead of each thread in line. Then they park, which
     /// frees their cores for the line.
-    const PASSES: u16 = 1024;
+    const PASSES: u16 = 4096;
 
     pub(crate) type Guard<'a, T> = SpinMutexGuard<'a, T>;
 
