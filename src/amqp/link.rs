@@ -238,7 +238,8 @@ impl Link {
             let give_up =
                 async { if must_finish { finishing.as_mut().await } else { self.stopping().await } };
             let Err(fault) = self.run_once(&mut task, give_up).await else { break };
-            must_finish = fault.scope == Scope::Request && task.has_work_at_stop(self);
+            let had_connected = self.info().stats.connections > before.connections;
+            must_finish = had_connected && fault.scope == Scope::Request && task.has_work_at_stop(self);
             let error = fault.about(self.info());
             // One message must not make `connect` fail. A program that was restarted again and again
             // would use up the delivery limit of the messages around it.
@@ -252,7 +253,7 @@ impl Link {
             // A server that accepts the connection and then refuses the work must not be retried at full speed.
             let after = self.info().stats;
             let was_sound = after.transferred + after.failed > before.transferred + before.failed
-                || after.connections > before.connections && began.elapsed() > STABLE_AFTER;
+                || had_connected && began.elapsed() > STABLE_AFTER;
             failures = if was_sound { 1 } else { u32::saturating_add(failures, 1) };
             tokio::select! {
                 () = self.back_off(failures) => {}
