@@ -199,10 +199,12 @@ fn on_a_full_disk_a_queue_that_cannot_be_written_holds_back_no_ack_of_a_dead_let
     let broker = start(&disk, 10);
     let review = broker.queue::<u32>("review").declare().unwrap();
     let jobs = broker.queue("jobs").durable().dead_letter_to(&review).declare().unwrap();
+    let large = broker.queue("large").durable().declare().unwrap();
     jobs.send(1).unwrap();
     disk.state().capacity = Some(0);
-    // A record as large as this one needs a new segment, which ends the present segment.
-    broker.queue("large").durable().declare().unwrap().send("x".repeat(1 << 20)).unwrap_err();
+    // This record needs a new segment, which ends the present segment. No later record can be written.
+    large.send("x".repeat(1 << 20)).unwrap_err();
+    broker.queue::<u32>("late").durable().declare().unwrap();
 
     jobs.try_recv().unwrap().reject();
     review.try_recv().unwrap().ack();
