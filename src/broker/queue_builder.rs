@@ -129,7 +129,8 @@ impl<T: Send + 'static> QueueBuilder<T> {
         self
     }
 
-    /// Deletes the queue and its messages when its last consumer leaves.
+    /// Deletes the queue and its messages when its last consumer leaves. In a closed broker, a durable queue
+    /// that holds messages stays for the next run.
     pub fn auto_delete(mut self) -> Self {
         self.options.auto_delete = true;
         self

@@ -125,12 +125,14 @@ impl Hub {
     /// Deletes an auto-delete or temporary queue, unless it has gone or gained a consumer meanwhile.
     /// `is_wanted` may give another reason to keep the queue, and runs under the topology's lock.
     pub fn delete_if_unused(&self, queue: &QueueSpec, is_wanted: impl FnOnce() -> bool) {
+        let find = |topology: &Topology| topology.queue(&queue.name).ok()?.erased().cloned();
+        let stats = queue.options.durable.then(|| self.read(find)).flatten().map(|queue| queue.stats());
+        let has_stored = stats.is_some_and(|stats| stats.held() + stats.unreadable > 0);
         self.change(|editor| {
-            if editor.check_queue(queue).is_ok() && !is_wanted() {
-                // Consumers leave a closed broker without waiting for what a durable queue keeps for the next run.
-                let keeps_messages = queue.options.durable && editor.check_open().is_err();
-                let condition = if keeps_messages { DeleteIf::UnusedAndEmpty } else { DeleteIf::Unused };
-                _ = editor.delete_queue(&queue.name, Some(condition));
+            // Consumers leave a closed broker without waiting for what a durable queue keeps for the next run.
+            let is_kept = has_stored && editor.check_open().is_err();
+            if editor.check_queue(queue).is_ok() && !is_kept && !is_wanted() {
+                _ = editor.delete_queue(&queue.name, Some(DeleteIf::Unused));
             }
         });
     }

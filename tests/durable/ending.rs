@@ -231,3 +231,18 @@ fn the_end_of_its_consumers_at_a_stop_deletes_no_stored_message_of_an_auto_delet
         assert_eq!(site.start().undeclared_queues()[0].messages, 1);
     }
 }
+
+#[test]
+fn a_consumer_that_leaves_a_closed_auto_delete_queue_can_still_requeue_its_delivery() {
+    let site = Site::new();
+    let broker = site.start();
+    let jobs = broker.queue::<u32>("jobs").durable().auto_delete().declare().unwrap();
+    jobs.send(1).unwrap();
+    let mut consumer = jobs.subscribe().unwrap();
+    let job = consumer.recv().unwrap();
+    broker.close();
+    drop(consumer);
+    job.requeue();
+    drop((broker, jobs));
+    assert_eq!(site.start().undeclared_queues()[0].messages, 1);
+}
